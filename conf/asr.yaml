@@ -1,0 +1,49 @@
+# python recipes/asr/train.py +freeze=encoder
+defaults:
+  - asr_schema
+  - _self_
+  - model: whisper_tiny
+  - data: prompts_fr
+  - groups: none
+  - optim: adamw
+  - schedule: linear
+  - keymap: none
+  # An empty list takes "freeze=x", "+freeze=x" and "+freeze=[x,y]" alike.
+  - freeze: []
+  - experiment: []
+  - override hydra/job_logging: none
+  - override hydra/hydra_logging: none
+
+hydra:
+  # Microseconds keep apart two runs that start together.
+  run:
+    dir: outputs/asr/${now:%Y-%m-%d_%H-%M-%S_%f}
+  sweep:
+    dir: multirun/asr/${now:%Y-%m-%d_%H-%M-%S_%f}
+  # Hydra must write nothing into a folder before the recipe has locked it.
+  output_subdir: null
+  callbacks:
+    sweep:
+      _target_: frostline.recipes.common.sweep.SweepStart
+  help:
+    template: |
+      Fine-tune a speech recogniser with part of it frozen, and score it before and after.
+
+      Usage: python recipes/asr/train.py [KEY=VALUE ...]      (installed: frostline train asr ...)
+
+        +freeze=encoder                      whisper-tiny on French telephone prompts, a few minutes
+        +experiment=asr/smoke                a tiny model on generated audio: offline, seconds
+        +freeze=encoder dry_run=true         show what would be frozen, and stop
+        data.train=a.jsonl data.test=b.jsonl your own data: lines of {"audio_filepath": ..., "text": ...}
+        model.name=HUB_ID_OR_FOLDER          any Whisper
+        init=RUN_OR_FILE                     start from other weights, at step 0
+        resume=RUN +freeze=none              continue a run, with any change
+        -m +freeze=none,encoder seed=1,2     a sweep, with a table at the end
+
+      Presets (GROUP=NAME):
+
+      $APP_CONFIG_GROUPS
+      Keys and their values (set one with KEY=VALUE, as in optim.lr=3e-5):
+
+      $CONFIG
+      docs/configuration.md describes each key. --hydra-help lists Hydra's own flags.

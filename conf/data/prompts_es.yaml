@@ -1,0 +1,2 @@
+# python recipes/asr/train.py data=prompts_es
+demo: prompts_es

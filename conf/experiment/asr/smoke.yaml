@@ -1,0 +1,15 @@
+# @package _global_
+# python recipes/asr/train.py +experiment=asr/smoke
+# A tiny random Whisper on generated audio: offline, seconds.
+defaults:
+  - override /model: whisper_smoke
+  - override /data: smoke
+
+freeze:
+  allow_random: true
+optim:
+  lr: 3e-3
+schedule:
+  warmup: 2
+trainer:
+  epochs: 2

@@ -1,0 +1,3 @@
+# python recipes/asr/train.py groups=layer_decay
+preset:
+  - {match: encoder, layer_decay: 0.8}

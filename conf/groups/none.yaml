@@ -1,0 +1,2 @@
+# python recipes/asr/train.py groups=none
+preset: []

@@ -1,0 +1,2 @@
+# python recipes/asr/train.py model=whisper_base
+name: openai/whisper-base

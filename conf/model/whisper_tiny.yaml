@@ -1,0 +1,2 @@
+# python recipes/asr/train.py model=whisper_tiny
+name: openai/whisper-tiny

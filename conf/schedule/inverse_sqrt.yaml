@@ -1,0 +1,2 @@
+# python recipes/asr/train.py schedule=inverse_sqrt
+name: inverse_sqrt

@@ -1,0 +1,166 @@
+"""Saving and restoring a model and its optimizer, by name."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from . import optim_state, store
+from .errors import Fix, InputError, located, require_int
+from .freezing import frozen_names
+from .names import Names
+from .packing import pack, unpack
+from .selectors import Selectors
+from .store import PathLike
+from .store_write import write_checkpoint
+from .weights import LoadPlan, LoadReport, MisfitError
+
+_RESERVED = {store.META, store.WEIGHTS, store.FROZEN, store.MOMENTS, store.PARKED, store.STATE}
+
+
+@dataclass(frozen=True)
+class Restored:
+    """What ``load_checkpoint`` did.
+
+    Optimizer state was ``kept`` for parameters that train and have it, is ``fresh`` for those that
+    train and have none, is ``parked`` for frozen ones, and was ``dropped`` for saved names that
+    have no place now. ``frozen`` is what was frozen at the save, under the present names.
+    """
+
+    step: int
+    state: dict[str, Any]
+    weights: LoadReport
+    frozen: tuple[str, ...]
+    kept: tuple[str, ...]
+    fresh: tuple[str, ...]
+    parked: tuple[str, ...]
+    dropped: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return (
+            f"step {self.step}; weights: {self.weights}; optimizer state: {len(self.kept)} kept, "
+            f"{len(self.fresh)} fresh, {len(self.parked)} parked, {len(self.dropped)} dropped"
+        )
+
+
+def save_checkpoint(
+    folder: PathLike,
+    model: nn.Module,
+    optimizer: Optimizer | None = None,
+    *,
+    step: int = 0,
+    state: Mapping[str, Any] | None = None,
+    files: Mapping[str, bytes] | None = None,
+) -> Path:
+    """Write a checkpoint folder, whole or not at all, in place of any checkpoint of that name.
+
+    ``state`` is any nest of tensors and plain values. ``files`` are stored beside them by name.
+    """
+    path, index = store.as_path(folder), Names(model)
+    require_int("step", step, 0)
+    for name in files or {}:
+        if name in _RESERVED or name in ("", "..") or Path(name).name != name:
+            raise InputError(f"A checkpoint cannot hold a file named {name!r}. Use another plain file name.")
+    frozen = frozen_names(index)
+    tensors: dict[str, dict[str, Tensor]] = {name: {} for name in sorted(_RESERVED - {store.META})}
+    aliases = {}
+    for name, tensor in index.stored.items():
+        main = next(alias for alias in index.aliases[name] if alias in index.stored)
+        if main == name:
+            tensors[store.FROZEN if name in frozen else store.WEIGHTS][name] = tensor
+        else:
+            aliases[name] = main
+    meta: dict[str, Any] = {
+        "step": step,
+        "names": list(index.stored),
+        "aliases": aliases,
+        "frozen": [name for name in index.stored if name in frozen],
+        "parts": index.tree.parts,
+        "state": pack(dict(state or {}), "state", tensors[store.STATE]),
+        "modules": pack({p: m.get_extra_state() for p, m in _stateful(index).items()}, "modules", tensors[store.STATE]),
+        "optimizer": None,
+    }
+    if optimizer is not None:
+        packed = {
+            name: pack(moments, name, tensors[store.PARKED if name in frozen else store.MOMENTS])
+            for name, moments in optim_state.export_state(index, optimizer).items()
+        }
+        meta["optimizer"] = {"class": type(optimizer).__name__, "state": packed}
+    used = {name: content for name, content in tensors.items() if content or name == store.WEIGHTS}
+    write_checkpoint(path, meta, used, files or {})
+    return path
+
+
+def load_checkpoint(
+    folder: PathLike,
+    model: nn.Module,
+    optimizer: Optimizer | None = None,
+    *,
+    rename: Mapping[str, str] | None = None,
+    skip: Selectors = (),
+    reset_optimizer: bool = False,
+) -> Restored:
+    """Restore weights and optimizer state. A failed load changes nothing.
+
+    The optimizer keeps its own groups and options, and the model its own frozen set. A folder of
+    checkpoints, or a run folder, stands for its newest.
+    """
+    path = store.as_path(folder)
+    found = store.find_checkpoint(path)
+    if found is None:
+        fault = "is not a Frostline checkpoint; load_weights reads others" if path.exists() else "does not exist"
+        raise InputError(f"{path} {fault}.")
+    stored, index = store.Stored(found), Names(model)
+    stored.verify()
+    meta, weights, extras = stored.meta, stored.weights(), stored.tensors(store.STATE)
+    with located(str(found)):
+        try:
+            plan = LoadPlan(index, weights, rename, skip)
+        except MisfitError as error:
+            note = "\nA skipped tensor starts afresh, with its moments. On its own, "
+            raise InputError(*error.pieces, note, Fix("reset_optimizer", True), " resets only the optimizer.") from None
+        sources = {index.aliases[name][0]: meta["aliases"].get(key, key) for key, name in plan.routes.items()}
+        moments = optim_state.Moments()
+        if optimizer is not None:
+            moments = _plan_moments(stored, index, optimizer, sources, reset_optimizer)
+        module_states = unpack(meta["modules"], extras.__getitem__)
+    report = plan.apply()
+    if optimizer is not None:
+        optim_state.apply_state(index, optimizer, moments)
+    moved = {name.rpartition(".")[0]: key.rpartition(".")[0] for key, name in plan.routes.items()}
+    for name, module in _stateful(index).items():
+        if moved.get(name, name) in module_states:
+            module.set_extra_state(module_states[moved.get(name, name)])
+    return Restored(
+        step=stored.step,
+        state=unpack(meta["state"], extras.__getitem__),
+        weights=report,
+        frozen=tuple(plan.routes[key] for key in meta["frozen"] if key in plan.routes),
+        kept=tuple(moments.kept),
+        fresh=tuple(moments.fresh),
+        parked=tuple(moments.parked),
+        dropped=tuple(moments.dropped),
+    )
+
+
+def _plan_moments(
+    stored: store.Stored, index: Names, optimizer: Optimizer, sources: Mapping[str, str], reset: bool
+) -> optim_state.Moments:
+    saved, present = stored.meta["optimizer"], type(optimizer).__name__
+    if reset or saved is None:
+        plan = optim_state.plan_state(index, optimizer, {}, sources)
+        plan.dropped = list(saved["state"]) if saved else []
+        return plan
+    if saved["class"] != present:
+        raise optim_state.cannot_carry_over(f"It holds the state of {saved['class']}, which {present} cannot use.")
+    tensors = stored.tensors(store.MOMENTS, store.PARKED)
+    states = {name: unpack(packed, tensors.__getitem__) for name, packed in saved["state"].items()}
+    return optim_state.plan_state(index, optimizer, states, sources)
+
+
+def _stateful(index: Names) -> dict[str, nn.Module]:
+    """The modules that put more than tensors into a state_dict."""
+    return {p: m for p, m in index.modules.items() if type(m).get_extra_state is not nn.Module.get_extra_state}

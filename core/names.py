@@ -1,0 +1,91 @@
+"""A model's tensors by plain name: wrappers removed, aliases of tied tensors known."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from functools import cached_property
+from itertools import chain
+
+from torch import Tensor, nn
+
+from .errors import InputError
+from .selectors import NameTree
+
+
+def unwrap(module: nn.Module) -> nn.Module:
+    """The module inside any DDP, DataParallel and torch.compile wrappers."""
+    if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
+        return unwrap(module.module)
+    compiled = module._modules.get("_orig_mod")
+    return module if compiled is None else unwrap(compiled)
+
+
+def join(prefix: str, name: str) -> str:
+    return f"{prefix}.{name}" if prefix else name
+
+
+def own_tensors(module: nn.Module) -> dict[str, Tensor]:
+    """The module's parameters and buffers, without its children's."""
+    entries = chain(module._parameters.items(), module._buffers.items())
+    return {name: tensor for name, tensor in entries if tensor is not None}
+
+
+def _walk(module: nn.Module, path: str) -> Iterator[tuple[str, nn.Module]]:
+    module = unwrap(module)
+    yield path, module
+    for name, child in module._modules.items():
+        if child is not None:
+            yield from _walk(child, join(path, name))
+
+
+class Names:
+    """An index of a model. A tied tensor appears under every alias; the first is its main name."""
+
+    def __init__(self, model: nn.Module) -> None:
+        if not isinstance(model, nn.Module):
+            raise InputError(f"The model must be a torch.nn.Module, not a {type(model).__name__}.")
+        self.modules = dict(_walk(model, ""))
+        self.tensors: dict[str, Tensor] = {}
+        #: The tensors of the model's ``state_dict``: all but the non-persistent buffers.
+        self.stored: dict[str, Tensor] = {}
+        ties: dict[int, list[str]] = {}
+        for path, module in self.modules.items():
+            for local, tensor in own_tensors(module).items():
+                name = join(path, local)
+                self.tensors[name] = tensor
+                ties.setdefault(id(tensor), []).append(name)
+                if local not in module._non_persistent_buffers_set:
+                    self.stored[name] = tensor
+        self.aliases = {name: tuple(tie) for tie in ties.values() for name in tie}
+        #: Each parameter once, under its main name.
+        self.parameters = {
+            tie[0]: tensor for tie in ties.values() if isinstance(tensor := self.tensors[tie[0]], nn.Parameter)
+        }
+
+    @cached_property
+    def tree(self) -> NameTree:
+        return NameTree(self.tensors, self._parts(), self.modules)
+
+    def owner(self, name: str) -> tuple[nn.Module, str]:
+        """The module that holds the tensor, and the tensor's name in it."""
+        path, _, local = name.rpartition(".")
+        return self.modules[path], local
+
+    def with_aliases(self, names: Iterable[str]) -> set[str]:
+        return {alias for name in names for alias in self.aliases[name]}
+
+    def _parts(self) -> dict[str, str]:
+        model = self.modules[""]
+        declared = getattr(model, "parts", None)
+        if isinstance(declared, Mapping) and all(isinstance(path, str) for path in declared.values()):
+            return dict(declared)
+        # A transformers model declares its parts in its own way.
+        base = getattr(model, "base_model_prefix", None)
+        if not isinstance(base, str):
+            return {}
+        parts = {name: name for name in model._modules if name != base}
+        if base and base in self.modules:
+            parts = {name: join(base, name) for name in self.modules[base]._modules} | parts
+        with suppress(NotImplementedError, AttributeError, StopIteration):
+            table = model.get_input_embeddings()  # type: ignore[operator]
+            parts.setdefault("embeddings", next(p for p, module in self.modules.items() if module is table))
+        return parts

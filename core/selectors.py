@@ -1,0 +1,147 @@
+"""The selector language: dotted segments with ``*``, ``**`` and slices, matched against names."""
+
+import difflib
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from fnmatch import fnmatchcase
+
+from .errors import InputError, some
+
+Selectors = str | Iterable[str]
+_Tree = dict[str, "_Tree"]
+_Path = tuple[str, ...]
+_SLICE = re.compile(r"(-?\d+)?:(-?\d+)?(?::(-?[1-9]\d*)?)?")
+
+
+def as_selectors(selectors: Selectors) -> list[str]:
+    listed = list(selectors) if isinstance(selectors, Iterable) and not isinstance(selectors, str) else [selectors]
+    for selector in listed:
+        if not isinstance(selector, str):
+            raise InputError(f"A selector is text such as 'encoder.layers.0:4', not {selector!r}.")
+        if not all(selector.split(".")):
+            raise InputError(f"The selector {selector!r} has an empty segment. Write it like 'encoder.layers.0'.")
+    return listed
+
+
+class NameTree:
+    """Tensor names to select from.
+
+    ``parts`` maps a first segment to the path it stands for. ``modules`` adds paths that hold no
+    tensor, so that a slice counts an activation between two layers as Python would.
+    """
+
+    def __init__(
+        self, names: Iterable[str], parts: Mapping[str, str] | None = None, modules: Iterable[str] = ()
+    ) -> None:
+        self.names = list(names)
+        self.parts = dict(parts or {})
+        self._root: _Tree = {}
+        for name in filter(None, [*self.names, *modules]):
+            node = self._root
+            for segment in name.split("."):
+                node = node.setdefault(segment, {})
+
+    def find(self, selector: str) -> list[str]:
+        """The names that ``selector`` matches, in their own order. May be empty."""
+        paths = set(_walk(self._root, self._segments(selector), ()))
+        found = []
+        for name in self.names:
+            segments = tuple(name.split("."))
+            if any(segments[:length] in paths for length in range(len(segments) + 1)):
+                found.append(name)
+        return found
+
+    def select(self, selectors: Selectors) -> list[str]:
+        """The names that any selector matches. One that matches nothing is an error."""
+        chosen: set[str] = set()
+        for selector in as_selectors(selectors):
+            found = self.find(selector)
+            if not found:
+                raise InputError(f"{selector!r} matches no tensor.{self.advice(selector)}")
+            chosen.update(found)
+        return [name for name in self.names if name in chosen]
+
+    def advice(self, selector: str) -> str:
+        """Sentences that help with a selector that matched nothing."""
+        near = next((guess for guess in self._guesses(selector) if self.find(guess)), None)
+        text = f" Did you mean {near!r}?" if near else ""
+        segments = selector.split(".")
+        for length in range(len(segments) - 1, 0, -1):
+            stem = ".".join(segments[:length])
+            children = self._children(stem)
+            if children and "*" not in stem:
+                text += f" {stem!r} has: {some(children, 12)}."
+                break
+        return f"{text}\nParts: {some(self.parts or self._root, 12)}."
+
+    def _segments(self, selector: str) -> list[str]:
+        first, *rest = selector.split(".")
+        return [*self.parts.get(first, first).split("."), *rest]
+
+    def _children(self, selector: str) -> list[str]:
+        children: dict[str, None] = {}
+        for path in _walk(self._root, self._segments(selector), ()):
+            node = self._root
+            for segment in path:
+                node = node[segment]
+            children.update(dict.fromkeys(node))
+        return list(children)
+
+    def _guesses(self, selector: str) -> Iterator[str]:
+        repaired: list[str] = []
+        for segment in selector.split("."):
+            known = self._children(".".join(repaired)) if repaired else [*self.parts, *self._root]
+            if segment not in known and not re.search(r"[*:]|^-?\d+$", segment):
+                by_lower = {name.lower(): name for name in known}
+                near = difflib.get_close_matches(segment.lower(), by_lower, n=1)
+                segment = by_lower[near[0]] if near else segment
+            repaired.append(segment)
+        yield ".".join(repaired)
+        yield f"**.{selector.removeprefix('*.')}"
+        yield f"**.{selector}*"
+
+
+def _walk(node: _Tree, segments: Sequence[str], path: _Path) -> Iterator[_Path]:
+    if not segments:
+        yield path
+    elif segments[0] == "**":
+        yield from _walk(node, segments[1:], path)
+        for name, child in node.items():
+            yield from _walk(child, segments, (*path, name))
+    else:
+        for name in _matching_children(node, segments[0]):
+            yield from _walk(node[name], segments[1:], (*path, name))
+
+
+def _matching_children(node: _Tree, segment: str) -> list[str]:
+    if segment in node:
+        return [segment]
+    numbers = range(max((int(name) + 1 for name in node if name.isdecimal()), default=0))
+    if bounds := _SLICE.fullmatch(segment):
+        chosen = numbers[slice(*(int(bound) if bound else None for bound in bounds.groups()))]
+        return [name for name in node if name.isdecimal() and int(name) in chosen]
+    if re.fullmatch(r"-[1-9]\d*", segment):
+        return [name for name in node if name == str(len(numbers) + int(segment))]
+    return [name for name in node if fnmatchcase(name, segment)]
+
+
+def layer_depths(names: Sequence[str]) -> dict[str, int]:
+    """Each name's layer, counted from 0 at the input, for names in model order.
+
+    A layer is a numbered child, or any child where none is numbered. What comes before the first
+    layer (a stem) is a layer of its own; what follows a layer (a final norm) belongs to it.
+    """
+    paths = [name.split(".") for name in names]
+    columns = list(zip(*(path[:-1] for path in paths), strict=False))
+    shared = next((i for i, column in enumerate(columns) if len(set(column)) > 1), len(columns))
+    numbered = [next((i for i in range(shared, len(p)) if p[i].isdecimal()), None) for p in paths]
+    if all(index is None for index in numbered):
+        numbered = [shared if len(path) > shared + 1 else None for path in paths]
+    layers: dict[_Path, int] = {}
+    layer: _Path = ()
+    depths = {}
+    for name, path, index in zip(names, paths, numbered, strict=True):
+        if index is not None:
+            layer = tuple(path[: index + 1])
+        depths[name] = layers.setdefault(layer, len(layers))
+    return depths

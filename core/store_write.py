@@ -1,0 +1,145 @@
+"""Writing and removing checkpoint folders, so that no kill or full disk costs a finished one."""
+
+import hashlib
+import json
+import os
+import shutil
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import save_file
+from torch import Tensor
+
+from . import store
+from .errors import InputError
+
+# These seldom change between saves, so they are linked from a neighbouring checkpoint if it has them.
+_SHARED = (store.FROZEN, store.PARKED)
+
+
+def write_safetensors(file: Path, tensors: Mapping[str, Tensor]) -> None:
+    """Write and sync a file that has the permissions of any other new file."""
+    separate, seen = {}, set()
+    for name, tensor in tensors.items():
+        tensor = tensor.detach().to("cpu").contiguous()
+        memory = tensor.untyped_storage()
+        is_view = memory.data_ptr() in seen or memory.nbytes() != tensor.nbytes
+        separate[name] = tensor.clone() if is_view else tensor
+        seen.add(memory.data_ptr())
+    file.touch()
+    mode = file.stat().st_mode
+    try:
+        save_file(separate, file, metadata={"format": "pt"})
+    except SafetensorError as error:
+        raise OSError(str(error)) from None
+    file.chmod(mode)
+    _sync(file)
+
+
+def write_checkpoint(
+    folder: Path, meta: Mapping[str, Any], tensors: Mapping[str, Mapping[str, Tensor]], files: Mapping[str, bytes]
+) -> None:
+    """Write ``tensors`` (by file name) and ``files`` under a temporary name, sync, and rename."""
+    folder = folder.resolve()
+    if folder.exists() and not store.is_checkpoint(folder) and (folder.is_file() or any(folder.iterdir())):
+        raise InputError(f"{folder} exists and is not a checkpoint. Save to a new or empty folder.")
+    draft = _draft(folder)
+    try:
+        shutil.rmtree(draft, ignore_errors=True)
+        draft.mkdir(parents=True)
+        records = {name: _write_tensors(draft / name, content) for name, content in tensors.items()}
+        records |= {name: _write_bytes(draft / name, content) for name, content in files.items()}
+        complete = {"format": store.FORMAT, **meta, "files": records}
+        complete["checksum"] = store.meta_checksum(complete)
+        _write_bytes(draft / store.META, json.dumps(complete).encode())
+        _sync(draft)
+        _publish(draft, folder)
+    except OSError as error:
+        raise OSError(
+            error.errno,
+            f"Could not save {folder}: {error.strerror or error}. Earlier checkpoints are intact.",
+        ) from None
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def remove_checkpoint(folder: Path) -> None:
+    """Rename, then delete: a kill must not leave half a checkpoint under a real name."""
+    shutil.rmtree(_draft(folder), ignore_errors=True)
+    shutil.rmtree(folder.rename(_draft(folder)))
+
+
+def remove_drafts(parent: Path) -> None:
+    for draft in parent.glob(".step-*.partial"):
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def _draft(folder: Path) -> Path:
+    return folder.with_name(f".{folder.name}.partial")
+
+
+def _publish(draft: Path, folder: Path) -> None:
+    previous = store.displaced(folder)
+    if folder.exists():
+        with suppress(InputError):
+            ours = {store.META, *store.Stored(folder).meta["files"]}
+            for entry in folder.iterdir():
+                if entry.name not in ours and not (draft / entry.name).exists():
+                    (shutil.copytree if entry.is_dir() else shutil.copy2)(entry, draft / entry.name)
+        shutil.rmtree(previous, ignore_errors=True)
+        folder.rename(previous)
+    draft.rename(folder)
+    _sync(folder.parent)
+    shutil.rmtree(previous, ignore_errors=True)
+
+
+def _write_tensors(file: Path, tensors: Mapping[str, Tensor]) -> dict[str, Any]:
+    content = _content_digest(tensors) if file.name in _SHARED else None
+    if content is not None and (record := _link_from_neighbour(file, content)) is not None:
+        return record
+    write_safetensors(file, tensors)
+    return _record(file) | ({} if content is None else {"content": content})
+
+
+def _write_bytes(file: Path, content: bytes) -> dict[str, Any]:
+    file.write_bytes(content)
+    _sync(file)
+    return _record(file)
+
+
+def _record(file: Path) -> dict[str, Any]:
+    return {"bytes": file.stat().st_size, "sha256": store.file_digest(file)}
+
+
+def _content_digest(tensors: Mapping[str, Tensor]) -> str:
+    digest = hashlib.sha256()
+    for name, tensor in sorted(tensors.items()):
+        digest.update(f"{name} {tensor.dtype} {list(tensor.shape)}\n".encode())
+        digest.update(tensor.detach().to("cpu").contiguous().reshape(-1).view(torch.uint8).numpy().data)
+    return digest.hexdigest()
+
+
+def _link_from_neighbour(file: Path, content: str) -> dict[str, Any] | None:
+    for other in sorted(file.parent.parent.glob(f"*/{file.name}"), reverse=True):
+        # A damaged neighbour, or a disk without hard links, only means that the file is written anew.
+        with suppress(InputError, OSError):
+            neighbour = store.Stored(other.parent)
+            record: dict[str, Any] = neighbour.meta["files"].get(file.name, {})
+            if record.get("content") == content:
+                os.link(neighbour.file(file.name), file)
+                return record
+    return None
+
+
+def _sync(path: Path) -> None:
+    if os.name == "nt" and path.is_dir():
+        return
+    descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,1 @@
+"""Training recipes: one folder per task, and what they share."""

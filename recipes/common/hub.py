@@ -1,0 +1,70 @@
+"""A model's files, from a folder or from the Hugging Face hub."""
+
+import logging
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from ...core.errors import InputError
+
+log = logging.getLogger(__name__)
+
+_WEIGHTS = [
+    ["model.safetensors"],
+    ["model.safetensors.index.json", "model-*.safetensors"],
+    ["pytorch_model.bin"],
+    ["pytorch_model.bin.index.json", "pytorch_model-*.bin"],
+]
+
+
+def fetch(name: str, choices: Sequence[Sequence[str]]) -> Path:
+    """A folder with the files of model ``name`` that match the first of ``choices`` that it has.
+
+    A choice is a list of patterns, and the model has it if it has the choice's first file.
+    """
+    folder = Path(name).expanduser()
+    if folder.is_dir():
+        return folder
+    if folder.exists():
+        raise InputError(f"model.name: {name} is a file. Give the model's folder here, or a weight file to init=.")
+    from huggingface_hub import errors, snapshot_download
+
+    try:
+        # The cache comes first, so that a run needs no network once it has its model.
+        for offline in (True, False):
+            for patterns in choices:
+                with suppress(*([errors.LocalEntryNotFoundError] if offline else [])):
+                    folder = Path(snapshot_download(name, allow_patterns=list(patterns), local_files_only=offline))
+                    if (folder / patterns[0]).exists():
+                        return folder
+            if offline:
+                log.info("Fetching %s of %s from the Hugging Face hub", choices[0][0], name)
+    except errors.HFValidationError:
+        raise InputError(
+            f"model.name: {name!r} is neither a folder nor a hub id such as openai/whisper-tiny."
+        ) from None
+    except Exception as error:  # the client's failures have no common base
+        raise InputError(
+            f"model.name: {name} is not a folder, and could not be downloaded: {_reason(error)}\n"
+            "Give a local folder as model.name, or try +experiment=asr/smoke, which needs no network."
+        ) from None
+    raise InputError(f"model.name: {name} has no {choices[0][0]}.")
+
+
+def fetch_weights(name: str) -> Path:
+    return fetch(name, _WEIGHTS)
+
+
+def _reason(error: BaseException) -> str:
+    """The hub's client reports a refusal as a lost connection, so look for the answer beneath."""
+    cause: BaseException | None = error
+    while cause is not None:
+        status = getattr(getattr(cause, "response", None), "status_code", None)
+        if status in (401, 403, 404):
+            return f"the hub answered {status}. Check the name; a private or gated model needs 'hf auth login'."
+        if status is not None:
+            return f"the hub answered {status}. Try again later."
+        error, cause = cause, cause.__cause__
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}."
+    return f"the hub is out of reach ({str(error).splitlines()[0][:120] if str(error) else type(error).__name__})."

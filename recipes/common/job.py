@@ -1,0 +1,58 @@
+"""What Hydra knows about the job in hand, and how the job ended."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, cast
+
+from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.types import Override
+from hydra.types import RunMode
+from omegaconf import OmegaConf
+
+from .overrides import parse
+
+
+@dataclass(frozen=True)
+class Job:
+    task: str
+    folder: Path
+    #: True where the folder is named after the time, and so was not chosen by the user.
+    timestamped: bool
+    overrides: list[Override]
+    sweep: Path | None
+    number: int
+
+    @classmethod
+    def current(cls, task: str) -> "Job":
+        hydra = HydraConfig.get()
+        sweeping = hydra.mode == RunMode.MULTIRUN
+        where = cast(dict[str, Any], OmegaConf.to_container(hydra.sweep if sweeping else hydra.run))
+        return cls(
+            task=task,
+            folder=Path(hydra.runtime.output_dir),
+            timestamped="${now:" in str(where["dir"]),
+            overrides=[parsed for override in hydra.overrides.task if (parsed := parse(override))],
+            sweep=Path(hydra.runtime.cwd, hydra.sweep.dir) if sweeping else None,
+            number=hydra.job.num if sweeping else 0,
+        )
+
+    def names(self, *keys: str) -> bool:
+        """True if the command line sets any of ``keys``."""
+        return any(override.key_or_group in keys for override in self.overrides)
+
+    def settings(self) -> dict[str, str]:
+        return {o.key_or_group: (o.input_line or "").partition("=")[2] for o in self.overrides}
+
+
+@dataclass(frozen=True)
+class Ending:
+    status: str
+    results: dict[str, Any] | None = None
+    higher_is_better: bool = False
+    exit_code: int = 0
+
+    @property
+    def score(self) -> float:
+        """The validation score, or NaN for a job that has none."""
+        return float(self.results["after"]["valid"][self.results["metric"]]) if self.results else math.nan

@@ -1,0 +1,117 @@
+"""From a command line to Hydra jobs, with one clear message for whatever is wrong with it."""
+
+import os
+import re
+import shlex
+import shutil
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import hydra
+from hydra._internal.utils import get_args_parser
+from hydra.core.config_store import ConfigStore
+from hydra.errors import HydraException, MissingConfigException
+from omegaconf import DictConfig
+from omegaconf.errors import OmegaConfBaseException
+from yaml import YAMLError
+
+from ... import conf
+from ...core.errors import InputError, did_you_mean
+from . import sweep
+from .console import explain, our_messages_only, print_error
+from .overrides import normalise, spell_fix
+from .schema import describe
+
+_VALUE_FLAGS = ("cfg", "package", "config_path", "config_name", "config_dir", "info")
+_SWITCHES = ("help", "hydra_help", "resolve", "run", "multirun", "shell_completion")
+
+
+def launch(task: str, schema: type, main: Callable[[DictConfig], float], argv: Sequence[str] | None = None) -> int:
+    """Run ``main`` under Hydra with the primary config ``task``. Returns the exit status."""
+    ConfigStore.instance().store(f"{task}_schema", schema)
+    with our_messages_only(), sweep.watch() as report:
+        try:
+            with _as_command_line(_arguments(sys.argv[1:] if argv is None else argv, schema)):
+                hydra.main("pkg://frostline.conf", task, version_base="1.3")(main)()
+            status = 0
+        except (InputError, OSError, HydraException, OmegaConfBaseException, YAMLError) as error:
+            print_error(error_message(error))
+            status = 1
+        except KeyboardInterrupt:
+            print_error("Interrupted.")
+            status = 130
+        except SystemExit as stop:
+            status = stop.code if isinstance(stop.code, int) else int(stop.code is not None)
+        failures = report()
+        return status or int(failures > 0)
+
+
+def program(task: str) -> str:
+    """The command that started this job, without its arguments."""
+    script = Path(sys.argv[0])
+    installed = script.suffix != ".py"
+    words = [_short(script), "train", task] if installed else [shortest_path(script)]
+    if int(os.environ.get("WORLD_SIZE", "1")) > 1:
+        ranks = f"--nproc-per-node={os.environ.get('LOCAL_WORLD_SIZE', '1')}"
+        torchrun = _short(Path(sys.executable).with_name("torchrun"))
+        return shlex.join([torchrun, ranks, *(["--no-python"] if installed else []), *words])
+    return shlex.join(words if installed else [_short(Path(sys.executable)), *words])
+
+
+def shortest_path(path: Path) -> str:
+    path = Path(os.path.abspath(path))
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+
+
+def _short(executable: Path) -> str:
+    return executable.name if shutil.which(executable.name) == str(executable) else shortest_path(executable)
+
+
+def _arguments(typed: Sequence[str], schema: type) -> list[str]:
+    """Hydra's flags, wherever they stood, and then the overrides."""
+    parsed, unknown = get_args_parser().parse_known_intermixed_args(typed)
+    if unknown:
+        raise InputError(f"Unknown option {unknown[0]}. Settings are written KEY=VALUE, as in seed=1; see --help.")
+    flags = [f"--{name.replace('_', '-')}={value}" for name in _VALUE_FLAGS if (value := getattr(parsed, name))]
+    flags += [f"--{name.replace('_', '-')}" for name in _SWITCHES if getattr(parsed, name)]
+    if parsed.shell_completion:
+        return [*flags, *parsed.overrides]
+    roots = [Path(root) for root in (*conf.__path__, parsed.config_dir, parsed.config_path) if root]
+    groups = {folder.name for root in roots for folder in root.glob("*/")}
+    sweeping = parsed.multirun or "hydra.mode=MULTIRUN" in parsed.overrides
+    return [*flags, *normalise(parsed.overrides, schema, groups, sweeping)]
+
+
+@contextmanager
+def _as_command_line(arguments: list[str]) -> Iterator[None]:
+    """Hydra reads sys.argv, and prints a traceback itself unless told to pass errors on."""
+    argv, had_flag = sys.argv, "HYDRA_FULL_ERROR" in os.environ
+    sys.argv = [argv[0], *arguments]
+    os.environ.setdefault("HYDRA_FULL_ERROR", "1")
+    try:
+        yield
+    finally:
+        sys.argv = argv
+        if not had_flag:
+            del os.environ["HYDRA_FULL_ERROR"]
+
+
+def error_message(error: BaseException) -> str:
+    if isinstance(error, MissingConfigException) and error.options and error.missing_cfg_file:
+        group, _, name = error.missing_cfg_file.rpartition("/")
+        hint = "\nFor a selector of your own, use freeze.patterns=[...]." if group == "freeze" else ""
+        near = did_you_mean(name, error.options)
+        return f"{group} has no preset {name!r}.{near}\nPresets: {', '.join(error.options)}.{hint}"
+    if isinstance(error, MissingConfigException) and (error.missing_cfg_file or "").startswith("experiment/"):
+        root = Path(conf.__path__[0], "experiment")
+        known = sorted(file.relative_to(root).with_suffix("").as_posix() for file in root.rglob("*.yaml"))
+        return f"There is no {error.missing_cfg_file}. Experiments: {', '.join(known)}."
+    if isinstance(error, OmegaConfBaseException):
+        return describe(error)
+    if isinstance(error, HydraException):
+        text = re.split(r"\n\s*(?:Config search path|full_key):", str(error))[0].replace("++", "")
+        cause = error.__cause__
+        return f"{text}\n{describe(cause)}" if isinstance(cause, OmegaConfBaseException) else text
+    return explain(error, spell_fix)

@@ -1,0 +1,184 @@
+"""Where a job starts from (nothing, ``init`` or ``resume``), where it writes, and with which config."""
+
+import json
+import logging
+import os
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Generic
+
+from omegaconf import DictConfig, OmegaConf
+from yaml import YAMLError
+
+from ...core import store
+from ...core.errors import InputError, located
+from .job import Job
+from .overrides import argument
+from .run_folder import CONFIG, NOTES, RunFolder
+from .schema import Config, ConfigT, to_config
+
+log = logging.getLogger(__name__)
+
+_FORGOTTEN: dict[str, object] = {"trainer.stop_at": None, "trainer.reset_optimizer": False, "dry_run": False}
+
+
+@dataclass
+class Origin(Generic[ConfigT]):
+    config: ConfigT
+    folder: RunFolder
+    #: The run or checkpoint to resume. It is ``folder`` itself unless the job is a branch.
+    source: Path | None
+
+    @property
+    def in_place(self) -> bool:
+        return self.source == self.folder.path
+
+
+def resolve(schema: type[ConfigT], composed: DictConfig, job: Job) -> Origin[ConfigT]:
+    values: Any = OmegaConf.to_container(composed, resolve=True)
+    config = to_config(schema, values)
+    folder, source = job.folder.resolve(), _resume_source(config.resume, job)
+    if source is not None:
+        if job.timestamped and job.sweep is None and not store.is_checkpoint(source):
+            folder = source
+        if (saved := _saved_config(source)) is not None:
+            with located(str(source / CONFIG)):
+                base = to_config(schema, saved)
+            config = to_config(schema, _overlay(asdict(base), values, job))
+            if job.names("init") and _absolute(config.init) != base.init and store.find_checkpoint(source):
+                raise InputError("init starts from step 0 and resume from a checkpoint. Give one of them.")
+    elif config.init is not None:
+        config = _inherit_model(schema, config, job)
+    config.init = _absolute(config.init)
+    for split in ("train", "valid", "test"):
+        setattr(config.data, split, _absolute(getattr(config.data, split)))
+    if os.path.isfile(os.path.join(config.model.name, "config.json")):
+        config.model.name = os.path.abspath(config.model.name)
+    return Origin(config, RunFolder(folder), source)
+
+
+def to_yaml(config: Config) -> str:
+    return OmegaConf.to_yaml(asdict(config))
+
+
+def read_config(checkpoint: store.Stored) -> dict[str, Any] | None:
+    """The config of the run that saved a checkpoint. None if no recipe saved it."""
+    return _read_yaml(checkpoint.file(CONFIG)) if CONFIG in checkpoint.meta["files"] else None
+
+
+def read_notes(checkpoint: store.Stored | None, job: Job) -> dict[str, Any]:
+    """What the checkpoint records of its run besides the config; for a new run, a first record."""
+    named = job.settings().get("experiment")
+    if checkpoint is None or NOTES not in checkpoint.meta["files"]:
+        return {"experiment": named}
+    notes: dict[str, Any] = json.loads(checkpoint.file(NOTES).read_bytes())
+    if named not in (None, notes["experiment"]):
+        raise InputError(
+            f"A resume cannot switch to the experiment {named}. Give the keys to change, "
+            f"or start that experiment from these weights with {argument('init', checkpoint.folder)}"
+        )
+    return notes
+
+
+def _absolute(path: str | None) -> str | None:
+    """Saved paths must hold from any working directory."""
+    return None if path is None else os.path.abspath(os.path.expanduser(path))
+
+
+def _resume_source(resume: str | None, job: Job) -> Path | None:
+    if resume is None:
+        return None
+    if resume == "auto":
+        if job.timestamped:
+            log.warning("resume=auto has nothing to find in a new folder. Give hydra.run.dir (or hydra.sweep.dir).")
+        return job.folder.resolve()
+    path = Path(resume).expanduser().resolve()
+    if path.name == "checkpoints" and RunFolder(path.parent).is_used():
+        return path.parent
+    if not path.exists():
+        raise InputError(f"resume: {path} does not exist. Give a run folder, a checkpoint folder, or auto.")
+    if (path / "multirun.yaml").exists():
+        raise InputError(
+            f"resume: {path} is a sweep. Name one of its jobs, or repeat its command with "
+            f"resume=auto {argument('hydra.sweep.dir', path)}"
+        )
+    if not (store.is_checkpoint(path) or RunFolder(path).is_used()):
+        raise InputError(
+            f"resume: {path} is not a run or a checkpoint. For weights alone, use {argument('init', path)}"
+        )
+    return path
+
+
+def _saved_config(source: Path) -> dict[str, Any] | None:
+    if not store.is_checkpoint(source) and (source / CONFIG).exists():
+        return _read_yaml(source / CONFIG)
+    checkpoint = store.find_checkpoint(source)
+    return None if checkpoint is None else read_config(store.Stored(checkpoint))
+
+
+def _read_yaml(file: Path) -> dict[str, Any]:
+    try:
+        content: Any = OmegaConf.to_container(OmegaConf.load(file), resolve=False)
+    except (YAMLError, ValueError) as error:
+        raise InputError(f"{file} is not valid YAML: {error}") from None
+    if not isinstance(content, dict) or "trainer" not in content:
+        raise InputError(f"{file} is not the config of a run. Each checkpoint has a copy to restore it from.")
+    return content
+
+
+def _overlay(saved: dict[str, Any], composed: Mapping[str, Any], job: Job) -> dict[str, Any]:
+    """The saved config, with whatever the command line names taken from the composed one."""
+    for key, value in _FORGOTTEN.items():
+        _set(saved, key, value)
+    if job.names("trainer.epochs"):
+        saved["trainer"]["max_steps"] = None
+    for override in job.overrides:
+        for key in _leaves(override.key_or_group, override.value()):
+            if key.split(".")[0] in saved:
+                _set(saved, key, _get(composed, key))
+    return saved
+
+
+_ABSENT = object()
+
+
+def _leaves(key: str, value: object) -> list[str]:
+    if isinstance(value, dict) and value:
+        return [leaf for name, item in value.items() for leaf in _leaves(f"{key}.{name}", item)]
+    return [key]
+
+
+def _get(values: Any, key: str) -> object:
+    for segment in key.split("."):
+        if isinstance(values, list):
+            values = dict(zip(map(str, range(len(values))), values, strict=True))
+        values = values.get(segment, _ABSENT) if isinstance(values, dict) else _ABSENT
+    return values
+
+
+def _set(values: Any, key: str, value: object) -> None:
+    *parents, last = key.split(".")
+    for segment in parents:
+        if not isinstance(values := values.setdefault(segment, {}), dict):
+            raise InputError(f"On a resume, give {key.partition(segment)[0]}{segment} as a whole, not {key}.")
+    if value is _ABSENT:
+        values.pop(last, None)
+    else:
+        values[last] = value
+
+
+def _inherit_model(schema: type[ConfigT], config: ConfigT, job: Job) -> ConfigT:
+    """``init`` from one of our runs brings that run's model, unless the command names another."""
+    path = Path(config.init or "").expanduser()
+    if not path.exists():
+        raise InputError(
+            f"init: {path} does not exist. Give a run, a checkpoint or a weight file; a hub id is model.name."
+        )
+    checkpoint = store.find_checkpoint(path)
+    saved = None if checkpoint is None else read_config(store.Stored(checkpoint))
+    if saved is None or job.names("model", "model.name"):
+        return config
+    values = asdict(config)
+    values["model"] |= {key: value for key, value in saved["model"].items() if not job.names(f"model.{key}")}
+    return to_config(schema, values)

@@ -1,0 +1,72 @@
+"""The table at the end of a sweep. Jobs report through files, since a launcher may run them anywhere."""
+
+import json
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from hydra.experimental.callback import Callback
+from omegaconf import DictConfig
+
+from .console import say, table
+from .job import Ending, Job
+
+_started: list[Path] = []
+
+
+class SweepStart(Callback):
+    """Hydra tells no one but a callback where the sweep goes."""
+
+    def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
+        _started.append(Path(config.hydra.sweep.dir).absolute())
+        _take_records(_started[-1])
+
+
+def record(job: Job, ending: Ending) -> None:
+    if job.sweep is not None:
+        entry = {"number": job.number, "settings": job.settings(), "folder": str(job.folder), "status": ending.status}
+        entry |= {"results": ending.results, "sign": -1 if ending.higher_is_better else 1}
+        (job.sweep / f".job-{job.number}.json").write_text(json.dumps(entry))
+
+
+@contextmanager
+def watch() -> Iterator[Callable[[], int]]:
+    """Yields a function that prints the table, if there was a sweep, and counts its failed jobs."""
+    try:
+        yield lambda: sum(_report(_take_records(folder)) for folder in _started)
+    finally:
+        _started.clear()
+
+
+def _take_records(folder: Path) -> list[dict[str, Any]]:
+    records = []
+    for file in folder.glob(".job-*.json"):
+        records.append(json.loads(file.read_text()))
+        file.unlink()
+    return records
+
+
+def _score(entry: Mapping[str, Any], split: str) -> float | None:
+    results = entry["results"]
+    return results["after"].get(split, {}).get(results["metric"]) if results else None
+
+
+def _report(records: list[dict[str, Any]]) -> int:
+    if not records:
+        return 0
+    records.sort(
+        key=lambda job: (_score(job, "valid") is None, job["sign"] * (_score(job, "valid") or 0), job["number"])
+    )
+    keys = dict.fromkeys(key for job in records for key in job["settings"])
+    varied = [key for key in keys if len({job["settings"].get(key) for job in records}) > 1]
+    metric = "/".join(sorted({job["results"]["metric"].upper() for job in records if job["results"]}))
+    rows = [["job", *varied, f"valid {metric}", f"test {metric}", "train s", "status"]]
+    for job in records:
+        figures = [_score(job, "valid"), _score(job, "test"), job["results"] and job["results"]["train_seconds"]]
+        cells = ["-" if figure is None else f"{figure:.1f}" for figure in figures]
+        rows.append([str(job["number"]), *(job["settings"].get(key, "") for key in varied), *cells, job["status"]])
+    say("\n" + table(rows, right=[0, *range(len(varied) + 1, len(varied) + 4)]))
+    if _score(records[0], "valid") is not None:
+        say(f"Best on valid: {records[0]['folder']}")
+    return sum(job["status"].startswith("failed") for job in records)

@@ -1,0 +1,27 @@
+"""The installed ``frostline`` command."""
+
+import sys
+from importlib import import_module
+
+from ..core.errors import did_you_mean
+from ..recipes.common.console import print_error
+
+_COMMANDS = {
+    "train asr": ("..recipes.asr.train", "fine-tune a speech recogniser, as in: frostline train asr +freeze=encoder"),
+    "inspect-checkpoint": (".inspect_checkpoint", "show what a weight file holds, or how far it moved from another"),
+    "convert-checkpoint": (".convert_checkpoint", "write any weight file as clean safetensors, under mapped names"),
+}
+
+
+def main(argv: list[str] | None = None) -> int:
+    words = sys.argv[1:] if argv is None else argv
+    for name, (module, _) in _COMMANDS.items():
+        if words[: len(name.split())] == name.split():
+            return int(import_module(module, __package__).command(words[len(name.split()) :]))
+    listing = "\n".join(f"  {name:20}{purpose}" for name, (_, purpose) in _COMMANDS.items())
+    if not words or words[-1] in ("-h", "--help"):
+        print(f"Usage: frostline COMMAND [ARGUMENTS]\n\n{listing}\n\nEach command has its own --help.")
+        return 0
+    typed = " ".join(words[:2] if words[0] == "train" else words[:1])
+    print_error(f"There is no command {typed!r}.{did_you_mean(typed, _COMMANDS)}\n{listing}")
+    return 2
