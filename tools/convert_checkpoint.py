@@ -43,7 +43,7 @@ def _convert(flags: argparse.Namespace) -> None:
     rules, tensors = parse_rules(renames(flags)), core.read_weights(flags.path)
     found = store.find_checkpoint(Path(flags.path).expanduser())
     with located("--skip"):
-        skipped = set(NameTree(tensors, found and store.Stored(found).meta["parts"]).select(flags.skip))
+        skipped = set(NameTree(tensors, store.Stored(found).meta["parts"] if found else None).select(flags.skip))
     targets = None if flags.like is None else core.read_weights(flags.like).keys()
     mapping = map_keys([key for key in tensors if key not in skipped], targets, rules)
     if not mapping:

@@ -120,7 +120,7 @@ def _distance(names: Sequence[str], tensors: Tensors, other: Tensors) -> list[st
     shared = [name for name in names if name in other and other[name].shape == tensors[name].shape]
     changed, moved, size, largest = 0, 0.0, 0.0, 0.0
     for name in shared:
-        here, there = (t[name].cdouble() if t[name].is_complex() else t[name].double() for t in (tensors, other))
+        here, there = (t[name] if t[name].is_complex() else t[name].double() for t in (tensors, other))
         gap = (here - there).abs().masked_fill((here == there) | (here.isnan() & there.isnan()), 0)
         changed += bool(gap.any())
         # Counters would swamp the distance of the weights.

@@ -80,7 +80,8 @@ def _download(address: str, transcripts: str, folder: Path) -> tuple[str, Path]:
 
 def _write_splits(transcripts: str, voice: Path, folder: Path) -> None:
     rows: dict[str, list[str]] = {"train": [], "valid": [], "test": []}
-    for line in transcripts.splitlines():
+    # The French file runs two entries together on one line.
+    for line in re.sub(r"(?<=\.)(?=[a-z]+-[a-z-]+: )", "\n", transcripts).splitlines():
         name, colon, text = (piece.strip() for piece in line.partition(":"))
         text, recording = " ".join(_NOTE.sub(" ", text).split()), voice / f"{name}.wav"
         if not colon or name.startswith((";", "/")) or ".." in PurePosixPath(name).parts or not normalise(text):

@@ -46,8 +46,8 @@ def model_files() -> dict[str, bytes]:
     for side in ("encoder", "decoder"):
         config |= {f"{side}_layers": 2, f"{side}_attention_heads": 2, f"{side}_ffn_dim": 64}
     config |= {"pad_token_id": end, "bos_token_id": end, "eos_token_id": end, "decoder_start_token_id": end + 1}
-    config |= {"dropout": 0.1, "init_std": 0.1, "begin_suppress_tokens": [end]}
-    generation = {"is_multilingual": True, "max_length": 16, "begin_suppress_tokens": [end]}
+    config |= {"dropout": 0.1, "init_std": 0.05, "begin_suppress_tokens": [end]}
+    generation = {"is_multilingual": True, "max_length": 10, "begin_suppress_tokens": [end]}
     return {
         "config.json": json.dumps(config).encode(),
         "generation_config.json": json.dumps(generation).encode(),

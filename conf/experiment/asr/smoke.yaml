@@ -8,8 +8,8 @@ defaults:
 freeze:
   allow_random: true
 optim:
-  lr: 3e-3
+  lr: 1e-2
 schedule:
   warmup: 2
 trainer:
-  epochs: 2
+  epochs: 3

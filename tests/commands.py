@@ -1,0 +1,57 @@
+"""Running the product's commands, and reading what they leave."""
+
+import io
+import json
+import subprocess
+import sys
+from contextlib import redirect_stderr, redirect_stdout
+from dataclasses import dataclass
+from pathlib import Path
+from unittest import mock
+
+ROOT = Path(__file__).resolve().parents[1]
+TRAIN = ROOT / "recipes/asr/train.py"
+
+
+@dataclass
+class Done:
+    status: int
+    out: str
+    err: str
+
+    def checked(self, status):
+        assert self.status == status, self.out + self.err
+        assert "Traceback" not in self.err
+        assert "Warning:" not in self.err
+        return self
+
+
+def run_in_process(*arguments, status=0, command=None):
+    from frostline.recipes.asr import train
+
+    out, err = io.StringIO(), io.StringIO()
+    with redirect_stdout(out), redirect_stderr(err), mock.patch.object(sys, "argv", [str(TRAIN)]):
+        code = (command or train.command)([str(argument) for argument in arguments])
+    return Done(code, out.getvalue(), err.getvalue()).checked(status)
+
+
+def run_python(*arguments, status=0, **options):
+    command = [sys.executable, *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300, stdin=subprocess.DEVNULL, **options)
+    return Done(done.returncode, done.stdout, done.stderr).checked(status)
+
+
+def lines(file):
+    return [json.loads(line) for line in Path(file).read_text("utf-8").splitlines()]
+
+
+def results(run):
+    return json.loads(Path(run, "results.json").read_text())
+
+
+def saved_steps(run):
+    return [int(path.name[5:]) for path in sorted(Path(run).glob("checkpoints/step-????????"))]
+
+
+def checkpoint(run, step):
+    return Path(run, "checkpoints", f"step-{step:08d}")

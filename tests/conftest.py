@@ -1,0 +1,55 @@
+import os
+
+import pytest
+import torch
+
+from commands import run_in_process
+
+
+@pytest.fixture(scope="session", autouse=True)
+def isolated(tmp_path_factory):
+    """No test sees the user's W&B account or Frostline cache, and W&B never reports home."""
+    home = tmp_path_factory.mktemp("home")
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("WANDB_")]:
+            patch.delenv(name)
+        patch.setenv("HF_HOME", os.environ.get("HF_HOME", os.path.expanduser("~/.cache/huggingface")))
+        for name in ("XDG_CACHE_HOME", "WANDB_CONFIG_DIR", "WANDB_DATA_DIR", "WANDB_CACHE_DIR"):
+            patch.setenv(name, str(home / name))
+        patch.setenv("NETRC", str(home / "netrc"))
+        patch.setenv("WANDB_ERROR_REPORTING", "false")
+        # Results are compared bit for bit across processes, which needs one way of summing.
+        patch.setenv("OMP_NUM_THREADS", "1")
+        torch.set_num_threads(1)
+        yield
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture
+def train(tmp_path, monkeypatch):
+    """Runs the ASR recipe's command line in this process, in an empty folder, without W&B."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("WANDB_MODE", "disabled")
+    return run_in_process
+
+
+@pytest.fixture
+def smoke(train):
+    return lambda *arguments, **options: train("+experiment=asr/smoke", *arguments, **options)
+
+
+@pytest.fixture
+def hub():
+    def download(name):
+        from huggingface_hub import snapshot_download
+
+        try:
+            return snapshot_download(name, allow_patterns=["*.json", "*.txt", "model.safetensors"])
+        except Exception as error:
+            pytest.skip(f"{name} cannot be downloaded here: {type(error).__name__}")
+
+    return download
