@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 
 from .errors import InputError, some
@@ -123,6 +123,18 @@ def _matching_children(node: _Tree, segment: str) -> list[str]:
     if re.fullmatch(r"-[1-9]\d*", segment):
         return [name for name in node if name == str(len(numbers) + int(segment))]
     return [name for name in node if fnmatchcase(name, segment)]
+
+
+def cover(names: Collection[str], everything: Iterable[str]) -> list[str]:
+    """The shortest selectors that match ``names`` and nothing else of ``everything``."""
+
+    def stems(name: str) -> list[str]:
+        segments = name.split(".")
+        return [".".join(segments[: length + 1]) for length in range(len(segments))]
+
+    chosen = set(names)
+    taken = {stem for name in everything if name not in chosen for stem in stems(name)}
+    return list(dict.fromkeys(next((stem for stem in stems(name) if stem not in taken), name) for name in names))
 
 
 def layer_depths(names: Sequence[str]) -> dict[str, int]:

@@ -53,9 +53,11 @@ class StepResult:
 class _Loss(nn.Module):
     """DDP sees only what passes through ``forward``, and a task calls its model in its own way."""
 
-    def __init__(self, task: Task[Any]) -> None:
+    def __init__(self, task: Task[Any], device: torch.device) -> None:
         super().__init__()
         self.model, self.loss = task.model, task.loss
+        # DDP must look for unused parameters (layer drop leaves some), and complains if it finds none.
+        self.unused = nn.Parameter(torch.zeros(1, device=device))
 
     def forward(self, batch: Any) -> tuple[Tensor, int]:
         return self.loss(batch)
@@ -78,7 +80,7 @@ class Stepper:
         parameters = self._index.with_aliases(self._index.parameters)
         self._changing = [name for name in self._index.stored if name not in frozen and name not in parameters]
         self._forward = None  # the old wrapper's hooks must go before the new one adds its own
-        self._forward = _Loss(self._task)
+        self._forward = _Loss(self._task, self.device)
         if self._ranks > 1:
             self._forward = DistributedDataParallel(
                 self._forward, find_unused_parameters=True, forward_sync_buffers=False

@@ -1,7 +1,7 @@
 """Strict loading of weights into a model, through the key map."""
 
 import os
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -14,7 +14,7 @@ from .errors import Fix, InputError, located, some
 from .keymap import Rule, log_renames, map_keys, parse_rules, propose_renames
 from .names import Names
 from .reader import read_weights
-from .selectors import NameTree, Selectors, as_selectors
+from .selectors import NameTree, Selectors, as_selectors, cover
 from .store import PathLike
 
 
@@ -119,7 +119,7 @@ class LoadPlan:
             model = {name: tuple(tensor.shape) for name, tensor in self._index.stored.items()}
             if proposed := propose_renames(source, model, rename):
                 pieces += ["\nIf a layer was renamed, pass ", Fix("rename", {**rename, **proposed})]
-        skip = _cover([*missing, *misfits], self._index.stored) + _cover(unexpected, self._mapping)
+        skip = cover([*missing, *misfits], self._index.stored) + cover(unexpected, self._mapping)
         if len(skip) <= 12 and self.routes:
             pieces += ["\nTo leave them out, pass ", Fix("skip", list(dict.fromkeys([*self._skip, *skip])))]
         elif len(pieces) <= 4:
@@ -139,18 +139,6 @@ def _misfit(value: Tensor, target: Tensor) -> str:
 
 def _same(a: Tensor, b: Tensor) -> bool:
     return a is b or bool(((a == b) | (a.isnan() & b.isnan())).all())
-
-
-def _cover(names: Collection[str], everything: Iterable[str]) -> list[str]:
-    """The shortest selectors that match ``names`` and nothing else of ``everything``."""
-
-    def stems(name: str) -> list[str]:
-        segments = name.split(".")
-        return [".".join(segments[: length + 1]) for length in range(len(segments))]
-
-    chosen = set(names)
-    taken = {stem for name in everything if name not in chosen for stem in stems(name)}
-    return list(dict.fromkeys(next((stem for stem in stems(name) if stem not in taken), name) for name in names))
 
 
 def load_weights(

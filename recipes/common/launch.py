@@ -18,11 +18,11 @@ from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
 from ... import conf
-from ...core.errors import InputError, did_you_mean
+from ...core.errors import InputError, did_you_mean, located
 from . import sweep
 from .console import explain, our_messages_only, print_error
 from .overrides import normalise, spell_fix
-from .schema import describe
+from .schema import check_key, describe
 
 _VALUE_FLAGS = ("cfg", "package", "config_path", "config_name", "config_dir", "info")
 _SWITCHES = ("help", "hydra_help", "resolve", "run", "multirun", "shell_completion")
@@ -33,7 +33,7 @@ def launch(task: str, schema: type, main: Callable[[DictConfig], float], argv: S
     ConfigStore.instance().store(f"{task}_schema", schema)
     with our_messages_only(), sweep.watch() as report:
         try:
-            with _as_command_line(_arguments(sys.argv[1:] if argv is None else argv, schema)):
+            with _as_command_line(_arguments(sys.argv[1:] if argv is None else argv, schema)), _near_keys(schema):
                 hydra.main("pkg://frostline.conf", task, version_base="1.3")(main)()
             status = 0
         except (InputError, OSError, HydraException, OmegaConfBaseException, YAMLError) as error:
@@ -96,6 +96,19 @@ def _as_command_line(arguments: list[str]) -> Iterator[None]:
         sys.argv = argv
         if not had_flag:
             del os.environ["HYDRA_FULL_ERROR"]
+
+
+@contextmanager
+def _near_keys(schema: type) -> Iterator[None]:
+    """Where Hydra trips over an unknown key in a YAML file or a dict, say what was meant."""
+    try:
+        yield
+    except HydraException as error:
+        cause = error.__cause__ or error.__context__
+        if isinstance(cause, OmegaConfBaseException) and cause.full_key:
+            with located(str(error).partition(": ")[0] if str(error).startswith("In '") else ""):
+                check_key(schema, cause.full_key)
+        raise
 
 
 def error_message(error: BaseException) -> str:

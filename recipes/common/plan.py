@@ -7,6 +7,7 @@ from ...core import FreezeSchedule
 from ...core.distributed import current_shard
 from ...core.names import Names
 from ...core.precision import Precision
+from ...core.selectors import cover
 from .console import count, table
 from .prepare import Prepared
 
@@ -65,14 +66,12 @@ def _part(index: Names, name: str) -> str:
 
 
 def _narrowed(index: Names, part: str, names: list[str]) -> str:
-    """The part's name, followed by the path that all of ``names`` share within it."""
+    """The part's name, and which of its members ``names`` are if that can be said briefly."""
     root = index.tree.parts.get(part, part)
-    shared = [part]
-    for segments in zip(*(name.removeprefix(root).split(".")[1:-1] for name in names), strict=False):
-        if len(set(segments)) > 1:
-            break
-        shared.append(segments[0])
-    return ".".join(shared)
+    members = [selector.removeprefix(root).lstrip(".") for selector in cover(names, index.parameters)]
+    if len(members) > 3 or not all(members):
+        return part
+    return f"{part}.{members[0]}" if len(members) == 1 else f"{part}.{{{','.join(members)}}}"
 
 
 def summary(results: Mapping[str, Any], higher_is_better: bool) -> str:

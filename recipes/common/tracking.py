@@ -102,7 +102,9 @@ class Tracker:
             if asked:
                 log.warning("W&B has no credentials, so it runs offline. 'wandb login' stores them.")
         except Exception as error:
-            log.warning("W&B cannot go online (%s), so it runs offline.", str(error).partition("\n")[0])
+            log.warning("W&B cannot go online (%s), so it runs offline.", str(error).partition("\n")[0][:100])
+            # The service would otherwise hold on to the id of the run that it could not start.
+            wandb.teardown()
         return None
 
     def _init(self, mode: Any) -> Any:

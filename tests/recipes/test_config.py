@@ -87,7 +87,7 @@ def test_an_unknown_key_in_a_users_preset(smoke):
     Path("mine/freeze/top.yaml").write_text("patterns: [decoder.layers.-1]\n")
     assert "decoder.layers.1" in smoke("--config-dir", "mine", "+freeze=top", "dry_run=true").out
     Path("mine/freeze/top.yaml").write_text("paterns: [decoder]\n")
-    assert "paterns" in smoke("--config-dir", "mine", "+freeze=top", status=1).err
+    assert "Did you mean 'freeze.patterns'" in smoke("--config-dir", "mine", "+freeze=top", status=1).err
 
 
 @pytest.mark.parametrize("text", ["a/b", "a b", "é=1,2", "007", "null", 'it\'s "x"', "back\\slash\\", "[x]", "$(x)"])

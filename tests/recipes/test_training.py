@@ -82,7 +82,7 @@ def test_a_dry_run_shows_the_plan_and_writes_nothing(smoke):
     own = ["freeze.keep=[encoder.layers.-1]", "groups=no_decay", "groups.rules=[{match:encoder,lr:1e-5}]"]
     rows = [" ".join(line.split()) for line in smoke("freeze=encoder", *own, "dry_run=true").out.splitlines()]
     assert "encoder 22 67.4k frozen +freeze=encoder" in rows
-    assert "encoder.layers.1 9 320 trains 1e-05 no_decay+encoder" in rows
+    assert "encoder 9 320 trains 1e-05 no_decay+encoder" in rows
     assert not list(Path().glob("outputs/asr/*"))
 
 
@@ -152,7 +152,10 @@ def openai_name(name):
 def test_keymap_presets(smoke, preset, rename):
     smoke("hydra.run.dir=start", "trainer.max_steps=1")
     tensors = read_weights("start")
-    save_file({rename(name): t for name, t in tensors.items() if name != "proj_out.weight"}, "theirs.safetensors")
+    save_file(
+        {rename(name): t.clone() for name, t in tensors.items() if rename(name) != "proj_out.weight"},
+        "theirs.safetensors",
+    )
     done = smoke(
         "init=theirs.safetensors", f"keymap={preset}", "optim.lr=0", "trainer.max_steps=1", "hydra.run.dir=run"
     )
