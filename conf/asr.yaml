@@ -1,30 +1,20 @@
 # python recipes/asr/train.py +freeze=encoder
 defaults:
   - asr_schema
+  - launch
   - _self_
   - model: whisper_tiny
   - data: prompts_fr
   - groups: none
   - optim: adamw
   - schedule: linear
+  - average: none
   - keymap: none
   # An empty list takes "freeze=x", "+freeze=x" and "+freeze=[x,y]" alike.
   - freeze: []
   - experiment: []
-  - override hydra/job_logging: none
-  - override hydra/hydra_logging: none
 
 hydra:
-  # Microseconds keep apart two runs that start together.
-  run:
-    dir: outputs/asr/${now:%Y-%m-%d_%H-%M-%S_%f}
-  sweep:
-    dir: multirun/asr/${now:%Y-%m-%d_%H-%M-%S_%f}
-  # Hydra must write nothing into a folder before the recipe has locked it.
-  output_subdir: null
-  callbacks:
-    sweep:
-      _target_: frostline.recipes.common.sweep.SweepStart
   help:
     template: |
       Fine-tune a speech recogniser with part of it frozen, and score it before and after.
@@ -36,6 +26,7 @@ hydra:
         +freeze=encoder dry_run=true         show what would be frozen, and stop
         data.train=a.jsonl data.test=b.jsonl your own data: lines of {"audio_filepath": ..., "text": ...}
         model.name=HUB_ID_OR_FOLDER          any Whisper
+        +experiment=asr/pretrain             a Conformer-CTC from scratch
         init=RUN_OR_FILE                     start from other weights, at step 0
         resume=RUN +freeze=none              continue a run, with any change
         -m +freeze=none,encoder seed=1,2     a sweep, with a table at the end

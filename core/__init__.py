@@ -1,4 +1,4 @@
-"""Freezing, param groups, key maps, checkpoints and a training loop, all keyed by parameter name.
+"""Freezing, param groups, key maps, averaging, checkpoints and a training loop, all keyed by parameter name.
 
 The names in ``__all__`` are the public API; docs/api.md describes them. They are imported on
 first use, so that a command's ``--help`` does not wait for torch.
@@ -14,8 +14,11 @@ if TYPE_CHECKING:
     from .freezing import freeze
     from .groups import Group, build_optimizer
     from .loop import fit
+    from .merging import merge
     from .options import FitOptions
     from .reader import read_weights
+    from .recalibration import recalibrate_norms
+    from .running_average import RunningAverage
     from .schedule import Schedule
     from .stages import FreezeRule, FreezeSchedule
     from .task import Shard, Task
@@ -27,6 +30,7 @@ __all__ = [
     "FreezeSchedule",
     "Group",
     "InputError",
+    "RunningAverage",
     "Schedule",
     "Shard",
     "Task",
@@ -37,7 +41,9 @@ __all__ = [
     "freeze",
     "load_checkpoint",
     "load_weights",
+    "merge",
     "read_weights",
+    "recalibrate_norms",
     "save_checkpoint",
 ]
 
@@ -48,8 +54,11 @@ _HOMES = {
     "freezing": ["freeze"],
     "groups": ["Group", "build_optimizer"],
     "loop": ["fit"],
+    "merging": ["merge"],
     "options": ["FitOptions"],
     "reader": ["read_weights"],
+    "recalibration": ["recalibrate_norms"],
+    "running_average": ["RunningAverage"],
     "schedule": ["Schedule"],
     "stages": ["FreezeRule", "FreezeSchedule"],
     "task": ["Shard", "Task"],

@@ -1,5 +1,6 @@
 """Saving and restoring a model and its optimizer, by name."""
 
+import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,12 +14,13 @@ from .errors import Fix, InputError, located, require_int
 from .freezing import frozen_names
 from .names import Names
 from .packing import pack, unpack
+from .running_average import EARLIER, RunningAverage
 from .selectors import Selectors
 from .store import PathLike
 from .store_write import write_checkpoint
 from .weights import LoadPlan, LoadReport, MisfitError
 
-_RESERVED = {store.META, store.WEIGHTS, store.FROZEN, store.MOMENTS, store.PARKED, store.STATE}
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,7 @@ def save_checkpoint(
     model: nn.Module,
     optimizer: Optimizer | None = None,
     *,
+    average: RunningAverage | None = None,
     step: int = 0,
     state: Mapping[str, Any] | None = None,
     files: Mapping[str, bytes] | None = None,
@@ -62,13 +65,13 @@ def save_checkpoint(
     path, index = store.as_path(folder), Names(model)
     require_int("step", step, 0)
     for name in files or {}:
-        if name in _RESERVED or name in ("", "..") or Path(name).name != name:
+        if name in store.RESERVED or name in ("", "..") or Path(name).name != name:
             raise InputError(f"A checkpoint cannot hold a file named {name!r}. Use another plain file name.")
     frozen = frozen_names(index)
-    tensors: dict[str, dict[str, Tensor]] = {name: {} for name in sorted(_RESERVED - {store.META})}
+    tensors: dict[str, dict[str, Tensor]] = {name: {} for name in sorted(store.RESERVED - {store.META})}
     aliases = {}
     for name, tensor in index.stored.items():
-        main = next(alias for alias in index.aliases[name] if alias in index.stored)
+        main = index.main_stored(name)
         if main == name:
             tensors[store.FROZEN if name in frozen else store.WEIGHTS][name] = tensor
         else:
@@ -82,7 +85,10 @@ def save_checkpoint(
         "state": pack(dict(state or {}), "state", tensors[store.STATE]),
         "modules": pack({p: m.get_extra_state() for p, m in _stateful(index).items()}, "modules", tensors[store.STATE]),
         "optimizer": None,
+        "average": None,
     }
+    if average is not None:
+        meta["average"], tensors[store.AVERAGE] = average.export()
     if optimizer is not None:
         packed = {
             name: pack(moments, name, tensors[store.PARKED if name in frozen else store.MOMENTS])
@@ -99,11 +105,12 @@ def load_checkpoint(
     model: nn.Module,
     optimizer: Optimizer | None = None,
     *,
+    average: RunningAverage | None = None,
     rename: Mapping[str, str] | None = None,
     skip: Selectors = (),
     reset_optimizer: bool = False,
 ) -> Restored:
-    """Restore weights and optimizer state. A failed load changes nothing.
+    """Restore weights, optimizer state and a running average. A failed load changes nothing.
 
     The optimizer keeps its own groups and options, and the model its own frozen set. A folder of
     checkpoints, or a run folder, stands for its newest.
@@ -130,6 +137,10 @@ def load_checkpoint(
     report = plan.apply()
     if optimizer is not None:
         optim_state.apply_state(index, optimizer, moments)
+    if average is not None:
+        _restore_average(stored, index, average, sources)
+    elif optimizer is not None and meta["average"]:
+        log.warning("The checkpoint's running average (%s) is not carried on.", meta["average"]["kind"])
     moved = {name.rpartition(".")[0]: key.rpartition(".")[0] for key, name in plan.routes.items()}
     for name, module in _stateful(index).items():
         if moved.get(name, name) in module_states:
@@ -159,6 +170,17 @@ def _plan_moments(
     tensors = stored.tensors(store.MOMENTS, store.PARKED)
     states = {name: unpack(packed, tensors.__getitem__) for name, packed in saved["state"].items()}
     return optim_state.plan_state(index, optimizer, states, sources)
+
+
+def _restore_average(stored: store.Stored, index: Names, average: RunningAverage, sources: Mapping[str, str]) -> None:
+    counts = stored.meta["average"]
+    if counts is None or counts["kind"] != average.kind:
+        log.warning("The checkpoint has no %s average, so one starts at step %d.", average.kind, stored.step)
+        average.restore(None, {}, stored.step)
+        return
+    saved = stored.tensors(store.AVERAGE)
+    names = [(block + index.main_stored(name), block + key) for name, key in sources.items() for block in ("", EARLIER)]
+    average.restore(counts, {name: saved[key] for name, key in names if key in saved}, stored.step)
 
 
 def _stateful(index: Names) -> dict[str, nn.Module]:

@@ -109,13 +109,14 @@ def settle_ties(index: Names, names: Iterable[str], policy: Callable[[str], str 
 def frozen_names(index: Names) -> set[str]:
     """What cannot change now, whether ``freeze`` or the model itself fixed it."""
     fixed = [name for name, parameter in index.parameters.items() if not parameter.requires_grad]
-    buffers = [name for name in _held(index) if index.aliases[name][0] not in index.parameters]
+    buffers = [name for name in held_names(index) if index.aliases[name][0] not in index.parameters]
     return index.with_aliases([*fixed, *buffers])
 
 
-def _held(index: Names) -> list[str]:
+def held_names(index: Names) -> set[str]:
+    """What ``freeze`` holds."""
     held = (join(path, local) for path, m in index.modules.items() for local in vars(m).get(_HOLDS, ()))
-    return [name for name in held if name in index.tensors]
+    return {name for name in held if name in index.tensors}
 
 
 def _enclosing(name: str) -> list[str]:
@@ -126,7 +127,7 @@ def _enclosing(name: str) -> list[str]:
 def _pin_modes(index: Names) -> None:
     """Pin to eval mode each wholly frozen module, all inside it, and each owner of a frozen buffer."""
     frozen = frozen_names(index)
-    whole = {path for name in _held(index) for path in _enclosing(name)}
+    whole = {path for name in held_names(index) for path in _enclosing(name)}
     whole -= {path for name in index.tensors if name not in frozen for path in _enclosing(name)}
     pinned = {
         module

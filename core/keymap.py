@@ -61,15 +61,17 @@ def parse_rules(rename: Mapping[str, str] | None) -> list[Rule]:
     return [Rule(_split(old), _split(new)) for old, new in (rename or {}).items() if _split(old) != _split(new)]
 
 
-def map_keys(keys: Collection[str], targets: Collection[str] | None, rules: Sequence[Rule]) -> dict[str, Renaming]:
+def map_keys(
+    keys: Collection[str], targets: Collection[str] | None, rules: Sequence[Rule], cautious: bool = False
+) -> dict[str, Renaming]:
     """Where each key goes. One that no rule takes to a target keeps its name.
 
     With no ``targets`` (no model at hand), every user rule applies, and each built-in rule where
-    the key alone shows that it fits.
+    the key alone shows that it fits. ``cautious`` then spares the names that some models really have.
     """
     if targets is None:
         wrapped = all(key.removeprefix("_orig_mod.").startswith("module.") for key in keys)
-        mapping = {key: _modernise(key, rules, wrapped) for key in keys}
+        mapping = {key: _modernise(key, rules, wrapped, cautious) for key in keys}
     else:
         known = {tuple(target.split(".")) for target in targets}
         mapping = {key: _route(key, known, rules) for key in keys}
@@ -142,14 +144,14 @@ def _nearest(
     return None
 
 
-def _modernise(name: str, rules: Sequence[Rule], wrapped: bool) -> Renaming:
+def _modernise(name: str, rules: Sequence[Rule], wrapped: bool, cautious: bool) -> Renaming:
     key, used = _all_at_once(tuple(name.split(".")), rules)
     fitting = ["_orig_mod", "mutihead_attn"]
     if key[-1:] in [("weight_g",), ("weight_v",)]:
         fitting.append(key[-1])
     if len(key) > 1 and key[-1] in ("gamma", "beta") and re.search(r"norm|^ln(_|\d|$)", key[-2], re.IGNORECASE):
         fitting.append(key[-1])
-    key, built_in = _all_at_once(key, [_BUILT_IN[old] for old in fitting])
+    key, built_in = _all_at_once(key, [_BUILT_IN[old] for old in (fitting[:2] if cautious else fitting)])
     if wrapped and key[:1] == ("module",):
         key, built_in = key[1:], (*built_in, _BUILT_IN["module"])
     if not key:

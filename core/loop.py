@@ -1,30 +1,29 @@
 """The training loop. It knows a Task, and nothing of what the task is about."""
 
 import logging
+import math
 import time
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-import torch
 from torch.optim import Optimizer
 
 from . import store
 from .checkpoint import Restored, save_checkpoint
 from .distributed import add_up, current_shard, gather, on_first
-from .errors import Fix, InputError, some
+from .errors import InputError, some
 from .evaluation import Evaluation, evaluate_unless
-from .groups import check_trainable
 from .names import Names
 from .options import FitOptions, Progress
-from .precision import Precision
 from .retention import prune
+from .running_average import RunningAverage
 from .schedule import Schedule
 from .signals import StopRequest
 from .stages import FreezeSchedule
+from .start import check_start, claim_folder, starting_point
 from .step import MicroBatch, Stepper, StepResult, seed_all
-from .store_write import remove_drafts
 from .task import Shard, Task
 
 logger = logging.getLogger(__name__)
@@ -44,8 +43,9 @@ class Outcome:
     skipped: int
     seconds: float
     checkpoint: Path | None
-    #: The validation of the final weights, if there was one.
+    #: The validation of the final weights and of their running average, where there was one.
     validation: Evaluation | None
+    averaged: Evaluation | None
 
 
 def fit(
@@ -55,6 +55,7 @@ def fit(
     *,
     schedule: Callable[[int, int], float] | None = None,
     freezing: FreezeSchedule | None = None,
+    average: RunningAverage | None = None,
     folder: store.PathLike | None = None,
     files: Mapping[str, bytes] | None = None,
     resume: Restored | None = None,
@@ -68,64 +69,28 @@ def fit(
     ``load_checkpoint``; its epoch starts again if ``data_id`` has changed. ``log`` gets one row of
     metrics per step, on rank 0.
     """
-    run = _Run(task, optimizer, options or FitOptions(), freezing or FreezeSchedule(task.model), seed)
+    run = _Run(task, optimizer, options or FitOptions(), freezing or FreezeSchedule(task.model), average, seed)
     run.progress = starting_point(task, resume, data_id)
     parent = None if folder is None else store.as_path(folder)
-    if parent is not None:
-        on_first(lambda: _claim(parent, run.progress.step))
+    if parent is not None and not on_first(lambda: claim_folder(parent, run.progress.step)):
+        run.progress.saved = {}
     run.begin(resume)
     return run.train(schedule or Schedule(), parent, files or {}, log)
 
 
-def starting_point(task: Task[Any], resume: Restored | None, data_id: str) -> Progress:
-    batches = task.batch_count("train")
-    if not batches:
-        raise InputError("The task has no training batches.")
-    data = f"{data_id}/{batches}"
-    if resume is None:
-        return Progress(data=data)
-    if "progress" not in resume.state:
-        epoch, position = divmod(resume.step, batches)
-        return Progress(step=resume.step, epoch=epoch, position=position, data=data)
-    saved = Progress(**resume.state["progress"])
-    released = {resume.weights.renamed.get(name, name): step for name, step in saved.released.items()}
-    return replace(saved, data=data, released=released, position=saved.position if saved.data == data else 0)
-
-
-def check_start(
-    task: Task[Any], optimizer: Optimizer, options: FitOptions, freezing: FreezeSchedule, step: int, total: int
-) -> None:
-    """Refuse now what could not train, at any stage. Leaves the model in the stage of ``step``."""
-    if options.stop_at is not None and options.stop_at <= step < total:
-        raise InputError(Fix("stop_at", options.stop_at), f" is not ahead: the run is at step {step}.")
-    if Precision(task.model, options.precision).name == "fp16" and isinstance(optimizer, torch.optim.LBFGS):
-        raise InputError("LBFGS cannot work with fp16's loss scaling. Pass ", Fix("precision", "bf16"))
-    index = Names(task.model)
-    held = {id(parameter) for group in optimizer.param_groups for parameter in group["params"]}
-    for start in [*(start for start in freezing.stages if step < start < total), step]:
-        freezing.apply(start)
-        training = [name for name, parameter in index.parameters.items() if parameter.requires_grad]
-        if not training:
-            raise InputError(f"Everything is frozen at step {start}. Freeze less, or name exceptions with keep.")
-        if absent := [name for name in training if id(index.parameters[name]) not in held]:
-            raise InputError(f"The optimizer lacks {some(absent)}. Freeze them, or use build_optimizer.")
-        check_trainable(index, type(optimizer))
-
-
-def _claim(parent: Path, step: int) -> None:
-    saved = store.list_checkpoints(parent)
-    if saved and saved[-1].name > store.step_folder(parent, step).name:
-        raise InputError(f"{parent} already holds {saved[-1].name}. Resume from it, or train into another folder.")
-    remove_drafts(parent)
-
-
 class _Run:
     def __init__(
-        self, task: Task[Any], optimizer: Optimizer, options: FitOptions, freezing: FreezeSchedule, seed: int
+        self,
+        task: Task[Any],
+        optimizer: Optimizer,
+        options: FitOptions,
+        freezing: FreezeSchedule,
+        average: RunningAverage | None,
+        seed: int,
     ) -> None:
         self.task, self.optimizer, self.options, self.freezing, self.seed = task, optimizer, options, freezing, seed
         self.index, self.shard, self.batches = Names(task.model), current_shard(), task.batch_count("train")
-        self.stepper = Stepper(task, optimizer, options)
+        self.stepper, self.average = Stepper(task, optimizer, options), average
         self.progress = Progress()
         self.total = 0
         self.frozen: set[str] = set()
@@ -152,19 +117,17 @@ class _Run:
     ) -> Outcome:
         progress, options = self.progress, self.options
         end, windows = min(self.total, options.stop_at or self.total), self._windows()
-        signal, validation, checkpoint = 0, None, None
+        signal, validation, averaged, checkpoint = 0, None, None, None
         with StopRequest() as stop:
             while progress.step < end and not signal:
                 started = time.perf_counter()
                 row = self._step(windows, schedule(progress.step, self.total))
                 progress.seconds += time.perf_counter() - started
-                validation = None
-                if self._due(options.validate_every or options.save_every) and self.task.batch_count("valid"):
-                    seed_all(self.seed, _SCORING)
-                    validation = evaluate_unless(lambda: bool(stop.signal), self.task, "valid", options.precision)
-                scores = validation.scores if validation else {}
+                validation, averaged = self._validate(stop)
+                for prefix, found in {"valid": validation, "valid_averaged": averaged}.items():
+                    row |= {f"{prefix}/{name}": value for name, value in found.scores.items()} if found else {}
                 if log is not None and self.shard.rank == 0:
-                    log(row | {f"valid/{name}": value for name, value in scores.items()})
+                    log(row)
                 if progress.step == self.total == progress.skipped:
                     raise InputError(
                         f"None of the {self.total} steps changed the model: the gradients were absent or not finite. "
@@ -173,9 +136,25 @@ class _Run:
                 signal = int(max(gather(stop.signal)))
                 due = self._due(options.save_every) and not progress.failing
                 if parent is not None and (due or signal or progress.step == end):
-                    checkpoint = self._save(parent, files, scores)
+                    checkpoint = self._save(parent, files, row.get(f"valid/{self.task.metric}", math.nan))
         finished = progress.step >= self.total and not signal
-        return Outcome(progress.step, finished, signal, progress.skipped, progress.seconds, checkpoint, validation)
+        return Outcome(
+            progress.step, finished, signal, progress.skipped, progress.seconds, checkpoint, validation, averaged
+        )
+
+    def _validate(self, stop: StopRequest) -> tuple[Evaluation | None, Evaluation | None]:
+        """The live weights' scores and the average's, if they are due."""
+
+        def score() -> Evaluation | None:
+            seed_all(self.seed, _SCORING)
+            return evaluate_unless(lambda: bool(stop.signal), self.task, "valid", self.options.precision)
+
+        if not (self._due(self.options.validate_every or self.options.save_every) and self.task.batch_count("valid")):
+            return None, None
+        if (live := score()) is None or self.average is None or not self.average.updates:
+            return live, None
+        with self.average.applied():
+            return live, score()
 
     def _due(self, every: int | None) -> bool:
         step = self.progress.step
@@ -225,6 +204,8 @@ class _Run:
         ramps = {id(parameters[name]): (progress.step - step + 1) / warmup for name, step in progress.released.items()}
         window = next(windows)
         result = self.stepper.step(window, factor, ramps)
+        if result.applied and self.average is not None:
+            self.average.update()
         ids = [str(name) for micro in window if not micro.spare for name in self.task.example_ids(micro.batch)]
         progress.step += 1
         progress.samples += int(add_up([len(ids)], self.stepper.device)[0])
@@ -265,18 +246,27 @@ class _Run:
                 row[f"ramp/{name}"] = min(warming)
         return row
 
-    def _save(self, parent: Path, files: Mapping[str, bytes], scores: Mapping[str, float]) -> Path:
+    def _save(self, parent: Path, files: Mapping[str, bytes], score: float) -> Path:
         started, task, options = time.perf_counter(), self.task, self.options
         folder = store.step_folder(parent, self.progress.step)
-        state = {"progress": asdict(self.progress), "scaler": self.stepper.scaler.state_dict(), "scores": scores}
+        self.progress.saved[self.progress.step] = score
+        state = {"progress": asdict(self.progress), "scaler": self.stepper.scaler.state_dict()}
 
         def write() -> None:
             if broken := [n for n, p in self.index.parameters.items() if p.requires_grad and not p.isfinite().all()]:
                 raise InputError(
                     f"{some(broken)} hold values that are not finite, so nothing was saved. Lower the rate."
                 )
-            save_checkpoint(folder, task.model, self.optimizer, step=self.progress.step, state=state, files=files)
-            prune(parent, options.keep_last, options.keep_best, task.metric, task.higher_is_better)
+            save_checkpoint(
+                folder,
+                task.model,
+                self.optimizer,
+                average=self.average,
+                step=self.progress.step,
+                state=state,
+                files=files,
+            )
+            prune(parent, self.progress.saved, options.keep_last, options.keep_best, task.higher_is_better)
 
         on_first(write)
         self.progress.seconds += time.perf_counter() - started

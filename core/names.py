@@ -70,6 +70,10 @@ class Names:
         path, _, local = name.rpartition(".")
         return self.modules[path], local
 
+    def main_stored(self, name: str) -> str:
+        """The alias under which a checkpoint stores the tensor."""
+        return next(alias for alias in self.aliases[name] if alias in self.stored)
+
     def with_aliases(self, names: Iterable[str]) -> set[str]:
         return {alias for name in names for alias in self.aliases[name]}
 

@@ -20,8 +20,8 @@ class FitOptions:
     precision: str = "auto"
     save_every: int | None = None
     validate_every: int | None = None
-    keep_last: int = 5
-    keep_best: int = 1
+    keep_last: int = 6
+    keep_best: int = 5
 
     def __post_init__(self) -> None:
         for name in ("epochs", "accumulate", "keep_last"):
@@ -51,6 +51,8 @@ class Progress:
     data: str = ""
     #: The step at which each still warming parameter was unfrozen.
     released: dict[str, int] = field(default_factory=dict)
+    #: The step of each checkpoint of this run, kept or not, with its validation score or NaN.
+    saved: dict[int, float] = field(default_factory=dict)
 
     def total_steps(self, options: FitOptions, batches: int, ranks: int) -> int:
         """Counted from here, since earlier steps may have had another size."""

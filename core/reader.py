@@ -24,11 +24,28 @@ def read_weights(path: PathLike) -> dict[str, Tensor]:
     """Name -> CPU tensor, as stored. A run folder stands for its final weights. No pickled code runs."""
     source = store.as_path(path)
     try:
-        if (checkpoint := store.find_checkpoint(source)) is not None:
+        if (checkpoint := store.find_final(source)) is not None:
             return store.Stored(checkpoint).weights()
         return _read_file(_weight_file(source) if source.is_dir() else source)
     except OSError as error:
         raise InputError(f"Cannot read {error.filename or source}: {error.strerror or error}.") from None
+
+
+def safetensors_files(path: Path) -> list[Path]:
+    """The safetensors files that ``path`` stands for. Empty if ``read_weights`` must judge it."""
+    file = _weight_file(path) if path.is_dir() else path
+    is_index = file.name.endswith(".index.json") and file.is_file()
+    files = [file.with_name(shard) for shard in dict.fromkeys(_shard_homes(file).values())] if is_index else [file]
+    return files if all(file.is_file() and _is_safetensors(_head(file)) for file in files) else []
+
+
+def _head(file: Path) -> bytes:
+    with file.open("rb") as stream:
+        return stream.read(64)
+
+
+def _is_safetensors(head: bytes) -> bool:
+    return head[8:9] == b"{" and not head.startswith(b"PK\x03\x04")
 
 
 def _weight_file(folder: Path) -> Path:
@@ -48,9 +65,8 @@ def _weight_file(folder: Path) -> Path:
 def _read_file(file: Path, sharded: bool = True) -> dict[str, Tensor]:
     if sharded and file.name.endswith(".index.json"):
         return _read_shards(file)
-    with file.open("rb") as stream:
-        head = stream.read(64)
-    if head[8:9] == b"{" and not head.startswith(b"PK\x03\x04"):
+    head = _head(file)
+    if _is_safetensors(head):
         return store.read_safetensors(file)
     if head.startswith((b"PK\x03\x04", b"\x80")):
         with_stubs = load_inert(file)
@@ -65,11 +81,15 @@ def _read_file(file: Path, sharded: bool = True) -> dict[str, Tensor]:
     raise InputError(f"{file} is {state}. Copy or download it again.")
 
 
-def _read_shards(index: Path) -> dict[str, Tensor]:
+def _shard_homes(index: Path) -> dict[str, str]:
     try:
-        homes = {str(key): Path(shard).name for key, shard in json.loads(index.read_bytes())["weight_map"].items()}
+        return {str(key): Path(shard).name for key, shard in json.loads(index.read_bytes())["weight_map"].items()}
     except (ValueError, KeyError, TypeError, AttributeError):
         raise InputError(f"{index} is not a shard index: it needs a 'weight_map' of names to files.") from None
+
+
+def _read_shards(index: Path) -> dict[str, Tensor]:
+    homes = _shard_homes(index)
     tensors: dict[str, Tensor] = {}
     for shard in dict.fromkeys(homes.values()):
         tensors |= _read_file(index.with_name(shard), sharded=False)

@@ -26,7 +26,7 @@ def as_selectors(selectors: Selectors) -> list[str]:
 class NameTree:
     """Tensor names to select from.
 
-    ``parts`` maps a first segment to the path it stands for. ``modules`` adds paths that hold no
+    ``parts`` maps the start of a selector to the path it stands for. ``modules`` adds paths that hold no
     tensor, so that a slice counts an activation between two layers as Python would.
     """
 
@@ -61,6 +61,11 @@ class NameTree:
             chosen.update(found)
         return [name for name in self.names if name in chosen]
 
+    def part_of(self, name: str) -> str | None:
+        """The narrowest declared part that holds ``name``."""
+        inside = [part for part, path in self.parts.items() if f"{name}.".startswith(f"{path}.")]
+        return max(inside, key=lambda part: len(self.parts[part]), default=None)
+
     def advice(self, selector: str) -> str:
         """Sentences that help with a selector that matched nothing."""
         near = next((guess for guess in self._guesses(selector) if self.find(guess)), None)
@@ -75,8 +80,8 @@ class NameTree:
         return f"{text}\nParts: {some(self.parts or self._root, 12)}."
 
     def _segments(self, selector: str) -> list[str]:
-        first, *rest = selector.split(".")
-        return [*self.parts.get(first, first).split("."), *rest]
+        part = max((part for part in self.parts if f"{selector}.".startswith(f"{part}.")), key=len, default="")
+        return (self.parts.get(part, "") + selector.removeprefix(part)).split(".")
 
     def _children(self, selector: str) -> list[str]:
         children: dict[str, None] = {}

@@ -18,6 +18,10 @@ FORMAT = 1
 META = "meta.json"
 WEIGHTS, FROZEN = "weights.safetensors", "frozen.safetensors"
 MOMENTS, PARKED, STATE = "optimizer.safetensors", "parked.safetensors", "state.safetensors"
+AVERAGE = "average.safetensors"
+RESERVED = frozenset({META, WEIGHTS, FROZEN, MOMENTS, PARKED, STATE, AVERAGE})
+#: Side files that ``merge`` compares between its inputs.
+TOKENIZER, ORIGIN = "tokenizer.json", "origin.json"
 
 
 class DamagedError(InputError):
@@ -130,10 +134,19 @@ def is_checkpoint(folder: Path) -> bool:
 
 
 def find_checkpoint(path: Path) -> Path | None:
-    """The checkpoint that ``path`` stands for: itself, or a run's final one. None if it is neither."""
+    """The checkpoint that ``path`` stands for: itself, or a run's newest. None if it is neither."""
     if not path.exists() and is_checkpoint(displaced(path)):
         return displaced(path)
     if is_checkpoint(path):
         return path
     saved = list_checkpoints(path / "checkpoints") or list_checkpoints(path)
     return saved[-1] if saved else None
+
+
+def find_final(path: Path) -> Path | None:
+    """As ``find_checkpoint``, but a finished run stands for its result, which may be an average."""
+    try:
+        is_averaged = json.loads((path / "results.json").read_bytes())["checkpoint"] == "averaged"
+    except (OSError, ValueError, KeyError, TypeError):
+        is_averaged = False
+    return path / "averaged" if is_averaged else find_checkpoint(path)

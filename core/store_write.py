@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 import shutil
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ from torch import Tensor
 from . import store
 from .errors import InputError
 
+Writer = Callable[[Path], None]
 # These seldom change between saves, so they are linked from a neighbouring checkpoint if it has them.
 _SHARED = (store.FROZEN, store.PARKED)
 
@@ -41,7 +42,10 @@ def write_safetensors(file: Path, tensors: Mapping[str, Tensor]) -> None:
 
 
 def write_checkpoint(
-    folder: Path, meta: Mapping[str, Any], tensors: Mapping[str, Mapping[str, Tensor]], files: Mapping[str, bytes]
+    folder: Path,
+    meta: Mapping[str, Any],
+    tensors: Mapping[str, Mapping[str, Tensor] | Writer],
+    files: Mapping[str, bytes],
 ) -> None:
     """Write ``tensors`` (by file name) and ``files`` under a temporary name, sync, and rename."""
     folder = folder.resolve()
@@ -65,6 +69,18 @@ def write_checkpoint(
         ) from None
     finally:
         shutil.rmtree(draft, ignore_errors=True)
+
+
+def replace_file(file: Path, write: Writer) -> None:
+    """Write one file, whole or not at all."""
+    file.parent.mkdir(parents=True, exist_ok=True)
+    draft = _draft(file)
+    try:
+        write(draft)
+        _sync(draft)
+        draft.replace(file)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 def remove_checkpoint(folder: Path) -> None:
@@ -97,8 +113,12 @@ def _publish(draft: Path, folder: Path) -> None:
     shutil.rmtree(previous, ignore_errors=True)
 
 
-def _write_tensors(file: Path, tensors: Mapping[str, Tensor]) -> dict[str, Any]:
-    content = _content_digest(tensors) if file.name in _SHARED else None
+def _write_tensors(file: Path, tensors: Mapping[str, Tensor] | Writer) -> dict[str, Any]:
+    if callable(tensors):
+        tensors(file)
+        _sync(file)
+        return _record(file)
+    content = content_digest(tensors) if file.name in _SHARED else None
     if content is not None and (record := _link_from_neighbour(file, content)) is not None:
         return record
     write_safetensors(file, tensors)
@@ -115,7 +135,7 @@ def _record(file: Path) -> dict[str, Any]:
     return {"bytes": file.stat().st_size, "sha256": store.file_digest(file)}
 
 
-def _content_digest(tensors: Mapping[str, Tensor]) -> str:
+def content_digest(tensors: Mapping[str, Tensor]) -> str:
     digest = hashlib.sha256()
     for name, tensor in sorted(tensors.items()):
         digest.update(f"{name} {tensor.dtype} {list(tensor.shape)}\n".encode())
@@ -124,7 +144,8 @@ def _content_digest(tensors: Mapping[str, Tensor]) -> str:
 
 
 def _link_from_neighbour(file: Path, content: str) -> dict[str, Any] | None:
-    for other in sorted(file.parent.parent.glob(f"*/{file.name}"), reverse=True):
+    parent = file.parent.parent
+    for other in sorted([*parent.glob(f"*/{file.name}"), *parent.glob(f"checkpoints/*/{file.name}")], reverse=True):
         # A damaged neighbour, or a disk without hard links, only means that the file is written anew.
         with suppress(InputError, OSError):
             neighbour = store.Stored(other.parent)

@@ -8,6 +8,11 @@ from ..recipes.common.console import print_error
 
 _COMMANDS = {
     "train asr": ("..recipes.asr.train", "fine-tune a speech recogniser, as in: frostline train asr +freeze=encoder"),
+    "average asr": ("..recipes.asr.average", "average a run's checkpoints and score them: run=RUN merge=last"),
+    "report": (".report", "write one HTML page about a run or a sweep"),
+    "average-checkpoints": (".average_checkpoints", "average any weight files"),
+    "train-tokenizer": (".train_tokenizer", "train a tokenizer on text files or manifests"),
+    "make-fsdd-manifests": (".make_fsdd_manifests", "write manifests for the Free Spoken Digit Dataset"),
     "inspect-checkpoint": (".inspect_checkpoint", "show what a weight file holds, or how far it moved from another"),
     "convert-checkpoint": (".convert_checkpoint", "write any weight file as clean safetensors, under mapped names"),
 }
@@ -18,10 +23,10 @@ def main(argv: list[str] | None = None) -> int:
     for name, (module, _) in _COMMANDS.items():
         if words[: len(name.split())] == name.split():
             return int(import_module(module, __package__).command(words[len(name.split()) :]))
-    listing = "\n".join(f"  {name:20}{purpose}" for name, (_, purpose) in _COMMANDS.items())
+    listing = "\n".join(f"  {name:22}{purpose}" for name, (_, purpose) in _COMMANDS.items())
     if not words or words[-1] in ("-h", "--help"):
         print(f"Usage: frostline COMMAND [ARGUMENTS]\n\n{listing}\n\nEach command has its own --help.")
         return 0
-    typed = " ".join(words[:2] if words[0] == "train" else words[:1])
+    typed = " ".join(words[:2] if words[0] in ("train", "average") else words[:1])
     print_error(f"There is no command {typed!r}.{did_you_mean(typed, _COMMANDS)}\n{listing}")
     return 2

@@ -11,16 +11,14 @@ from frostline import core
 from frostline.core.errors import located, some
 from frostline.core.keymap import log_renames, map_keys, parse_rules
 from frostline.core.selectors import NameTree
-from frostline.tools.flags import add_keymap_flags, renames, run_tool
+from frostline.tools.flags import WEIGHT_FILES, add_keymap_flags, refuse_existing, renames, run_tool
 
 
 def command(argv: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(
         description="Write weights as safetensors, under mapped names. No pickled code runs."
     )
-    parser.add_argument(
-        "path", help="a run, a checkpoint, a Hugging Face folder, or a .safetensors/.pt/.ckpt/.bin file"
-    )
+    parser.add_argument("path", help=WEIGHT_FILES)
     parser.add_argument("--out", required=True, type=Path, metavar="FILE.safetensors")
     add_keymap_flags(parser)
     parser.add_argument(
@@ -33,15 +31,14 @@ def command(argv: list[str] | None = None) -> int:
 
 def _convert(flags: argparse.Namespace) -> None:
     from frostline.core import store
-    from frostline.core.store_write import write_safetensors
+    from frostline.core.store_write import replace_file, write_safetensors
 
     out: Path = flags.out.expanduser()
     if out.suffix != ".safetensors":
         raise core.InputError(f"--out must name a .safetensors file, not {out}.")
-    if out.exists() and not flags.force:
-        raise core.InputError(f"{out} exists. Choose another --out, or pass --force.")
+    refuse_existing(out, flags.force)
     rules, tensors = parse_rules(renames(flags)), core.read_weights(flags.path)
-    found = store.find_checkpoint(Path(flags.path).expanduser())
+    found = store.find_final(Path(flags.path).expanduser())
     with located("--skip"):
         skipped = set(NameTree(tensors, store.Stored(found).meta["parts"] if found else None).select(flags.skip))
     targets = None if flags.like is None else core.read_weights(flags.like).keys()
@@ -51,13 +48,7 @@ def _convert(flags: argparse.Namespace) -> None:
     if targets is not None and (stray := [key for key, to in mapping.items() if to.key not in targets]):
         raise core.InputError(f"{flags.like} has no place for {some(stray)}. Use --rename or --skip.")
     log_renames(mapping, rules)
-    out.parent.mkdir(parents=True, exist_ok=True)
-    draft = out.with_name(f".{out.name}.partial")
-    try:
-        write_safetensors(draft, {to.key: tensors[key] for key, to in mapping.items()})
-        draft.replace(out)
-    finally:
-        draft.unlink(missing_ok=True)
+    replace_file(out, lambda file: write_safetensors(file, {to.key: tensors[key] for key, to in mapping.items()}))
     renamed = sum(bool(to.rules) for to in mapping.values())
     print(f"{out}: {len(mapping)} tensors, {renamed} renamed, {len(skipped)} skipped")
 

@@ -1,4 +1,4 @@
-"""What the checkpoint tools share: the key-map flags, and errors without a traceback."""
+"""What the tools share: the key-map flags, and errors without a traceback."""
 
 import argparse
 import shlex
@@ -8,6 +8,13 @@ from pathlib import Path
 from .. import conf
 from ..core.errors import Fix, InputError, require_choice
 from ..recipes.common.console import explain, our_messages_only, print_error
+
+WEIGHT_FILES = "a run, a checkpoint, a Hugging Face folder, or a .safetensors, .pt, .ckpt or .bin file"
+
+
+def refuse_existing(out: Path, force: bool) -> None:
+    if not force and out.exists() and (out.is_file() or any(out.iterdir())):
+        raise InputError(f"{out} exists. Choose another --out, or pass --force.")
 
 
 def add_keymap_flags(parser: argparse.ArgumentParser) -> None:

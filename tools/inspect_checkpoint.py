@@ -16,7 +16,7 @@ from frostline.core.errors import require_int, some
 from frostline.core.keymap import log_renames, map_keys, parse_rules
 from frostline.core.selectors import NameTree
 from frostline.recipes.common.console import count, table
-from frostline.tools.flags import add_keymap_flags, renames, run_tool
+from frostline.tools.flags import WEIGHT_FILES, add_keymap_flags, renames, run_tool
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -26,9 +26,7 @@ Tensors = Mapping[str, "Tensor"]
 
 def command(argv: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(description="Show the parts of a checkpoint or weight file. No pickled code runs.")
-    parser.add_argument(
-        "path", help="a run, a checkpoint, a Hugging Face folder, or a .safetensors/.pt/.ckpt/.bin file"
-    )
+    parser.add_argument("path", help=WEIGHT_FILES)
     parser.add_argument("--diff", nargs="?", const=True, metavar="OTHER", help="show how far each part is from OTHER")
     parser.add_argument("other", nargs="?", help=argparse.SUPPRESS)
     parser.add_argument(
@@ -58,7 +56,7 @@ def _inspect(flags: argparse.Namespace) -> None:
     frozen = set(meta.get("frozen", ()))
 
     rows = [["part", "tensors", "size", "dtype", *(["frozen"] if meta else []), *(_DIFF_COLUMNS if other else [])]]
-    for part, names in [*_split(list(unique.values()), tree.parts, flags.depth).items(), ("total", [*unique.values()])]:
+    for part, names in [*_split(list(unique.values()), tree, flags.depth).items(), ("total", [*unique.values()])]:
         dtypes = ",".join(sorted({str(tensors[name].dtype).removeprefix("torch.") for name in names}))
         row = [part, str(len(names)), count(sum(tensors[name].numel() for name in names)), dtypes]
         held = sum(name in frozen for name in names)
@@ -79,7 +77,7 @@ def _inspect(flags: argparse.Namespace) -> None:
 
 def _describe(path: Path) -> dict[str, Any]:
     """Print the heading. Returns the meta.json of one of our checkpoints, and nothing for other files."""
-    found = store.find_checkpoint(path)
+    found = store.find_final(path)
     if found is None:
         print(f"{path}: weights only, with no step or frozen set\n")
         return {}
@@ -87,7 +85,12 @@ def _describe(path: Path) -> dict[str, Any]:
     stored.verify()
     meta, optimizer = stored.meta, stored.meta["optimizer"]
     moments = f"{optimizer['class']} state for {len(optimizer['state'])} tensors" if optimizer else "no optimizer"
-    print(f"{found}: format {meta['format']}, step {stored.step}, {moments}, all files intact\n")
+    print(f"{found}: format {meta['format']}, step {stored.step}, {moments}, all files intact")
+    if meta["average"]:
+        print(f"Running average: {meta['average']['kind']}, {meta['average']['updates']} updates")
+    for source in meta.get("inputs", []):
+        print(f"Merged from {source['path']}, weight {source['weight']:.4g}")
+    print()
     return meta
 
 
@@ -102,14 +105,13 @@ def _read_other(flags: argparse.Namespace, tensors: Tensors) -> Tensors:
     return {to.key: other[key] for key, to in mapping.items()}
 
 
-def _split(names: Sequence[str], parts: Mapping[str, str], depth: int | None) -> dict[str, list[str]]:
+def _split(names: Sequence[str], tree: NameTree, depth: int | None) -> dict[str, list[str]]:
     """By declared part, or else by the first segment at which the names differ."""
     automatic = next((n for n in range(1, 9) if len({tuple(name.split(".")[:n]) for name in names}) > 1), 1)
     split: dict[str, list[str]] = {}
     for name in names:
-        inside = [part for part, path in parts.items() if depth is None and f"{name}.".startswith(f"{path}.")]
         stem = ".".join(name.split(".")[: depth or automatic])
-        split.setdefault(max(inside, key=lambda part: len(parts[part]), default=stem), []).append(name)
+        split.setdefault((None if depth else tree.part_of(name)) or stem, []).append(name)
     return split
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ...core.errors import InputError, some
-from ..common.jsonl import read_objects
+from ..common.jsonl import parse_object, read_lines
 from .audio import Clip, probe
 
 # A file whose first rows are all of another format is refused without reading the rest.
@@ -41,8 +41,8 @@ class Manifest:
 
 def read_manifest(file: Path, limits: Limits) -> Manifest:
     manifest, recognised = Manifest(), False
-    for number, row in read_objects(file):
-        source = f"{file}:{number}"
+    for number, line in read_lines(file):
+        source, row = f"{file}:{number}", parse_object(line)
         try:
             if isinstance(row, str):
                 raise InputError(row)

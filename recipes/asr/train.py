@@ -1,4 +1,4 @@
-"""Fine-tune a speech recogniser: python recipes/asr/train.py +freeze=encoder"""
+"""Train a speech recogniser: python recipes/asr/train.py +freeze=encoder"""
 
 import sys
 from pathlib import Path
@@ -8,20 +8,14 @@ if not __package__:
 
 from omegaconf import DictConfig
 
+from frostline.recipes.asr.build import build_task
 from frostline.recipes.asr.schema import AsrConfig
-from frostline.recipes.common.entry import run_job
+from frostline.recipes.common.entry import run_training
 from frostline.recipes.common.launch import launch
-from frostline.recipes.common.recipe import Inherited, RecipeTask
-
-
-def build(config: AsrConfig, inherited: Inherited | None) -> RecipeTask:
-    from frostline.recipes.asr.task import WhisperTask
-
-    return WhisperTask(config, inherited)
 
 
 def main(config: DictConfig) -> float:
-    return run_job("asr", AsrConfig, config, build)
+    return run_training("asr", AsrConfig, config, build_task)
 
 
 def command(argv: list[str] | None = None) -> int:

@@ -43,8 +43,8 @@ class Encoded:
 
 
 def encode(model: Whisper, features: Tensor, frames: Sequence[int]) -> Encoded:
-    """``features`` is (batch, mels, time), zero past each clip's ``frames``, which are even."""
-    encoder, mask = model.model.encoder, None
+    """``features`` is (batch, time, mels), zero past each clip's ``frames``, which are even."""
+    encoder, features, mask = model.model.encoder, features.mT, None
     states = functional.gelu(encoder.conv1(features))
     if min(frames) < features.shape[-1]:
         real = torch.arange(features.shape[-1], device=features.device) < features.new_tensor(frames)[:, None]

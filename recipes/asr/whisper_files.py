@@ -23,12 +23,8 @@ def find_files(name: str, inherited: Inherited | None) -> Mapping[str, bytes]:
         return {file: inherited.checkpoint.file(file).read_bytes() for file in (CONFIG, GENERATION, TOKENIZER)}
     if name == "smoke":
         return smoke.model_files()
-    folder = hub.fetch(name, [[CONFIG, GENERATION, TOKENIZER]])
-    if not (folder / CONFIG).is_file():
-        raise InputError(f"model.name: {folder} has no {CONFIG}. For a run, or for weights alone, use init=.")
-    files = {file: (folder / file).read_bytes() for file in (CONFIG, GENERATION) if (folder / file).is_file()}
-    if (kind := _json(files, CONFIG, name).get("model_type")) != "whisper":
-        raise InputError(f"model.name: {name} is a {kind} model, and this recipe trains Whisper.")
+    settings = hub.read_settings(name, "whisper", [GENERATION])
+    files = {file: json.dumps(content).encode() for file, content in settings.items()}
     folder = hub.fetch(name, [[TOKENIZER], _OLDER_TOKENIZER])
     return files | {TOKENIZER: _tokenizer_file(folder)}
 
@@ -43,17 +39,10 @@ def _tokenizer_file(folder: Path) -> bytes:
     return str(WhisperTokenizer.from_pretrained(folder).backend_tokenizer.to_str()).encode()
 
 
-def _json(files: Mapping[str, bytes], file: str, name: str) -> dict[str, Any]:
-    try:
-        return {**json.loads(files.get(file, b"{}"))}
-    except (ValueError, TypeError) as error:
-        raise InputError(f"model.name: the {file} of {name} is damaged ({error}). Copy or download it again.") from None
-
-
 class WhisperFiles:
     def __init__(self, files: Mapping[str, bytes], name: str) -> None:
         self.name, self._tokenizer_file = name, files[TOKENIZER]
-        self.config, self.generation = _json(files, CONFIG, name), _json(files, GENERATION, name)
+        self.config, self.generation = json.loads(files[CONFIG]), json.loads(files.get(GENERATION, b"{}"))
         try:
             self._tokenizer = Tokenizer.from_str(files[TOKENIZER].decode("utf-8-sig"))
         except Exception as error:  # tokenizers raises nothing more specific

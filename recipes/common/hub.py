@@ -1,9 +1,11 @@
 """A model's files, from a folder or from the Hugging Face hub."""
 
+import json
 import logging
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from ...core.errors import InputError
 
@@ -49,6 +51,23 @@ def fetch(name: str, choices: Sequence[Sequence[str]]) -> Path:
             "Give a local folder as model.name, or try +experiment=asr/smoke, which needs no network."
         ) from None
     raise InputError(f"model.name: {name} has no {choices[0][0]}.")
+
+
+def read_settings(name: str, family: str, others: Sequence[str]) -> dict[str, Any]:
+    """File name -> content, for config.json and those of the JSON files ``others`` that the model has."""
+    folder, settings = fetch(name, [["config.json", *others]]), {}
+    for file in ("config.json", *others):
+        try:
+            settings[file] = {**json.loads((folder / file).read_bytes())}
+        except FileNotFoundError:
+            continue
+        except (ValueError, TypeError) as error:
+            raise InputError(f"model.name: {folder / file} is damaged ({error}). Copy or download it again.") from None
+    if "config.json" not in settings:
+        raise InputError(f"model.name: {folder} has no config.json. For a run, or for weights alone, use init=.")
+    if (kind := settings["config.json"].get("model_type")) != family:
+        raise InputError(f"model.name: {name} is a {kind} model, not {family}. Choose a model= preset of its family.")
+    return settings
 
 
 def fetch_weights(name: str) -> Path:

@@ -49,7 +49,6 @@ class Job:
 class Ending:
     status: str
     results: dict[str, Any] | None = None
-    higher_is_better: bool = False
     exit_code: int = 0
 
     @property

@@ -1,4 +1,4 @@
-"""JSON Lines, as people save it."""
+"""Text and JSON Lines files, as people save them."""
 
 import io
 import json
@@ -11,29 +11,30 @@ from ...core.errors import InputError
 MAX_LINE = 1_000_000
 
 
-def read_objects(file: Path) -> Iterator[tuple[int, dict[str, Any] | str]]:
-    """Each non-blank line's number, with its object (keys in lower case) or with what is wrong with it."""
+def read_lines(file: Path) -> Iterator[tuple[int, str]]:
+    """Each line that is not blank, with its number. Bytes that are not text become lone surrogates."""
     try:
         with file.open("rb") as raw:
             head = raw.peek(4)[:4]
             if head.startswith((b"\x1f\x8b", b"PK\x03\x04", b"RIFF", b"fLaC", b"OggS")):
-                raise InputError(f"{file} is an archive or an audio file. A manifest is plain JSON Lines text.")
+                raise InputError(f"{file} is an archive or an audio file, and must be plain text. Unpack it first.")
             text = io.TextIOWrapper(raw, json.detect_encoding(head), errors="surrogateescape")
             for number, line in enumerate(iter(lambda: text.readline(MAX_LINE + 1), ""), 1):
                 if len(line) > MAX_LINE:
                     raise InputError(
-                        f"{file}:{number}: the line is over {MAX_LINE:,} characters. Write one object per line."
+                        f"{file}:{number}: the line is over {MAX_LINE:,} characters. Write one example per line."
                     )
                 # Files joined with cat can have a byte order mark on any line.
                 if line := line.lstrip("\ufeff").strip():
-                    yield number, _parse(line)
+                    yield number, line
     except UnicodeError:
         raise InputError(f"{file} is not valid UTF-8 or UTF-16 text. Save it as UTF-8.") from None
     except OSError as error:
-        raise InputError(f"Cannot read {file}: {error.strerror}. Give a JSON Lines manifest.") from None
+        raise InputError(f"Cannot read {file}: {error.strerror}.") from None
 
 
-def _parse(line: str) -> dict[str, Any] | str:
+def parse_object(line: str) -> dict[str, Any] | str:
+    """The line's object, with its keys in lower case; or what is wrong with it."""
     try:
         row = json.loads(line, strict=False)
         json.dumps(row, ensure_ascii=False).encode()

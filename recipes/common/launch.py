@@ -2,8 +2,6 @@
 
 import os
 import re
-import shlex
-import shutil
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -28,13 +26,13 @@ _VALUE_FLAGS = ("cfg", "package", "config_path", "config_name", "config_dir", "i
 _SWITCHES = ("help", "hydra_help", "resolve", "run", "multirun", "shell_completion")
 
 
-def launch(task: str, schema: type, main: Callable[[DictConfig], float], argv: Sequence[str] | None = None) -> int:
-    """Run ``main`` under Hydra with the primary config ``task``. Returns the exit status."""
-    ConfigStore.instance().store(f"{task}_schema", schema)
+def launch(primary: str, schema: type, main: Callable[[DictConfig], float], argv: Sequence[str] | None = None) -> int:
+    """Run ``main`` under Hydra with that primary config. Returns the exit status."""
+    ConfigStore.instance().store(f"{primary}_schema", schema)
     with our_messages_only(), sweep.watch() as report:
         try:
             with _as_command_line(_arguments(sys.argv[1:] if argv is None else argv, schema)), _near_keys(schema):
-                hydra.main("pkg://frostline.conf", task, version_base="1.3")(main)()
+                hydra.main("pkg://frostline.conf", primary, version_base="1.3")(main)()
             status = 0
         except (InputError, OSError, HydraException, OmegaConfBaseException, YAMLError) as error:
             print_error(error_message(error))
@@ -46,27 +44,6 @@ def launch(task: str, schema: type, main: Callable[[DictConfig], float], argv: S
             status = stop.code if isinstance(stop.code, int) else int(stop.code is not None)
         failures = report()
         return status or int(failures > 0)
-
-
-def program(task: str) -> str:
-    """The command that started this job, without its arguments."""
-    script = Path(sys.argv[0])
-    installed = script.suffix != ".py"
-    words = [_short(script), "train", task] if installed else [shortest_path(script)]
-    if int(os.environ.get("WORLD_SIZE", "1")) > 1:
-        ranks = f"--nproc-per-node={os.environ.get('LOCAL_WORLD_SIZE', '1')}"
-        torchrun = _short(Path(sys.executable).with_name("torchrun"))
-        return shlex.join([torchrun, ranks, *(["--no-python"] if installed else []), *words])
-    return shlex.join(words if installed else [_short(Path(sys.executable)), *words])
-
-
-def shortest_path(path: Path) -> str:
-    path = Path(os.path.abspath(path))
-    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
-
-
-def _short(executable: Path) -> str:
-    return executable.name if shutil.which(executable.name) == str(executable) else shortest_path(executable)
 
 
 def _arguments(typed: Sequence[str], schema: type) -> list[str]:

@@ -3,7 +3,7 @@
 import json
 import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Generic
@@ -16,7 +16,7 @@ from ...core.errors import InputError, located
 from .job import Job
 from .overrides import argument
 from .run_folder import CONFIG, NOTES, RunFolder
-from .schema import Config, ConfigT, to_config
+from .schema import Config, ConfigT, literal, to_config
 
 log = logging.getLogger(__name__)
 
@@ -36,26 +36,50 @@ class Origin(Generic[ConfigT]):
 
 
 def resolve(schema: type[ConfigT], composed: DictConfig, job: Job) -> Origin[ConfigT]:
-    values: Any = OmegaConf.to_container(composed, resolve=True)
+    values = _resolved(composed)
     config = to_config(schema, values)
     folder, source = job.folder.resolve(), _resume_source(config.resume, job)
     if source is not None:
         if job.timestamped and job.sweep is None and not store.is_checkpoint(source):
             folder = source
         if (saved := _saved_config(source)) is not None:
+            if "merge" in saved:
+                raise InputError(f"resume: {source} is an average. Train on from it with {argument('init', source)}")
             with located(str(source / CONFIG)):
                 base = to_config(schema, saved)
             config = to_config(schema, _overlay(asdict(base), values, job))
             if job.names("init") and _absolute(config.init) != base.init and store.find_checkpoint(source):
                 raise InputError("init starts from step 0 and resume from a checkpoint. Give one of them.")
     elif config.init is not None:
-        config = _inherit_model(schema, config, job)
-    config.init = _absolute(config.init)
+        _inherit_model(composed, Path(config.init).expanduser(), job)
+        config = to_config(schema, _resolved(composed))
+    _make_paths_absolute(config)
+    return Origin(config, RunFolder(folder), source)
+
+
+def resolve_from_run(schema: type[ConfigT], composed: DictConfig, job: Job, run: Path, own: Sequence[str]) -> ConfigT:
+    """The config of a job about ``run``: that run's, with the command line and the keys ``own`` over it."""
+    values = _resolved(composed)
+    to_config(schema, values)
+    if (saved := _saved_config(run)) is None:
+        raise InputError(f"run: {run} has no {CONFIG}. For other files, use tools/average_checkpoints.py.")
+    saved = asdict(to_config(schema, saved)) | {key: values[key] for key in own}
+    saved["wandb"] |= {"name": None, "group": None}
+    config = to_config(schema, _overlay(saved, values, job))
+    _make_paths_absolute(config)
+    return config
+
+
+def _resolved(composed: DictConfig) -> Any:
+    return OmegaConf.to_container(composed, resolve=True)
+
+
+def _make_paths_absolute(config: Config) -> None:
+    config.init, config.tokenizer.path = _absolute(config.init), _absolute(config.tokenizer.path)
     for split in ("train", "valid", "test"):
         setattr(config.data, split, _absolute(getattr(config.data, split)))
     if os.path.isfile(os.path.join(config.model.name, "config.json")):
         config.model.name = os.path.abspath(config.model.name)
-    return Origin(config, RunFolder(folder), source)
 
 
 def to_yaml(config: Config) -> str:
@@ -168,17 +192,15 @@ def _set(values: Any, key: str, value: object) -> None:
         values[last] = value
 
 
-def _inherit_model(schema: type[ConfigT], config: ConfigT, job: Job) -> ConfigT:
+def _inherit_model(composed: DictConfig, init: Path, job: Job) -> None:
     """``init`` from one of our runs brings that run's model, unless the command names another."""
-    path = Path(config.init or "").expanduser()
-    if not path.exists():
+    if not init.exists():
         raise InputError(
-            f"init: {path} does not exist. Give a run, a checkpoint or a weight file; a hub id is model.name."
+            f"init: {init} does not exist. Give a run, a checkpoint or a weight file; a hub id is model.name."
         )
-    checkpoint = store.find_checkpoint(path)
+    checkpoint = store.find_final(init)
     saved = None if checkpoint is None else read_config(store.Stored(checkpoint))
-    if saved is None or job.names("model", "model.name"):
-        return config
-    values = asdict(config)
-    values["model"] |= {key: value for key, value in saved["model"].items() if not job.names(f"model.{key}")}
-    return to_config(schema, values)
+    if saved is not None and not job.names("model", "model.name"):
+        for key, value in literal(saved["model"]).items():
+            if not job.names(f"model.{key}"):
+                composed.model[key] = value

@@ -15,6 +15,8 @@ from .schema import check_key
 
 _PATH_KEYS = {
     "init",
+    "run",
+    "tokenizer.path",
     "resume",
     "model.name",
     "data.train",
@@ -100,7 +102,7 @@ def _readable(key: str, value: str, sweep: bool) -> str:
             return _quoted(value)
         if parsed.is_sweep_override():
             return value if sweep else _quoted(value)
-        return value if value == "null" or isinstance(parsed.value(), str) else _quoted(value)
+        return value if value == "null" or isinstance(parsed.value(), str | list) else _quoted(value)
     if parsed is None and value.startswith(("[", "{")):
         raise InputError(
             f"Cannot read {key}={value}\nCheck its brackets, put the whole argument in single quotes for the shell, "

@@ -25,7 +25,8 @@ def plan(run: Prepared) -> str:
         group = groups[id(parameter)]
         rate = ["", ""] if state in ("frozen", "fixed") else [f"{group['lr']:.3g}", group["name"]]
         carried = [moments.get(name, "")] if run.restored else []
-        members.setdefault((_part(index, name), state, *rate, *carried, rule), []).append(name)
+        part = index.tree.part_of(name) or name.partition(".")[0]
+        members.setdefault((part, state, *rate, *carried, rule), []).append(name)
 
     rows = [["part", "tensors", "size", "state", "lr", "group", *(["moments"] if run.restored else []), "rule"]]
     for (part, *cells), names in members.items():
@@ -47,7 +48,7 @@ def _steps(run: Prepared, index: Names) -> str:
         f"Steps: {f'{run.step} to ' if run.step else ''}{run.total} of {type(run.optimizer).__name__}, "
         f"{mixed.name} on {mixed.device.type}{f', {ranks} ranks' if ranks > 1 else ''}; "
         f"{count(sum(size for size, trains in sizes if trains))} of {count(sum(size for size, _ in sizes))} "
-        "parameters train"
+        f"parameters train{f'; {run.average.kind} average' if run.average else ''}"
     )
 
 
@@ -60,11 +61,6 @@ def _state(freezing: FreezeSchedule, name: str, step: int, total: int) -> tuple[
     return ("frozen", rule) if rule else ("trains", "")
 
 
-def _part(index: Names, name: str) -> str:
-    inside = [part for part, path in index.tree.parts.items() if f"{name}.".startswith(f"{path}.")]
-    return max(inside, key=lambda part: len(index.tree.parts[part]), default=name.partition(".")[0])
-
-
 def _narrowed(index: Names, part: str, names: list[str]) -> str:
     """The part's name, and which of its members ``names`` are if that can be said briefly."""
     root = index.tree.parts.get(part, part)
@@ -74,16 +70,25 @@ def _narrowed(index: Names, part: str, names: list[str]) -> str:
     return f"{part}.{members[0]}" if len(members) == 1 else f"{part}.{{{','.join(members)}}}"
 
 
-def summary(results: Mapping[str, Any], higher_is_better: bool) -> str:
+def summary(results: Mapping[str, Any]) -> str:
     metric, rows, worse = results["metric"], [["", "before", "after"]], []
     for split, scores in results["after"].items():
         before = (results["before"] or {}).get(split, {}).get(metric)
         rows.append([f"{split} {metric.upper()}", "-" if before is None else f"{before:.1f}", f"{scores[metric]:.1f}"])
-        if before is not None and (scores[metric] < before if higher_is_better else scores[metric] > before):
+        if before is not None and (scores[metric] < before if results["higher_is_better"] else scores[metric] > before):
             worse.append(split)
-    lines = [table(rows, right=[1, 2]), f"{results['steps']} steps in {results['train_seconds']:.0f} s."]
+    lines = [table(rows, right=[1, 2])]
+    if "merge" in results:
+        return "\n".join([*lines, *(["The average is worse than the last checkpoint on valid."] * ("valid" in worse))])
+    lines.append(f"{results['steps']} steps in {results['train_seconds']:.0f} s.")
     if results["skipped_steps"]:
         lines.append(f"{results['skipped_steps']} steps were skipped: their gradients were not finite.")
+    if found := results.get("candidates"):
+        chosen = "running average" if results["checkpoint"] == "averaged" else "last checkpoint"
+        live, averaged = (found[kind]["valid"][metric] for kind in ("live", "averaged"))
+        lines.append(
+            f"On valid, last checkpoint {live:.1f} and running average {averaged:.1f}. The result is the {chosen}."
+        )
     if worse:
         lines.append(
             f"The result is worse than the starting model on {' and '.join(worse)}. "

@@ -3,21 +3,24 @@
 import logging
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch.optim import Optimizer
 
-from ...core import FitOptions, FreezeSchedule, InputError, load_checkpoint, load_weights, store
+from ...core import FitOptions, FreezeSchedule, InputError, RunningAverage, load_checkpoint, store
 from ...core.checkpoint import Restored
 from ...core.distributed import current_shard
 from ...core.errors import some
-from ...core.loop import check_start, starting_point
 from ...core.names import Names
 from ...core.options import Progress
+from ...core.start import check_start, starting_point
 from ...core.step import seed_all
-from . import settings
+from . import settings, starting_weights
 from .origin import read_config
+from .overrides import argument
 from .recipe import BuildTask, Inherited, RecipeTask
+from .run_folder import CONFIG
 from .schema import Config, KeymapConfig
 
 log = logging.getLogger(__name__)
@@ -28,9 +31,12 @@ class Prepared:
     task: RecipeTask
     optimizer: Optimizer
     freezing: FreezeSchedule
+    average: RunningAverage | None
     options: FitOptions
     restored: Restored | None
-    #: False where the model starts from random weights.
+    #: The content of origin.json: which weights the run began with.
+    start: dict[str, Any] | None
+    #: True where this job has loaded weights to begin with.
     pretrained: bool
     data_id: str
     step: int
@@ -53,53 +59,63 @@ def prepare(config: Config, build: BuildTask, checkpoint: store.Stored | None, d
     freezing.apply(step)
     optimizer = settings.optimizer(config, model)
 
-    restored, source = None, None
+    restored = None
     if checkpoint is not None:
-        restored = _resume(config, KeymapConfig(**saved.get("keymap", {})), checkpoint, task, optimizer)
-        random = restored.weights.skipped
-    elif (source := Path(config.init) if config.init else task.pretrained_weights()) is not None:
-        report = load_weights(model, source, settings.renames(config.keymap), settings.selectors(config.keymap.skip))
-        log.info("Weights from %s: %s", config.init or config.model.name, report)
-        random = report.skipped
-    elif config.keymap != KeymapConfig():
-        raise InputError("keymap has nothing to act on: this model loads no weights. Give init=PATH.")
+        average = settings.running_average(config.average, model)
+        restored = _resume(config, KeymapConfig(**saved.get("keymap", {})), checkpoint, task, optimizer, average)
+        start, random = starting_weights.read_record(checkpoint), restored.weights.skipped
     else:
-        random = tuple(learned)
+        start, random = starting_weights.load(config, task, inherited)
+        average = settings.running_average(config.average, model)
+    pretrained = restored is None and start is not None and start["source"] is not None
     frozen = freezing.at(step)
     if (stuck := [name for name in learned if name in frozen and name in random]) and not config.freeze.allow_random:
         raise InputError(
             f"{frozen[stuck[0]]} would freeze random weights: {some(stuck, 2)}.\n"
             "Load trained ones with init=PATH, or pass freeze.allow_random=true if you mean it."
         )
-    if random and (restored or source):
+    if random and (restored or pretrained):
         log.warning("keymap.skip leaves %d tensors random: %s", len(random), some(random, 3))
 
     data_id = f"{task.fingerprint('train')}/{config.data.batch_size}/{config.seed}"
     total = starting_point(task, restored, data_id).total_steps(options, batches, ranks)
     check_start(task, optimizer, options, freezing, step, total)
     task.calibrate()
-    return Prepared(task, optimizer, freezing, options, restored, source is not None, data_id, step, total)
+    return Prepared(task, optimizer, freezing, average, options, restored, start, pretrained, data_id, step, total)
 
 
 def _inherited(config: Config, checkpoint: store.Stored | None) -> Inherited | None:
-    if checkpoint is None and (found := store.find_checkpoint(Path(config.init or config.model.name))):
+    continued = checkpoint is not None
+    if checkpoint is None and (found := store.find_final(Path(config.init or config.model.name))):
         checkpoint = store.Stored(found)
     saved = None if checkpoint is None else read_config(checkpoint)
-    return None if checkpoint is None or saved is None else Inherited(checkpoint, saved)
+    return None if checkpoint is None or saved is None else Inherited(checkpoint, saved, continued)
 
 
 def _resume(
-    config: Config, applied: KeymapConfig, checkpoint: store.Stored, task: RecipeTask, optimizer: Optimizer
+    config: Config,
+    applied: KeymapConfig,
+    checkpoint: store.Stored,
+    task: RecipeTask,
+    optimizer: Optimizer,
+    average: RunningAverage | None,
 ) -> Restored:
+    if checkpoint.meta["optimizer"] is None and CONFIG in checkpoint.meta["files"]:
+        raise InputError(
+            f"{checkpoint.folder} is an average. Train on from it with {argument('init', checkpoint.folder)}"
+        )
     # The key map that the checkpoint was saved under has done its work. Applied again, a skip
     # would throw away what those tensors have learned since.
     done = settings.renames(applied)
+    skip = [item for item in settings.selectors(config.keymap.skip) if item not in settings.selectors(applied.skip)]
+    starting_weights.refuse_outdated(task, skip)
     restored = load_checkpoint(
         checkpoint.folder,
         task.model,
         optimizer,
         rename={old: new for old, new in settings.renames(config.keymap).items() if done.get(old) != new},
-        skip=[item for item in settings.selectors(config.keymap.skip) if item not in settings.selectors(applied.skip)],
+        skip=skip,
+        average=average,
         reset_optimizer=config.trainer.reset_optimizer,
     )
     log.info("Resuming %s: %s", checkpoint.folder, restored)

@@ -1,6 +1,6 @@
 """What a task's folder gives the shared training job."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,10 +16,23 @@ class Inherited:
 
     checkpoint: Stored
     config: Mapping[str, Any]
+    #: False for ``init``, which takes only the weights.
+    continued: bool
 
 
 class RecipeTask(Task[Any], Protocol):
     """A core Task whose model is built but not yet loaded, and whose data has been checked."""
+
+    @property
+    def optional(self) -> Sequence[str]:
+        """Tensors that published weights may lack, and that are then left as built."""
+
+    @property
+    def outdated(self) -> Sequence[str]:
+        """Selectors of the layers whose stored weights belong to another tokenizer."""
+
+    def blend_with(self, start: Mapping[str, Any] | None) -> None:
+        """Adapt the config to a blend with the starting weights. ``start`` is their run's config, if any."""
 
     def pretrained_weights(self) -> Path | None:
         """The model's published weights, fetched if need be. None for a model that starts random."""

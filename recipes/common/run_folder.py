@@ -29,9 +29,10 @@ class RunFolder:
         self.path = path
         self.config, self.metrics, self.results = path / CONFIG, path / "metrics.jsonl", path / "results.json"
         self.checkpoints, self.predictions = path / "checkpoints", path / "predictions"
+        self.averaged = path / "averaged"
 
     def is_used(self) -> bool:
-        return any(path.exists() for path in (self.config, self.metrics, self.results, self.checkpoints))
+        return any(path.exists() for path in (self.config, self.metrics, self.results, self.checkpoints, self.averaged))
 
     def refuse_if_used(self) -> None:
         if self.is_used():
@@ -84,11 +85,16 @@ class RunFolder:
                 aside = aside.with_name(f"{aside.name}.damaged")
             folder.rename(aside)
         self.results.unlink(missing_ok=True)
+        if self.averaged.is_dir():
+            shutil.rmtree(self.averaged)
         for file in self.predictions.glob("*.jsonl"):
             file.unlink()
-        _replace(self.config, config)
+        self.write_config(config)
         lines = self.metrics.read_bytes().splitlines() if self.metrics.exists() else []
         _replace(self.metrics, "".join(f"{line.decode()}\n" for line in lines if _step_of(line) <= step))
+
+    def write_config(self, config: str) -> None:
+        _replace(self.config, config)
 
     def log(self, row: Mapping[str, float]) -> None:
         with self.metrics.open("a", encoding="utf-8") as file:

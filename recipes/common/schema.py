@@ -14,6 +14,7 @@ from ...core.errors import InputError, did_you_mean
 class ModelConfig:
     name: str = ""
     pretrained: bool = True
+    lr: float = 1e-4
 
 
 @dataclass
@@ -71,6 +72,43 @@ class KeymapConfig:
 
 
 @dataclass
+class TokenizerConfig:
+    model: str | None = None
+    vocab_size: int | None = None
+    special_tokens: list[str] = field(default_factory=list)
+    options: dict[str, Any] = field(default_factory=dict)
+    path: str | None = None
+
+
+@dataclass
+class AverageConfig:
+    name: str = "none"
+    decay: float = 0.999
+    warmup: bool = True
+    window: int = 100
+    start: int = 0
+    every: int = 1
+    offload: bool = False
+
+
+@dataclass
+class MergeConfig:
+    name: str = "last"
+    k: int | None = 5
+    alpha: float = 0.5
+    first: int | None = None
+    last: int | None = None
+
+
+@dataclass
+class AveragingKeys:
+    """What average.py takes besides the config of the run."""
+
+    run: Any = None
+    merge: MergeConfig = field(default_factory=MergeConfig)
+
+
+@dataclass
 class TrainerConfig:
     epochs: int = 3
     max_steps: int | None = None
@@ -81,8 +119,8 @@ class TrainerConfig:
     precision: str = "auto"
     save_every: int | None = None
     validate_every: int | None = None
-    keep_last: int = 5
-    keep_best: int = 1
+    keep_last: int = 6
+    keep_best: int = 5
     reset_optimizer: bool = False
 
 
@@ -106,6 +144,8 @@ class Config:
     optim: dict[str, Any] = field(default_factory=dict)
     schedule: ScheduleConfig = field(default_factory=ScheduleConfig)
     keymap: KeymapConfig = field(default_factory=KeymapConfig)
+    tokenizer: TokenizerConfig = field(default_factory=TokenizerConfig)
+    average: AverageConfig = field(default_factory=AverageConfig)
     trainer: TrainerConfig = field(default_factory=TrainerConfig)
     wandb: WandbConfig = field(default_factory=WandbConfig)
     seed: int = 0
@@ -152,7 +192,7 @@ def to_config(schema: type[ConfigT], values: Mapping[str, Any]) -> ConfigT:
     """A typed config from resolved values. Keys that they lack get their defaults."""
     _check_keys(schema, values, "")
     try:
-        config = OmegaConf.to_object(OmegaConf.merge(OmegaConf.structured(schema), _literal(values)))
+        config = OmegaConf.to_object(OmegaConf.merge(OmegaConf.structured(schema), literal(values)))
     except OmegaConfBaseException as error:
         raise InputError(describe(error)) from None
     assert isinstance(config, schema)
@@ -171,10 +211,10 @@ def _check_keys(schema: type, values: Mapping[str, Any], prefix: str) -> None:
             _check_keys(schema, value, f"{prefix}{name}.")
 
 
-def _literal(value: Any) -> Any:
+def literal(value: Any) -> Any:
     """Keep text that looks like an interpolation from being resolved a second time."""
     if isinstance(value, Mapping):
-        return {key: _literal(item) for key, item in value.items()}
+        return {key: literal(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [_literal(item) for item in value]
+        return [literal(item) for item in value]
     return value.replace("${", r"\${") if isinstance(value, str) else value

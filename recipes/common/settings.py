@@ -2,19 +2,19 @@
 
 import logging
 from collections.abc import Mapping
-from dataclasses import asdict, fields
+from dataclasses import asdict, fields, replace
 from typing import Any
 
 import torch
 from torch import nn
 from torch.optim import Optimizer
 
-from ...core import FitOptions, FreezeRule, FreezeSchedule, Group, InputError, Schedule, build_optimizer
-from ...core.errors import did_you_mean, located, require_int
+from ...core import FitOptions, FreezeRule, FreezeSchedule, Group, InputError, RunningAverage, Schedule, build_optimizer
+from ...core.errors import did_you_mean, located, require_choice, require_int
 from ...core.freezing import check_tied
 from ...core.groups import option_names
 from ...core.keymap import parse_rules
-from .schema import Config, FreezeConfig, KeymapConfig
+from .schema import AverageConfig, Config, FreezeConfig, KeymapConfig
 
 log = logging.getLogger(__name__)
 
@@ -23,6 +23,9 @@ def check_early(config: Config) -> None:
     """All that can be checked without the model or the data."""
     fit_options(config)
     schedule(config)
+    running_average(config.average, nn.Identity())
+    if replace(config.average, name="none") != AverageConfig() and config.average.name == "none":
+        log.warning("The average keys have no effect without average=ema, window or cumulative.")
     groups(config)
     renames(config.keymap)
     with located("optim"):
@@ -46,6 +49,20 @@ def fit_options(config: Config) -> FitOptions:
 def schedule(config: Config) -> Schedule:
     with located("schedule."):
         return Schedule(**asdict(config.schedule))
+
+
+def running_average(average: AverageConfig, model: nn.Module) -> RunningAverage | None:
+    kinds: dict[str, dict[str, Any]] = {
+        "ema": {"decay": average.decay, "warmup": average.warmup},
+        "window": {"window": average.window},
+        "cumulative": {},
+    }
+    with located("average."):
+        require_choice("name", average.name, ["none", *kinds])
+        if average.name == "none":
+            return None
+        options = kinds[average.name]
+        return RunningAverage(model, start=average.start, every=average.every, offload=average.offload, **options)
 
 
 def selectors(value: object) -> list[Any]:

@@ -9,6 +9,7 @@ from typing import Any
 from hydra.experimental.callback import Callback
 from omegaconf import DictConfig
 
+from .commands import report_command, shortest_path
 from .console import say, table
 from .job import Ending, Job
 
@@ -26,7 +27,7 @@ class SweepStart(Callback):
 def record(job: Job, ending: Ending) -> None:
     if job.sweep is not None:
         entry = {"number": job.number, "settings": job.settings(), "folder": str(job.folder), "status": ending.status}
-        entry |= {"results": ending.results, "sign": -1 if ending.higher_is_better else 1}
+        entry |= {"results": ending.results, "sign": -1 if ending.results and ending.results["higher_is_better"] else 1}
         (job.sweep / f".job-{job.number}.json").write_text(json.dumps(entry))
 
 
@@ -34,7 +35,7 @@ def record(job: Job, ending: Ending) -> None:
 def watch() -> Iterator[Callable[[], int]]:
     """Yields a function that prints the table, if there was a sweep, and counts its failed jobs."""
     try:
-        yield lambda: sum(_report(_take_records(folder)) for folder in _started)
+        yield lambda: sum(_report(folder, _take_records(folder)) for folder in _started)
     finally:
         _started.clear()
 
@@ -52,7 +53,7 @@ def _score(entry: Mapping[str, Any], split: str) -> float | None:
     return results["after"].get(split, {}).get(results["metric"]) if results else None
 
 
-def _report(records: list[dict[str, Any]]) -> int:
+def _report(folder: Path, records: list[dict[str, Any]]) -> int:
     if not records:
         return 0
     records.sort(
@@ -68,5 +69,6 @@ def _report(records: list[dict[str, Any]]) -> int:
         rows.append([str(job["number"]), *(job["settings"].get(key, "") for key in varied), *cells, job["status"]])
     say("\n" + table(rows, right=[0, *range(len(varied) + 1, len(varied) + 4)]))
     if _score(records[0], "valid") is not None:
-        say(f"Best on valid: {records[0]['folder']}")
+        weights = Path(records[0]["folder"], records[0]["results"]["checkpoint"])
+        say(f"Best on valid: {shortest_path(weights)}\nNext: {report_command(folder)}")
     return sum(job["status"].startswith("failed") for job in records)

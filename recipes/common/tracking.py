@@ -39,6 +39,7 @@ class Tracker:
         self._run: Any = None
         self._failed = False
         self.started = False
+        self.exit_code = 0
 
     def start(self) -> None:
         self.started = True
@@ -83,12 +84,12 @@ class Tracker:
                 table = wandb.Table(columns=list(samples[0]), data=[list(row.values()) for row in samples])
                 self._run.summary["samples"] = table
 
-    def finish(self, exit_code: int) -> None:
+    def finish(self) -> None:
         run, self._run = self._run, None
         if run is not None:
             with self._guard():
                 offline, files = run.offline, Path(run.dir).parent
-                run.finish(exit_code=exit_code)
+                run.finish(exit_code=self.exit_code)
                 if offline:
                     log.info("W&B ran offline. To upload this run: wandb sync %s", shlex.quote(str(files)))
 

@@ -5,19 +5,18 @@ import logging
 import shutil
 import signal
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from ...core import InputError, evaluate, fit, store
-from ...core.distributed import on_first, pick_device, process_group
-from ...core.errors import located
+from ...core import InputError, fit, save_checkpoint, store
+from ...core.distributed import on_first
 from ...core.evaluation import Evaluation
 from ...core.loop import Outcome
 from . import settings
+from .commands import recipe_command, report_command, shortest_path
 from .console import progress, say
 from .job import Ending, Job
-from .launch import program, shortest_path
 from .origin import Origin, read_notes, to_yaml
 from .overrides import argument
 from .plan import plan, summary
@@ -25,44 +24,21 @@ from .prepare import Prepared, prepare
 from .recipe import BuildTask
 from .run_folder import CONFIG, NOTES, RunFolder
 from .tracking import Tracker
+from .workspace import is_better, score, scored_splits, workspace
 
 log = logging.getLogger(__name__)
 
 
 def train(origin: Origin[Any], job: Job, build: BuildTask) -> Ending:
-    with located("trainer."):
-        device = pick_device(origin.config.trainer.device)
-    with process_group(device), ExitStack() as held:
-        # Each rank has named a folder after its own clock. The first rank's is the run's.
-        origin.folder = RunFolder(on_first(lambda: origin.folder.path))
-        if job.timestamped and origin.source == job.folder.resolve():
-            origin.source = origin.folder.path
-        on_first(lambda: _claim(origin, held))
-        tracker = Tracker(origin.config, job, origin.folder.path)
-        status = 1
-        try:
-            settings.check_early(origin.config)
-            found, damaged = on_first(lambda: _find_checkpoint(origin))
-            checkpoint = None if found is None else store.Stored(found)
-            notes = read_notes(checkpoint, job)
-            run = prepare(origin.config, build, checkpoint, device)
-            ending = _Training(origin, job, run, tracker, notes).carry_out(checkpoint, damaged)
-            status = ending.exit_code
-            return ending
-        except (InputError, OSError):
-            # A job that fails while it is set up must still show in its sweep's W&B group.
-            if job.sweep is not None and not tracker.started and not origin.config.dry_run:
-                tracker.start()
-            raise
-        finally:
-            tracker.finish(status)
-
-
-def _claim(origin: Origin[Any], held: ExitStack) -> None:
-    if not origin.config.dry_run:
-        held.enter_context(origin.folder.locked())
-        if not origin.in_place:
-            origin.folder.refuse_if_used()
+    with workspace(origin, job) as (device, tracker):
+        settings.check_early(origin.config)
+        found, damaged = on_first(lambda: _find_checkpoint(origin))
+        checkpoint = None if found is None else store.Stored(found)
+        notes = read_notes(checkpoint, job)
+        run = prepare(origin.config, build, checkpoint, device)
+        ending = _Training(origin, job, run, tracker, notes).carry_out(checkpoint, damaged)
+        tracker.exit_code = ending.exit_code
+        return ending
 
 
 def _find_checkpoint(origin: Origin[Any]) -> tuple[Path | None, list[Path]]:
@@ -80,12 +56,13 @@ class _Training:
     def __init__(self, origin: Origin[Any], job: Job, run: Prepared, tracker: Tracker, notes: dict[str, Any]) -> None:
         self.origin, self.job, self.run, self.tracker, self.notes = origin, job, run, tracker, notes
         self.folder, self.config, self.task = origin.folder, origin.config, run.task
-        self.splits = [split for split in ("valid", "test") if run.task.batch_count(split)]
+        self.splits = scored_splits(run.task)
 
     def carry_out(self, checkpoint: store.Stored | None, damaged: list[Path]) -> Ending:
         run, folder = self.run, self.folder
         if run.step >= run.total and self.origin.in_place and (results := on_first(folder.read_results)):
-            say(f"This run finished at step {run.step}, and is unchanged. Raise trainer.epochs to train on.")
+            longer = "trainer.max_steps" if self.config.trainer.max_steps else "trainer.epochs"
+            say(f"This run finished at step {run.step}, and is unchanged. Raise {longer} to train on.")
             return self._conclude(results)
         say(plan(run))
         if self.config.dry_run:
@@ -95,37 +72,35 @@ class _Training:
         self.tracker.start()
         if run.pretrained:
             with self.task.as_given():
-                scores = {split: self._score(split, "before training").scores for split in self.splits}
-            self.notes["before"] = {split: [self.task.fingerprint(split), scores[split]] for split in scores}
+                self.notes["before"] = {s: [self.task.fingerprint(s), self._score(s).scores] for s in self.splits}
         outcome = self._fit()
         if not outcome.finished:
             cause = signal.Signals(outcome.signal).name if outcome.signal else "trainer.stop_at"
             say(f"Stopped by {cause}, and saved at step {outcome.step} of {run.total}.\nNext: {self._resume_command()}")
             return Ending(f"stopped at step {outcome.step}", exit_code=outcome.signal and 128 + outcome.signal)
-        final = store.step_folder(folder.checkpoints, outcome.step)
+        last = store.step_folder(folder.checkpoints, outcome.step)
         if checkpoint is not None and outcome.checkpoint is None and not self.origin.in_place:
-            on_first(lambda: shutil.copytree(checkpoint.folder, final))
-        return self._conclude(self._results(outcome, final))
+            on_first(lambda: shutil.copytree(checkpoint.folder, last))
+        return self._conclude(self._results(outcome, last))
+
+    def _files(self) -> dict[str, bytes]:
+        records = {NOTES: self.notes, store.ORIGIN: self.run.start}
+        own = {name: json.dumps(record).encode() for name, record in records.items() if record}
+        return {CONFIG: to_yaml(self.config).encode(), **own, **self.task.files()}
 
     def _fit(self) -> Outcome:
-        run, key = self.run, f"valid/{self.task.metric}"
-        files = {CONFIG: to_yaml(self.config).encode(), NOTES: json.dumps(self.notes).encode(), **self.task.files()}
+        run, metric = self.run, self.task.metric
+        labels = {f"valid/{metric}": f"valid {metric.upper()}", f"valid_averaged/{metric}": "averaged"}
         with progress("step", run.total, run.step) as update, self._resume_hint():
 
             def record(row: dict[str, float]) -> None:
                 self.folder.log(row)
                 self.tracker.log(row)
                 loss = f"loss {row['train/loss']:.3f}"
-                update(int(row["step"]), loss)
-                if key in row:
-                    log.info(
-                        "step %d/%d  %s  valid %s %.1f",
-                        row["step"],
-                        run.total,
-                        loss,
-                        self.task.metric.upper(),
-                        row[key],
-                    )
+                if scores := [f"{label} {row[key]:.1f}" for key, label in labels.items() if key in row]:
+                    log.info("step %d/%d  %s  %s", row["step"], run.total, loss, "  ".join(scores))
+                else:
+                    update(int(row["step"]), loss)
 
             return fit(
                 self.task,
@@ -133,8 +108,9 @@ class _Training:
                 run.options,
                 schedule=settings.schedule(self.config),
                 freezing=run.freezing,
+                average=run.average,
                 folder=self.folder.checkpoints,
-                files=files,
+                files=self._files(),
                 resume=run.restored,
                 seed=self.config.seed,
                 data_id=run.data_id,
@@ -150,25 +126,36 @@ class _Training:
                 log.info("%s stands. To continue from it: %s", saved[-1].name, self._resume_command())
             raise
 
-    def _score(self, split: str, when: str) -> Evaluation:
-        with progress(f"scoring {split} {when}", self.task.batch_count(split)) as update:
-            precision = self.run.options.precision
-            return evaluate(self.task, split, precision=precision, report=lambda done: update(done, ""))
+    def _score(self, split: str, known: Evaluation | None = None) -> Evaluation:
+        return known or score(self.task, split, self.run.options.precision)
 
-    def _results(self, outcome: Outcome, final: Path) -> dict[str, Any]:
-        after = {"valid": outcome.validation} if outcome.validation else {}
-        after |= {split: self._score(split, "after training") for split in self.splits if split not in after}
+    def _score_all(self, valid: Evaluation | None) -> dict[str, Evaluation]:
+        return {split: self._score(split, valid if split == "valid" else None) for split in self.splits}
+
+    def _results(self, outcome: Outcome, last: Path) -> dict[str, Any]:
+        after, final, average, extra = self._score_all(outcome.validation), last, self.run.average, {}
+        if average is not None and average.updates:
+            with average.applied():
+                found = {"live": after, "averaged": self._score_all(outcome.averaged)}
+                if is_better(self.task, found["averaged"]["valid"], after["valid"]):
+                    after, final = found["averaged"], self.folder.averaged
+                    on_first(lambda: save_checkpoint(final, self.task.model, step=outcome.step, files=self._files()))
+            extra = {"candidates": {kind: {s: e.scores for s, e in splits.items()} for kind, splits in found.items()}}
+        elif average is not None:
+            log.warning("The running average is empty: average.start or average.every is past the run's end.")
         # A score taken on data that a resume has since replaced is no basis for comparison.
         earlier = self.notes.get("before", {})
         before = {s: earlier[s][1] for s in self.splits if s in earlier and earlier[s][0] == self.task.fingerprint(s)}
         results = {
             "metric": self.task.metric,
+            "higher_is_better": self.task.higher_is_better,
             "steps": outcome.step,
             "skipped_steps": outcome.skipped,
             "train_seconds": round(outcome.seconds, 3),
             "checkpoint": final.relative_to(self.folder.path).as_posix(),
             "before": before or None,
             "after": {split: evaluation.scores for split, evaluation in after.items()},
+            **extra,
             "data": self.task.counts(),
         }
         predictions = {split: evaluation.predictions for split, evaluation in after.items()}
@@ -177,14 +164,11 @@ class _Training:
         return results
 
     def _conclude(self, results: dict[str, Any]) -> Ending:
-        epochs = self.config.trainer.epochs * 2
-        longer = (
-            f"trainer.max_steps={results['steps'] * 2}" if self.config.trainer.max_steps else f"trainer.epochs={epochs}"
-        )
-        say(summary(results, self.task.higher_is_better))
+        say(summary(results))
         say(f"Weights: {shortest_path(self.folder.path / results['checkpoint'])}")
-        say(f"Next: {self._resume_command()} {longer}")
-        return Ending("finished", results, self.task.higher_is_better)
+        if self.job.sweep is None:
+            say(f"Next: {report_command(self.folder.path)}")
+        return Ending("finished", results)
 
     def _resume_command(self) -> str:
-        return f"{program(self.job.task)} {argument('resume', shortest_path(self.folder.path))}"
+        return f"{recipe_command(self.job.task, 'train')} {argument('resume', shortest_path(self.folder.path))}"

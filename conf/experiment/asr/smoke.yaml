@@ -12,4 +12,4 @@ optim:
 schedule:
   warmup: 2
 trainer:
-  epochs: 3
+  epochs: 5

@@ -1,0 +1,2 @@
+# python recipes/asr/train.py average=ema
+name: ema

@@ -1,0 +1,2 @@
+# python recipes/asr/train.py average=none
+name: none

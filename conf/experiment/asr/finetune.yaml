@@ -1,0 +1,12 @@
+# @package _global_
+# python recipes/asr/train.py +experiment=asr/finetune init=RUN +freeze=encoder
+# The model, its rate and its tokenizer are those of the run in init.
+defaults:
+  - override /model: conformer_small
+
+data:
+  augment: true
+optim:
+  lr: ${model.lr}
+trainer:
+  epochs: 10

@@ -1,0 +1,2 @@
+# python recipes/asr/average.py run=RUN merge=best
+name: best

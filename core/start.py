@@ -1,0 +1,63 @@
+"""Where a run starts, and whether it can."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.optim import Optimizer
+
+from . import store
+from .checkpoint import Restored
+from .errors import Fix, InputError, some
+from .groups import check_trainable
+from .names import Names
+from .options import FitOptions, Progress
+from .precision import Precision
+from .stages import FreezeSchedule
+from .store_write import remove_drafts
+from .task import Task
+
+
+def starting_point(task: Task[Any], resume: Restored | None, data_id: str) -> Progress:
+    batches = task.batch_count("train")
+    if not batches:
+        raise InputError("The task has no training batches.")
+    data = f"{data_id}/{batches}"
+    if resume is None:
+        return Progress(data=data)
+    if "progress" not in resume.state:
+        epoch, position = divmod(resume.step, batches)
+        return Progress(step=resume.step, epoch=epoch, position=position, data=data)
+    saved = Progress(**resume.state["progress"])
+    released = {resume.weights.renamed.get(name, name): step for name, step in saved.released.items()}
+    return replace(saved, data=data, released=released, position=saved.position if saved.data == data else 0)
+
+
+def check_start(
+    task: Task[Any], optimizer: Optimizer, options: FitOptions, freezing: FreezeSchedule, step: int, total: int
+) -> None:
+    """Refuse now what could not train, at any stage. Leaves the model in the stage of ``step``."""
+    if options.stop_at is not None and options.stop_at <= step < total:
+        raise InputError(Fix("stop_at", options.stop_at), f" is not ahead: the run is at step {step}.")
+    if Precision(task.model, options.precision).name == "fp16" and isinstance(optimizer, torch.optim.LBFGS):
+        raise InputError("LBFGS cannot work with fp16's loss scaling. Pass ", Fix("precision", "bf16"))
+    index = Names(task.model)
+    held = {id(parameter) for group in optimizer.param_groups for parameter in group["params"]}
+    for start in [*(start for start in freezing.stages if step < start < total), step]:
+        freezing.apply(start)
+        training = [name for name, parameter in index.parameters.items() if parameter.requires_grad]
+        if not training:
+            raise InputError(f"Everything is frozen at step {start}. Freeze less, or name exceptions with keep.")
+        if absent := [name for name in training if id(index.parameters[name]) not in held]:
+            raise InputError(f"The optimizer lacks {some(absent)}. Freeze them, or use build_optimizer.")
+        check_trainable(index, type(optimizer))
+
+
+def claim_folder(parent: Path, step: int) -> bool:
+    """Refuse a folder that is ahead of ``step``. True if it holds that step, so that the run is no branch."""
+    saved = store.list_checkpoints(parent)
+    if saved and saved[-1].name > store.step_folder(parent, step).name:
+        raise InputError(f"{parent} already holds {saved[-1].name}. Resume from it, or train into another folder.")
+    remove_drafts(parent)
+    return store.step_folder(parent, step) in saved

@@ -1,0 +1,168 @@
+"""One averaging job: pick the inputs, merge them, and score the result."""
+
+import logging
+import tempfile
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from ...core import InputError, load_weights, save_checkpoint, store
+from ...core.distributed import current_shard
+from ...core.errors import located, require_int
+from ...core.evaluation import Evaluation
+from ...core.merge_inputs import align, check_related, open_checkpoint
+from ...core.merging import write_mean
+from . import merge_choice, settings, starting_weights
+from .commands import report_command, shortest_path
+from .console import say
+from .job import Ending, Job
+from .merge_choice import Choice, last_checkpoint
+from .origin import Origin, read_config, to_yaml
+from .plan import summary
+from .recipe import BuildTask, Inherited, RecipeTask
+from .run_folder import CONFIG, RunFolder
+from .workspace import is_better, score, scored_splits, workspace
+
+log = logging.getLogger(__name__)
+
+
+def average(origin: Origin[Any], runs: list[RunFolder], job: Job, build: BuildTask) -> Ending:
+    config = origin.config
+    with workspace(origin, job) as (device, tracker), tempfile.TemporaryDirectory() as scratch:
+        if current_shard().size > 1:
+            raise InputError("Averaging runs in one process. Start it without torchrun.")
+        with located("data."):
+            require_int("batch_size", config.data.batch_size, 1)
+            require_int("workers", config.data.workers, 0)
+        if config.keymap.skip:
+            raise InputError("keymap.skip has no effect on an average, which covers every tensor.")
+        source = store.Stored(last_checkpoint(runs[0]))
+        if (saved := read_config(source)) is None:
+            raise InputError(f"{source.folder} was not saved by a recipe. Use tools/average_checkpoints.py.")
+        task = build(config, Inherited(source, saved, continued=True))
+        task.model.to(device)
+        work = _Averaging(config, task, runs, Path(scratch))
+        work.load(source.folder)
+        task.calibrate()
+        say("\n".join(task.describe()))
+        choice, before = work.choose(job)
+        say(f"Average of {choice.label}\n")
+        if config.dry_run:
+            return Ending("dry run")
+
+        folder, text = origin.folder, to_yaml(config)
+        write_mean(choice.inputs, choice.shares, choice.newest, folder.averaged, work.rename, {CONFIG: text.encode()})
+        folder.write_config(text)
+        tracker.start()
+        work.load(folder.averaged)
+        after = {split: work.score(split) for split in scored_splits(task)}
+        merged = store.Stored(folder.averaged)
+        results = {
+            "metric": task.metric,
+            "higher_is_better": task.higher_is_better,
+            "steps": merged.step,
+            "train_seconds": 0.0,
+            "checkpoint": folder.averaged.name,
+            "before": before,
+            "after": {split: evaluation.scores for split, evaluation in after.items()},
+            "merge": asdict(config.merge) | {"inputs": merged.meta["inputs"]},
+            "data": task.counts(),
+        }
+        row = {"step": merged.step} | {f"{s}/{name}": v for s in after for name, v in after[s].scores.items()}
+        predictions = {split: evaluation.predictions for split, evaluation in after.items()}
+        folder.log(row)
+        tracker.log(row)
+        folder.finish(results, predictions)
+        tracker.summarise(results, predictions)
+        say(f"{summary(results)}\nWeights: {shortest_path(folder.averaged)}")
+        if job.sweep is None:
+            say(f"Next: {report_command(folder.path)}")
+        return Ending("finished", results)
+
+
+class _Averaging:
+    def __init__(self, config: Any, task: RecipeTask, runs: list[RunFolder], scratch: Path) -> None:
+        self.config, self.task, self.runs, self.scratch = config, task, runs, scratch
+        self.rename = settings.renames(config.keymap)
+
+    def load(self, checkpoint: Path) -> None:
+        load_weights(self.task.model, checkpoint)
+
+    def score(self, split: str) -> Evaluation:
+        return score(self.task, split, self.config.trainer.precision)
+
+    def choose(self, job: Job) -> tuple[Choice, dict[str, Any] | None]:
+        """What to merge, and the scores to beat: those of the last checkpoint, or of a soup's best run."""
+        merge, run = self.config.merge, self.runs[0]
+        if merge.name == "soup":
+            choice, run = self._soup()
+        elif merge.name == "interval":
+            choice = merge_choice.interval(run, merge)
+        elif merge.name == "wise":
+            before = self._scores_of(run, job)
+            return self._wise(run), before
+        else:
+            choice = merge_choice.last_or_best(run, merge, self.task.higher_is_better)
+        check_related(choice.inputs)
+        return choice, self._scores_of(run, job)
+
+    def _scores_of(self, run: RunFolder, job: Job) -> dict[str, Any] | None:
+        if self.config.dry_run:
+            return None
+        as_trained = len(self.runs) == 1 and not any(
+            key.startswith(("data", "model", "trainer")) for key in job.settings()
+        )
+        if as_trained and (results := run.read_results()) and results["data"] == self.task.counts():
+            return dict(results.get("candidates", {}).get("live", results["after"]))
+        self.load(last_checkpoint(run))
+        return {split: self.score(split).scores for split in scored_splits(self.task)}
+
+    def _soup(self) -> tuple[Choice, RunFolder]:
+        """From the best run down, each joins the mean if that makes it no worse on valid."""
+        inputs = [open_checkpoint(last_checkpoint(run)) for run in self.runs]
+        check_related(inputs)
+        align(inputs, self.rename)
+        if self.config.dry_run:
+            return Choice(inputs, [], inputs[0], f"a greedy choice among {len(inputs)} runs"), self.runs[0]
+
+        def taste(places: list[int]) -> Evaluation:
+            members = [inputs[place] for place in places]
+            write_mean(members, [1.0] * len(members), members[0], self.scratch / "soup", self.rename)
+            self.load(self.scratch / "soup")
+            return self.score("valid")
+
+        metric, sign = self.task.metric, -1 if self.task.higher_is_better else 1
+        alone = [taste([place]) for place in range(len(inputs))]
+        best, *others = sorted(range(len(inputs)), key=lambda place: sign * alone[place].scores[metric])
+        chosen, standing = [best], alone[best]
+        log.info("Soup: %s alone scores %.2f", self.runs[best].path, standing.scores[metric])
+        for place in others:
+            if len(chosen) == self.config.merge.k:
+                break
+            trial = taste([*chosen, place])
+            if keep := not is_better(self.task, standing, trial):
+                chosen, standing = [*chosen, place], trial
+            log.info(
+                "Soup: with %s %.2f, %s", self.runs[place].path, trial.scores[metric], "kept" if keep else "left out"
+            )
+        label = f"{len(chosen)} of {len(inputs)} runs: {', '.join(self.runs[place].path.name for place in chosen)}"
+        return Choice([inputs[place] for place in chosen], [1.0] * len(chosen), inputs[best], label), self.runs[best]
+
+    def _wise(self, run: RunFolder) -> Choice:
+        tuned, alpha = open_checkpoint(last_checkpoint(run)), self.config.merge.alpha
+        record = starting_weights.read_record(store.Stored(tuned.path))
+        source = record and record["source"] is not None and (record["source"] or self.task.pretrained_weights())
+        if not record or not source:
+            raise InputError(f"merge=wise blends with the starting weights, and {run.path} started from random ones.")
+        if not Path(source).exists():
+            raise InputError(f"merge=wise needs the starting weights of {run.path}, and {source} is gone. Put it back.")
+        # A layer that started afresh has nothing to blend with, and keeps its fine-tuned weights.
+        report = starting_weights.load_into(self.task, Path(source), record["rename"], record["skip"])
+        if starting_weights.digest(self.task, report.loaded) != record["start"]:
+            raise InputError(f"{source} no longer holds the weights that {run.path} started from.")
+        self.task.blend_with(read_config(store.Stored(Path(source))) if store.is_checkpoint(Path(source)) else None)
+        start = open_checkpoint(save_checkpoint(self.scratch / "start", self.task.model))
+        start = replace(start, path=Path(source))
+        return Choice(
+            [start, tuned], [1 - alpha, alpha], tuned, f"{1 - alpha:g} of {record['name']} and {alpha:g} of the run"
+        )

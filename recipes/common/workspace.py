@@ -1,0 +1,62 @@
+"""What a job holds while it runs: its ranks, its locked folder and its W&B run."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+
+from ...core import evaluate
+from ...core.distributed import on_first, pick_device, process_group
+from ...core.errors import located
+from ...core.evaluation import Evaluation
+from .console import progress
+from .job import Job
+from .origin import Origin
+from .recipe import RecipeTask
+from .run_folder import RunFolder
+from .tracking import Tracker
+
+
+@contextmanager
+def workspace(origin: Origin[Any], job: Job) -> Iterator[tuple[torch.device, Tracker]]:
+    with located("trainer."):
+        device = pick_device(origin.config.trainer.device)
+    with process_group(device), ExitStack() as held:
+        # Each rank has named a folder after its own clock. The first rank's is the run's.
+        origin.folder = RunFolder(on_first(lambda: origin.folder.path))
+        if job.timestamped and origin.source == job.folder.resolve():
+            origin.source = origin.folder.path
+        on_first(lambda: _claim(origin, held))
+        tracker = Tracker(origin.config, job, origin.folder.path)
+        try:
+            yield device, tracker
+        except BaseException as error:
+            tracker.exit_code = 1
+            # A job that fails while it is set up must still show in its sweep's W&B group.
+            if isinstance(error, Exception) and job.sweep and not tracker.started and not origin.config.dry_run:
+                tracker.start()
+            raise
+        finally:
+            tracker.finish()
+
+
+def _claim(origin: Origin[Any], held: ExitStack) -> None:
+    if not origin.config.dry_run:
+        held.enter_context(origin.folder.locked())
+        if not origin.in_place:
+            origin.folder.refuse_if_used()
+
+
+def scored_splits(task: RecipeTask) -> list[str]:
+    return [split for split in ("valid", "test") if task.batch_count(split)]
+
+
+def score(task: RecipeTask, split: str, precision: str) -> Evaluation:
+    with progress(f"scoring {split}", task.batch_count(split)) as update:
+        return evaluate(task, split, precision=precision, report=lambda done: update(done, ""))
+
+
+def is_better(task: RecipeTask, one: Evaluation, other: Evaluation) -> bool:
+    gain = one.scores[task.metric] - other.scores[task.metric]
+    return gain > 0 if task.higher_is_better else gain < 0

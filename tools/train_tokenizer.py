@@ -1,0 +1,82 @@
+"""Train a tokenizer: python tools/train_tokenizer.py FILE... --model bpe --vocab-size 500 --out tokenizer.json"""
+
+import argparse
+import json
+import sys
+from pathlib import Path
+
+if not __package__:
+    sys.path[0] = str(Path(__file__).resolve().parents[1])
+
+from frostline.core.errors import InputError
+from frostline.recipes.common.jsonl import parse_object, read_lines
+from frostline.recipes.common.tokenizer import OPTIONS, load_tokenizer, train_tokenizer
+from frostline.tools.flags import refuse_existing, run_tool
+
+_TEXT_OPTIONS = ("unk_token", "continuing_subword_prefix", "end_of_word_suffix")
+
+
+def command(argv: list[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(description="Train a tokenizer, or an existing one anew.")
+    parser.add_argument("files", nargs="+", type=Path, metavar="FILE", help="plain text, or a JSON Lines manifest")
+    parser.add_argument("--model", help=f"{', '.join(OPTIONS)}; default: bpe, or the kind of --from")
+    parser.add_argument("--vocab-size", type=int, metavar="N")
+    parser.add_argument("--special-tokens", action="extend", nargs="+", default=[], metavar="TOKEN")
+    parser.add_argument(
+        "--options",
+        "--option",
+        action="extend",
+        nargs="+",
+        default=[],
+        metavar="NAME=VALUE",
+        help="such as dropout=0.1",
+    )
+    parser.add_argument("--from", dest="base", type=Path, metavar="TOKENIZER", help="keep this one's settings")
+    parser.add_argument("--out", required=True, type=Path, metavar="tokenizer.json")
+    parser.add_argument("--force", action="store_true", help="replace an existing output file")
+    return run_tool(_train, parser.parse_args(argv))
+
+
+def _train(flags: argparse.Namespace) -> None:
+    out: Path = flags.out.expanduser()
+    base = None if flags.base is None else load_tokenizer(flags.base.expanduser())
+    in_place = base is not None and out.exists() and out.samefile(flags.base.expanduser())
+    refuse_existing(out, flags.force or in_place)
+    texts = [text for file in flags.files for text in _texts(file.expanduser())]
+    kind, options = flags.model or (None if base else "bpe"), dict(map(_option, flags.options))
+    tokenizer = train_tokenizer(texts, kind, flags.vocab_size, flags.special_tokens, options, base)
+    out.parent.mkdir(parents=True, exist_ok=True)
+    draft = out.with_name(f".{out.name}.partial")
+    draft.write_text(tokenizer.to_str(pretty=True), "utf-8")
+    draft.replace(out)
+    print(f"{out}: {tokenizer.get_vocab_size()} tokens from {len(texts)} lines")
+
+
+def _option(text: str) -> tuple[str, object]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise InputError(f"--options takes NAME=VALUE, not {text!r}.")
+    try:
+        return name, value if name in _TEXT_OPTIONS else json.loads(value)
+    except ValueError:
+        return name, list(value) if name == "initial_alphabet" else value
+
+
+def _texts(file: Path) -> list[str]:
+    lines = list(read_lines(file))
+    if not lines:
+        raise InputError(f"{file} is empty. A tokenizer needs at least one line of text.")
+    is_manifest = file.suffix.lower() in (".jsonl", ".json") or isinstance(parse_object(lines[0][1]), dict)
+    texts = []
+    for number, line in lines:
+        row = parse_object(line) if is_manifest else {"text": line}
+        if isinstance(row, str) or not isinstance(text := row.get("text"), str):
+            raise InputError(f"{file}:{number}: {row if isinstance(row, str) else 'the row has no text'}.")
+        if any("\udc80" <= character <= "\udcff" or character == "\0" for character in text):
+            raise InputError(f"{file}:{number}: not UTF-8. Save the file as UTF-8.")
+        texts.append(" ".join(text.split()))
+    return texts
+
+
+if __name__ == "__main__":
+    sys.exit(command())
