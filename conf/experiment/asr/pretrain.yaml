@@ -13,4 +13,4 @@ optim:
 schedule:
   warmup: 200
 trainer:
-  epochs: 20
+  epochs: 15
