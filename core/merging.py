@@ -57,7 +57,9 @@ def write_mean(
 ) -> None:
     """``newest`` gives the types, the tensors that are not floats and the side files, which ``files`` override."""
     _protect_inputs(sources, out)
-    table = align([newest, *sources], rename)
+    # The newest is aligned once only, so that its renames are logged once.
+    aligned = [*sources] if newest in sources else [*sources, newest]
+    table = {name: (row[aligned.index(newest)], *row[: len(sources)]) for name, row in align(aligned, rename).items()}
     record = [
         {"path": str(source.path.resolve()), "weight": share / sum(shares)}
         for source, share in zip(sources, shares, strict=True)

@@ -11,6 +11,7 @@ from unittest import mock
 
 ROOT = Path(__file__).resolve().parents[1]
 TRAIN = ROOT / "recipes/asr/train.py"
+SMALL_CONFORMER = ["model.dim=32", "model.layers=2", "model.heads=2"]
 
 
 @dataclass

@@ -43,6 +43,13 @@ def smoke(train):
 
 
 @pytest.fixture
+def average(train):
+    from frostline.recipes.asr.average import command
+
+    return lambda *arguments, **options: train(*arguments, command=command, **options)
+
+
+@pytest.fixture
 def hub():
     def download(name):
         from huggingface_hub import snapshot_download

@@ -41,3 +41,17 @@ def choose_metric(texts: Iterable[str]) -> str:
     """The metric "cer" if most letters are of scripts that put no spaces between words, else "wer"."""
     letters = [unicodedata.name(c, "") for text in texts for c in text if c.isalpha()]
     return "cer" if 2 * sum(name.startswith(_UNSPACED_SCRIPTS) for name in letters) > len(letters) else "wer"
+
+
+def aligned(reference: str, hypothesis: str, by_character: bool) -> list[tuple[str, str, int]]:
+    """Stretches of the normalised texts, side by side, each with its count of errors."""
+    process, gap = (jiwer.process_characters, "") if by_character else (jiwer.process_words, " ")
+    found = process(normalise(reference), normalise(hypothesis))
+    pieces = []
+    for chunk in found.alignments[0]:
+        wanted = found.references[0][chunk.ref_start_idx : chunk.ref_end_idx]
+        written = found.hypotheses[0][chunk.hyp_start_idx : chunk.hyp_end_idx]
+        pieces.append(
+            (gap.join(wanted), gap.join(written), 0 if chunk.type == "equal" else max(len(wanted), len(written)))
+        )
+    return pieces

@@ -88,7 +88,7 @@ def to_yaml(config: Config) -> str:
 
 def read_config(checkpoint: store.Stored) -> dict[str, Any] | None:
     """The config of the run that saved a checkpoint. None if no recipe saved it."""
-    return _read_yaml(checkpoint.file(CONFIG)) if CONFIG in checkpoint.meta["files"] else None
+    return read_yaml(checkpoint.file(CONFIG)) if CONFIG in checkpoint.meta["files"] else None
 
 
 def read_notes(checkpoint: store.Stored | None, job: Job) -> dict[str, Any]:
@@ -136,12 +136,12 @@ def _resume_source(resume: str | None, job: Job) -> Path | None:
 
 def _saved_config(source: Path) -> dict[str, Any] | None:
     if not store.is_checkpoint(source) and (source / CONFIG).exists():
-        return _read_yaml(source / CONFIG)
+        return read_yaml(source / CONFIG)
     checkpoint = store.find_checkpoint(source)
     return None if checkpoint is None else read_config(store.Stored(checkpoint))
 
 
-def _read_yaml(file: Path) -> dict[str, Any]:
+def read_yaml(file: Path) -> dict[str, Any]:
     try:
         content: Any = OmegaConf.to_container(OmegaConf.load(file), resolve=False)
     except (YAMLError, ValueError) as error:

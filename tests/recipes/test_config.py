@@ -21,9 +21,12 @@ def composed(train, *arguments):
 
 
 @pytest.mark.parametrize("file", PRESETS, ids=str)
-def test_every_yaml_composes_and_starts_with_its_command(train, file):
+def test_every_yaml_composes_and_starts_with_its_command(train, average, file):
     choice = f"{file.parts[0]}={Path(*file.parts[1:]).with_suffix('').as_posix()}"
-    check_early(composed(train, choice))
+    if file.parts[0] == "merge":
+        assert OmegaConf.create(average(choice, "--cfg", "job").out).merge.name == file.stem
+    else:
+        check_early(composed(train, choice))
     assert choice in "".join((ROOT / "conf" / file).read_text().splitlines()[:2])
 
 

@@ -36,7 +36,14 @@ def wait_for(condition, alive):
 
 
 def test_twenty_kills_end_in_the_weights_of_the_unbroken_run(train, tmp_path):
-    settings = [SMOKE, "+freeze=gradual", "trainer.max_steps=150", "trainer.keep_last=2", "wandb.mode=disabled"]
+    settings = [
+        SMOKE,
+        "+freeze=gradual",
+        "trainer.max_steps=150",
+        "trainer.keep_last=2",
+        "average=ema",
+        "wandb.mode=disabled",
+    ]
     settings += ["trainer.save_every=1", "trainer.validate_every=25"]
     command = [*settings, "resume=auto", f"hydra.run.dir={tmp_path / 'run'}"]
     # A fork server pays for the imports once, not twenty times.

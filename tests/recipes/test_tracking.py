@@ -32,11 +32,11 @@ def test_a_sweep_without_credentials_gives_one_offline_run_per_job_in_one_group(
         assert run.summary["after/test/wer"] == results(folder)["after"]["test"]["wer"]
         (table,) = run.files.glob("**/*.table.json")
         assert json.loads(table.read_text())["columns"] == ["split", "id", "reference", "hypothesis"]
-    header, *rows, best = done.out.rpartition("\n\n")[2].splitlines()
+    header, *rows, best, _ = done.out.rpartition("\n\n")[2].splitlines()
     scores = [results(sweep / row.split()[0])["after"]["valid"]["wer"] for row in rows]
     assert header.split()[:3] == ["job", "freeze", "optim.lr"]
     assert (len(scores), scores) == (4, sorted(scores))
-    assert best.endswith(str(sweep / rows[0].split()[0]))
+    assert best.endswith(f"{sweep.name}/{rows[0].split()[0]}/checkpoints/step-00000030")
 
 
 def test_a_seed_sweep_has_a_config_per_run(smoke):

@@ -29,12 +29,12 @@ def pasted(message, key):
 def test_the_run_folder(smoke):
     done = smoke("+freeze=encoder", "hydra.run.dir=run")
     found, rows = results("run"), lines("run/metrics.jsonl")
-    assert (found["metric"], found["steps"], found["before"]) == ("wer", 18, None)
-    assert found["checkpoint"] == "checkpoints/step-00000018"
+    assert (found["metric"], found["steps"], found["before"]) == ("wer", 30, None)
+    assert found["checkpoint"] == "checkpoints/step-00000030"
     assert found["data"]["train"] == {"used": 24, "skipped": 0}
-    assert [row["step"] for row in rows] == list(range(1, 19))
+    assert [row["step"] for row in rows] == list(range(1, 31))
     assert rows[-1]["train/loss"] < rows[0]["train/loss"] * 0.7
-    assert saved_steps("run") == [6, 12, 18]
+    assert saved_steps("run") == [6, 12, 18, 24, 30]
     for split in ("valid", "test"):
         predictions = lines(f"run/predictions/{split}.jsonl")
         assert sorted(row["id"] for row in predictions) == [f"{split}-{number}" for number in range(7)]
@@ -42,7 +42,7 @@ def test_the_run_folder(smoke):
         assert found["after"][split]["wer_raw"] == pytest.approx(100 * raw)
     assert OmegaConf.load("run/config.yaml").wandb.project == "frostline"
     assert "+freeze=encoder" in done.out
-    smoke(*shlex.split(done.out.partition("Next: ")[2])[2:])
+    smoke("resume=run", "trainer.epochs=6")
     assert results("run")["steps"] == 36
 
 

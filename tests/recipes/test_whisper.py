@@ -16,7 +16,7 @@ from transformers.models.whisper.english_normalizer import BasicTextNormalizer
 from frostline.core import Shard, load_weights, read_weights
 from frostline.recipes.asr import audio, scoring, smoke, whisper
 from frostline.recipes.asr.schema import AsrConfig, AsrDataConfig, AsrModelConfig
-from frostline.recipes.asr.task import WhisperTask
+from frostline.recipes.asr.whisper_task import WhisperTask
 
 from commands import TRAIN, lines, results, run_python
 from toy import changed

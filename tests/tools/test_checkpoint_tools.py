@@ -1,5 +1,6 @@
 import argparse
 import functools
+import itertools
 import re
 
 import pytest
@@ -9,7 +10,7 @@ from safetensors.torch import load_file, save_file
 from frostline.core import freeze, save_checkpoint
 from frostline.tools import cli
 
-from commands import ROOT, run_in_process, run_python
+from commands import ROOT, lines, run_in_process, run_python
 from toy import Net, assert_same, weights
 
 frostline = functools.partial(run_in_process, command=cli.main)
@@ -95,3 +96,37 @@ def test_bad_input(tmp_path, monkeypatch, arguments, message):
 
 def test_an_unknown_command():
     assert "Did you mean 'train asr'" in frostline("train", "ars", status=2).err
+
+
+def test_average_other_toolkits_files_with_the_rename_that_it_proposes(tmp_path):
+    torch.save({"model": {"enc.w": torch.zeros(2)}}, tmp_path / "a.pt")
+    save_file({"encoder.w": torch.full((2,), 4.0)}, tmp_path / "b.safetensors")
+    arguments = [
+        tmp_path / "a.pt",
+        tmp_path / "b.safetensors",
+        "--weights",
+        1,
+        3,
+        "--out",
+        tmp_path / "out.safetensors",
+    ]
+    proposal = frostline("average-checkpoints", *arguments, status=1).err.partition("pass ")[2].split()
+    run_python(ROOT / "tools/average_checkpoints.py", *arguments, *proposal)
+    assert_same(load_file(tmp_path / "out.safetensors"), {"encoder.w": torch.full((2,), 3.0)})
+    assert "--force" in frostline("average-checkpoints", *arguments, *proposal, status=1).err
+
+
+def test_fsdd_manifests_hold_a_speaker_out(tmp_path):
+    (tmp_path / "recordings").mkdir()
+    for speaker, take in itertools.product("ab", range(20)):
+        (tmp_path / f"recordings/7_{speaker}_{take}.wav").touch()
+    frostline("make-fsdd-manifests", tmp_path, "--hold-out", "b", "--out", tmp_path)
+    found = {file.stem: sorted(int(row["id"][4:]) for row in lines(file)) for file in tmp_path.glob("*.jsonl")}
+    takes = list(range(20))
+    assert [found[split] for split in ("test", "valid", "train")] == [takes[:5], takes[5:10], takes[10:]]
+    assert [found[f"adapt_{s}"] for s in ("valid", "train", "test")] == [
+        takes[5:10],
+        takes[10:15],
+        takes[:5] + takes[15:],
+    ]
+    assert {(row["id"][2], row["text"]) for row in lines(tmp_path / "train.jsonl")} == {("a", "seven")}

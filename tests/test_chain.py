@@ -1,0 +1,35 @@
+"""Pretrain, fine-tune frozen, sweep over averages and report: each a real command in a process of its own."""
+
+import shlex
+
+from frostline.core import read_weights
+
+from commands import ROOT, SMALL_CONFORMER, TRAIN, results, run_python
+from toy import changed
+from wandb_files import offline_runs
+
+
+def test_the_whole_chain(tmp_path):
+    def run(*arguments):
+        return run_python(*arguments, cwd=tmp_path)
+
+    data = ["data=smoke", "data.batch_size=4"]
+    run(TRAIN, "+experiment=asr/pretrain", *data, *SMALL_CONFORMER, "schedule.warmup=5", "hydra.run.dir=base")
+    run(TRAIN, "+experiment=asr/finetune", *data, "init=base", "+freeze=encoder", "hydra.run.dir=tuned")
+    before = {file: file.stat().st_mtime_ns for file in (tmp_path / "tuned").rglob("*")}
+    out = run(ROOT / "recipes/asr/average.py", "-m", "run=tuned", "merge=last,best", "merge.k=1,2,3,5").out
+    assert {file: file.stat().st_mtime_ns for file in (tmp_path / "tuned").rglob("*")} == before
+
+    (sweep,) = tmp_path.glob("multirun/*/*")
+    winner = tmp_path / out.partition("Best on valid: ")[2].splitlines()[0]
+    scores = [results(job)["after"]["valid"]["wer"] for job in sweep.glob("*/")]
+    assert (len(scores), results(winner.parent)["after"]["valid"]["wer"]) == (8, min(scores))
+    assert changed(read_weights(tmp_path / "base"), read_weights(winner)) == {"head.weight", "head.bias"}
+    runs = offline_runs(sweep)
+    assert [run.summary["after/valid/wer"] for run in runs] == [
+        results(sweep / str(n))["after"]["valid"]["wer"] for n in range(8)
+    ]
+    assert len({run.group for run in runs} - {""}) == 1
+
+    run(*shlex.split(out.partition("Next: ")[2])[1:])
+    assert "Score against k" in (sweep / "report.html").read_text()

@@ -1,0 +1,107 @@
+"""Run folders, read back and ranked."""
+
+import json
+import logging
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+from ...core.errors import InputError
+from ...recipes.common.origin import read_yaml
+from ...recipes.common.run_folder import RunFolder
+
+log = logging.getLogger(__name__)
+
+_NOT_SETTINGS = ("wandb.", "resume", "dry_run", "trainer.stop_at")
+
+
+@dataclass(frozen=True)
+class Run:
+    name: str
+    folder: RunFolder
+    #: The config, flattened to dotted keys. Empty for a job that failed before it started.
+    settings: dict[str, Any]
+    rows: list[dict[str, Any]]
+    results: dict[str, Any] | None
+
+    def score(self, split: str, when: str = "after") -> float | None:
+        return None if self.results is None else (self.results[when] or {}).get(split, {}).get(self.results["metric"])
+
+    def series(self, key: str) -> tuple[list[int], list[float]]:
+        rows = [row for row in self.rows if row.get(key) is not None]
+        return [row["step"] for row in rows], [row[key] for row in rows]
+
+    def unfreeze_steps(self) -> list[int]:
+        return [a["step"] for a, b in pairwise(self.rows) if b.get("trainable", 0) > a.get("trainable", math.inf)]
+
+    def predictions(self, split: str) -> list[dict[str, Any]]:
+        return _read_rows(self.folder.predictions / f"{split}.jsonl", "hypothesis")
+
+
+def read_runs(folders: Sequence[Path]) -> list[Run]:
+    """Best on valid first, and runs without a result last."""
+    runs = []
+    for folder in folders:
+        if RunFolder(folder).config.is_file():
+            runs.append(_read(folder.resolve().name, folder))
+            continue
+        children = sorted(folder.glob("*/"), key=lambda child: (len(child.name), child.name))
+        is_sweep = (folder / "multirun.yaml").is_file()
+        jobs = [child for child in children if RunFolder(child).config.is_file() or (is_sweep and child.name.isdigit())]
+        if not jobs:
+            fault = "is neither a run nor a sweep: it has no config.yaml" if folder.exists() else "does not exist"
+            raise InputError(f"{folder} {fault}.")
+        prefix = f"{folder.resolve().name}/" if len(folders) > 1 else ""
+        runs += [_read(prefix + job.name, job) for job in jobs]
+    metrics = {run.results["metric"] for run in runs if run.results}
+    if len(metrics) > 1:
+        raise InputError(f"These runs are scored by {' and '.join(sorted(metrics))}. Report on each kind separately.")
+    sign = -1 if any(run.results and run.results["higher_is_better"] for run in runs) else 1
+    return sorted(runs, key=lambda run: (run.score("valid") is None, sign * (run.score("valid") or 0)))
+
+
+def differing_keys(runs: Sequence[Run]) -> list[str]:
+    started = [run.settings for run in runs if run.settings]
+    keys = dict.fromkeys(key for settings in started for key in settings if not key.startswith(_NOT_SETTINGS))
+    return [key for key in keys if len({repr(settings.get(key)) for settings in started}) > 1]
+
+
+def _read(name: str, path: Path) -> Run:
+    folder = RunFolder(path)
+    results = folder.read_results()
+    if results is None and folder.results.exists():
+        log.warning("%s is damaged, so the run is shown without a result.", folder.results)
+    if results is not None and not {"metric", "higher_is_better", "before", "after"} <= set(results):
+        raise InputError(f"{folder.results} is not the results file of a Frostline run.")
+    config = read_yaml(folder.config) if folder.config.is_file() else {}
+    if "freeze" in config:
+        config["freeze"]["rules"] = ", ".join(_rule(*item) for item in config["freeze"]["rules"].items()) or "none"
+    return Run(name, folder, _flat(config, ""), _read_rows(folder.metrics, "step"), results)
+
+
+def _rule(name: str, rule: Mapping[str, Any]) -> str:
+    """A preset by its name, and whatever else is set on it."""
+    usual = {"match": [name], "tied": "freeze", "gradual": name == "gradual"}
+    extras = [f"{key} {value}" for key, value in rule.items() if value and value != usual.get(key)]
+    return f"{name} ({', '.join(extras)})" if extras else name
+
+
+def _flat(config: Mapping[str, Any], prefix: str) -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in config.items():
+        flat |= _flat(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {f"{prefix}{key}": value}
+    return flat
+
+
+def _read_rows(file: Path, key: str) -> list[dict[str, Any]]:
+    rows = []
+    for number, line in enumerate(file.read_bytes().splitlines() if file.is_file() else [], 1):
+        try:
+            row = json.loads(line)
+            rows.append(row | {key: row[key]})
+        except (ValueError, KeyError, TypeError):
+            log.warning("%s:%d is damaged, and is left out.", file, number)
+    return rows
