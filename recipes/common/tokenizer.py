@@ -90,6 +90,7 @@ def train_tokenizer(
     wanted = size or (DEFAULT_SIZE if base is None else base.get_vocab_size())
     alphabet = None if kind == "wordlevel" else _train("char", content, settings, reserved, texts, 0)
     least = len(reserved) + 1 if alphabet is None else alphabet.get_vocab_size()
+    least += kind == "unigram"  # with no room for one longer piece, its trainer ignores the size
     if wanted < least and (size or kind != "char"):
         raise InputError(
             f"A vocabulary of {wanted} is too small for this text and its special tokens. Use at least {least}."

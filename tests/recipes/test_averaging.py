@@ -38,7 +38,7 @@ def scripted(monkeypatch):
 
 
 def test_default_retention_serves_every_way_with_k_5(smoke, average, scripted):
-    scripted(1, 9, 2, 3, 9, 4, 5, 9, 9, 9, 9, 9)
+    scripted(*(score for live in (1, 9, 2, 3, 9, 4, 5, 9, 9, 9, 9, 9) for score in (live, 99)))
     smoke("trainer.max_steps=12", "trainer.save_every=1", "average=cumulative", "+freeze=gradual", "hydra.run.dir=run")
     for way, steps in [("last", range(8, 13)), ("best", [1, 3, 4, 6, 7]), ("interval", range(8, 13))]:
         average("run=run", f"merge={way}", "merge.k=5", f"hydra.run.dir={way}")

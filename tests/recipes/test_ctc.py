@@ -140,9 +140,9 @@ def test_a_wav2vec2_folder_trains_with_a_part_frozen(train, average, preset):
         "num_hidden_layers": 2,
         "num_attention_heads": 2,
         "intermediate_size": 16,
-        "layerdrop": 0,
+        "layerdrop": 0.0,
     }
-    Wav2Vec2ForCTC(Wav2Vec2Config(len(vocab), conv_dim=[8] * 7, **sizes)).save_pretrained("mine")
+    Wav2Vec2ForCTC(Wav2Vec2Config(vocab_size=len(vocab), conv_dim=[8] * 7, **sizes)).save_pretrained("mine")
     Path("mine/vocab.json").write_text(json.dumps(vocab))
     model = ["model=wav2vec2_base", "model.name=mine", "data=smoke", "trainer.epochs=2", f"+freeze={preset}"]
     assert "cannot spell" not in train(*model, "data.augment=true", "hydra.run.dir=run").err

@@ -36,7 +36,8 @@ def render(title: str, runs: Sequence[Run]) -> str:
         '<!doctype html><html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">'
         "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'\">"
         f"<title>{escape(title)}</title><style>{_CSS}</style><h1>{escape(title)}</h1>"
-        f'{_verdict(runs, metric)}{_ranking(runs, metric)}<div class="charts">{charts}</div>{_worst(best, metric)}</html>\n'
+        f'{_verdict(runs, metric)}{_ranking(runs, metric)}<div class="charts">{charts}</div>'
+        f"{_worst(best, metric)}</html>\n"
     )
 
 
