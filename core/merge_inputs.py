@@ -68,7 +68,7 @@ def align(inputs: Sequence[Input], rename: Mapping[str, str] | None) -> dict[str
         return sum(bool(to.rules) for to in map_keys(source.entries, None, rules).values())
 
     failure = None
-    for model in sorted(inputs[::-1], key=legacy_keys):
+    for model in sorted(inputs, key=lambda source: (legacy_keys(source), -inputs.index(source))):
         # A name that all inputs share may be the model's real one, however old it looks.
         names = [to.key for to in map_keys(model.entries, None, rules, cautious=True).values()]
         mappings = [map_keys(source.entries, names, rules) for source in inputs]

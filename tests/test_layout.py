@@ -1,0 +1,53 @@
+"""Imports point one way, and the wheel works away from the checkout."""
+
+import ast
+import os
+import sys
+import zipfile
+from importlib.util import resolve_name
+
+import pytest
+
+from commands import ROOT, results, run_python
+
+SOURCES = sorted(file for folder in ("core", "recipes", "tools") for file in (ROOT / folder).rglob("*.py"))
+
+
+def imports(file):
+    package = ".".join(["frostline", *file.relative_to(ROOT).parent.parts])
+    for node in ast.walk(ast.parse(file.read_text("utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            module = resolve_name("." * node.level + (node.module or ""), package)
+            yield from (f"{module}.{alias.name}" for alias in node.names)
+
+
+@pytest.mark.parametrize("folder", sorted({file.parent for file in SOURCES}), ids=lambda path: path.name)
+def test_imports_point_one_way(folder):
+    parts = folder.relative_to(ROOT).parts
+    own = f"frostline.{'.'.join(parts)}."
+    allowed = {
+        "core": (own,),
+        "recipes": (own, "frostline.core", "frostline.conf", "frostline.recipes.common."),
+        "tools": ("frostline.",),
+    }[parts[0]]
+    for file in folder.glob("*.py"):
+        for name in imports(file):
+            top = name.partition(".")[0]
+            assert top not in ("core", "recipes", "tools", "conf"), (file, name)
+            assert top != "frostline" or name.startswith(allowed), (file, name)
+            if parts[0] == "core":
+                assert top in {"frostline", "torch", "numpy", "safetensors", *sys.stdlib_module_names}, (file, name)
+
+
+def test_the_wheel_trains_away_from_the_checkout(tmp_path):
+    run_python("-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path, cwd=ROOT)
+    (wheel,) = tmp_path.glob("*.whl")
+    run_python("-m", "pip", "install", "-q", "--no-deps", "--no-index", "--target", tmp_path / "site", wheel)
+    assert {name.split("/")[0].split("-")[0] for name in zipfile.ZipFile(wheel).namelist()} == {"frostline"}
+    arguments = ["train", "asr", "+experiment=asr/smoke", "+freeze=encoder", "wandb.mode=disabled", "hydra.run.dir=run"]
+    environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
+    done = run_python(tmp_path / "site/bin/frostline", *arguments, cwd=tmp_path, env=environment)
+    assert "frostline report run" in done.out
+    assert results(tmp_path / "run")["steps"] == 30
