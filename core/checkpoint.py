@@ -32,6 +32,7 @@ class Restored:
     have no place now. ``frozen`` is what was frozen at the save, under the present names.
     """
 
+    folder: Path
     step: int
     state: dict[str, Any]
     weights: LoadReport
@@ -83,7 +84,7 @@ def save_checkpoint(
         "frozen": [name for name in index.stored if name in frozen],
         "parts": index.tree.parts,
         "state": pack(dict(state or {}), "state", tensors[store.STATE]),
-        "modules": pack({p: m.get_extra_state() for p, m in _stateful(index).items()}, "modules", tensors[store.STATE]),
+        "modules": pack({p: m.get_extra_state() for p, m in index.stateful().items()}, "modules", tensors[store.STATE]),
         "optimizer": None,
         "average": None,
     }
@@ -122,7 +123,9 @@ def load_checkpoint(
         raise InputError(f"{path} {fault}.")
     stored, index = store.Stored(found), Names(model)
     stored.verify()
-    meta, weights, extras = stored.meta, stored.weights(), stored.tensors(store.STATE)
+    if average is not None:
+        average.refuse_while_applied()
+    meta, weights = stored.meta, stored.state_dict()
     with located(str(found)):
         try:
             plan = LoadPlan(index, weights, rename, skip)
@@ -133,7 +136,6 @@ def load_checkpoint(
         moments = optim_state.Moments()
         if optimizer is not None:
             moments = _plan_moments(stored, index, optimizer, sources, reset_optimizer)
-        module_states = unpack(meta["modules"], extras.__getitem__)
     report = plan.apply()
     if optimizer is not None:
         optim_state.apply_state(index, optimizer, moments)
@@ -141,13 +143,10 @@ def load_checkpoint(
         _restore_average(stored, index, average, sources)
     elif optimizer is not None and meta["average"]:
         log.warning("The checkpoint's running average (%s) is not carried on.", meta["average"]["kind"])
-    moved = {name.rpartition(".")[0]: key.rpartition(".")[0] for key, name in plan.routes.items()}
-    for name, module in _stateful(index).items():
-        if moved.get(name, name) in module_states:
-            module.set_extra_state(module_states[moved.get(name, name)])
     return Restored(
+        folder=found,
         step=stored.step,
-        state=unpack(meta["state"], extras.__getitem__),
+        state=stored.unpacked("state"),
         weights=report,
         frozen=tuple(plan.routes[key] for key in meta["frozen"] if key in plan.routes),
         kept=tuple(moments.kept),
@@ -181,8 +180,3 @@ def _restore_average(stored: store.Stored, index: Names, average: RunningAverage
     saved = stored.tensors(store.AVERAGE)
     names = [(block + index.main_stored(name), block + key) for name, key in sources.items() for block in ("", EARLIER)]
     average.restore(counts, {name: saved[key] for name, key in names if key in saved}, stored.step)
-
-
-def _stateful(index: Names) -> dict[str, nn.Module]:
-    """The modules that put more than tensors into a state_dict."""
-    return {p: m for p, m in index.modules.items() if type(m).get_extra_state is not nn.Module.get_extra_state}

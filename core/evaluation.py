@@ -10,6 +10,7 @@ import torch
 
 from .distributed import current_shard, gather
 from .errors import InputError
+from .modes import modes_restored
 from .precision import Precision
 from .task import Prediction, Task
 
@@ -42,20 +43,16 @@ def evaluate_unless(
     """As ``evaluate``, but None on all ranks if ``stopped`` turns true on any."""
     if not task.batch_count(split):
         raise InputError(f"The task has no {split!r} split to score.")
-    mixed, was_training = Precision(task.model, precision), task.model.training
     mine = []
-    task.model.eval()
-    try:
-        with torch.no_grad(), mixed.autocast():
-            for batch in task.batches(split, current_shard(), 0, 0):
-                if stopped():
-                    break
-                totals, predictions = task.score(batch)
-                mine.append(({key: float(value) for key, value in totals.items()}, predictions))
-                if report is not None:
-                    report(min(len(mine) * current_shard().size, task.batch_count(split)))
-    finally:
-        task.model.train(was_training)
+    with modes_restored(task.model), torch.no_grad(), Precision(task.model, precision).autocast():
+        task.model.eval()
+        for batch in task.batches(split, current_shard(), 0, 0):
+            if stopped():
+                break
+            totals, predictions = task.score(batch)
+            mine.append(({key: float(value) for key, value in totals.items()}, predictions))
+            if report is not None:
+                report(min(len(mine) * current_shard().size, task.batch_count(split)))
     shards = gather(None if stopped() else mine)
     if None in shards:
         return None
@@ -65,4 +62,7 @@ def evaluate_unless(
     for totals, _ in results:
         for key, value in totals.items():
             summed[key] += value
-    return Evaluation(task.scores(summed), [item for _, predictions in results for item in predictions])
+    scores = task.scores(summed)
+    if task.metric not in scores:
+        raise InputError(f"The task's metric {task.metric!r} is not among its scores: {', '.join(scores)}.")
+    return Evaluation(scores, [item for _, predictions in results for item in predictions])

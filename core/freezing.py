@@ -1,21 +1,20 @@
-"""Freezing tensors, and keeping the modules that own them in eval mode."""
+"""Freezing tensors."""
 
 import logging
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import partial
 
 from torch import nn
 
 from .errors import Fix, InputError, require_choice, some
+from .modes import set_guard, set_pinned
 from .names import Names, join, own_tensors
 from .selectors import Selectors, as_selectors
 
 log = logging.getLogger(__name__)
 
-# Both live in a module's own attributes, so that they follow it through deepcopy and .to().
+# An attribute of the module, so that it follows it through deepcopy and .to().
 _HOLDS = "_frostline_holds"
-_ASKED_MODE = "_frostline_asked_mode"
 
 
 @dataclass
@@ -125,28 +124,24 @@ def _enclosing(name: str) -> list[str]:
 
 
 def _pin_modes(index: Names) -> None:
-    """Pin to eval mode each wholly frozen module, all inside it, and each owner of a frozen buffer."""
+    """Pin to eval mode each wholly frozen module, all inside it, and each norm with frozen statistics."""
     frozen = frozen_names(index)
+    live = [name for name in index.tensors if name not in frozen]
     whole = {path for name in held_names(index) for path in _enclosing(name)}
-    whole -= {path for name in index.tensors if name not in frozen for path in _enclosing(name)}
-    pinned = {
-        module
-        for path, module in index.modules.items()
-        if not whole.isdisjoint([path, *_enclosing(path)])
-        or any(local in module._buffers for local in vars(module).get(_HOLDS, ()))
-    }
+    whole -= {path for name in live for path in _enclosing(name)}
+    has_live_children = {path for name in live for path in _enclosing(name)[:-1]}
+    pinned, shielded = set(), {}
+    for path, module in index.modules.items():
+        held = vars(module).get(_HOLDS, ())
+        buffers = [name for name in held if name in module._buffers and join(path, name) in index.stored]
+        if not whole.isdisjoint([path, *_enclosing(path)]) or (buffers and path not in has_live_children):
+            pinned.add(module)
+        elif buffers:
+            # Eval mode would cost this container its own dropout, though part of it trains.
+            shielded[module] = buffers
+        if "weight" in held and isinstance(module, nn.Embedding | nn.EmbeddingBag) and module.max_norm is not None:
+            shielded[module] = ["weight"]
     for module in index.modules.values():
-        attributes = vars(module)
-        if module in pinned and _ASKED_MODE not in attributes:
-            attributes.update({_ASKED_MODE: module.training, "train": partial(_train_pinned, module)})
-            module.training = False
-        elif module not in pinned and _ASKED_MODE in attributes:
-            module.training = attributes.pop(_ASKED_MODE)
-            del attributes["train"]
-
-
-def _train_pinned(module: nn.Module, mode: bool = True) -> nn.Module:
-    type(module).train(module, mode)
-    vars(module)[_ASKED_MODE] = mode
-    module.training = False
-    return module
+        set_pinned(module, module in pinned)
+    for module in index.modules.values():
+        set_guard(module, shielded.get(module, ()))

@@ -71,7 +71,7 @@ def map_keys(
     """
     if targets is None:
         wrapped = all(key.removeprefix("_orig_mod.").startswith("module.") for key in keys)
-        mapping = {key: _modernise(key, rules, wrapped, cautious) for key in keys}
+        mapping = {key: _modernise(key, rules, wrapped, cautious or _is_spectral(key, keys)) for key in keys}
     else:
         known = {tuple(target.split(".")) for target in targets}
         mapping = {key: _route(key, known, rules) for key in keys}
@@ -142,6 +142,11 @@ def _nearest(
         }
         seen.update(frontier)
     return None
+
+
+def _is_spectral(key: str, keys: Collection[str]) -> bool:
+    """Spectral norm has a weight_v too, but no weight_g."""
+    return key.endswith("weight_v") and f"{key[:-1]}g" not in keys
 
 
 def _modernise(name: str, rules: Sequence[Rule], wrapped: bool, cautious: bool) -> Renaming:

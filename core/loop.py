@@ -72,7 +72,7 @@ def fit(
     run = _Run(task, optimizer, options or FitOptions(), freezing or FreezeSchedule(task.model), average, seed)
     run.progress = starting_point(task, resume, data_id)
     parent = None if folder is None else store.as_path(folder)
-    if parent is not None and not on_first(lambda: claim_folder(parent, run.progress.step)):
+    if parent is not None and not on_first(lambda: claim_folder(parent, resume)):
         run.progress.saved = {}
     run.begin(resume)
     return run.train(schedule or Schedule(), parent, files or {}, log)

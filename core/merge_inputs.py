@@ -24,7 +24,9 @@ class Input:
     def json(self, name: str) -> Any:
         """One of the files that lie beside the weights, or None."""
         if self.stored is not None:
-            return json.loads(self.stored.file(name).read_bytes()) if name in self.stored.meta["files"] else None
+            if name not in self.stored.meta["files"]:
+                return None
+            self.stored.file(name)
         try:
             return json.loads((self.path / name).read_bytes())
         except (OSError, ValueError):

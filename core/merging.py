@@ -75,6 +75,7 @@ def write_mean(
     first: dict[object, str] = {}
     main = {name: first.setdefault(name if 0 in row[0].shape else row, name) for name, row in table.items()}
     donor = next((source.stored for source in [newest, *sources[::-1]] if source.stored), None)
+    state: dict[str, Tensor] = {}
     meta = {
         "step": donor.step if donor else 0,
         "names": list(table),
@@ -82,7 +83,7 @@ def write_mean(
         "frozen": [],
         "parts": donor.meta["parts"] if donor else {},
         "state": pack({}, "state", {}),
-        "modules": pack({}, "modules", {}),
+        "modules": pack(donor.unpacked("modules") if donor else {}, "modules", state),
         "optimizer": None,
         "average": None,
         "inputs": record,
@@ -93,7 +94,10 @@ def write_mean(
         else {}
     )
     write_checkpoint(
-        out, meta, {store.WEIGHTS: lambda file: write(file, list(first.values()))}, {**side, **(files or {})}
+        out,
+        meta,
+        {store.WEIGHTS: lambda file: write(file, list(first.values())), **({store.STATE: state} if state else {})},
+        {**side, **(files or {})},
     )
 
 
@@ -101,8 +105,9 @@ def _protect_inputs(sources: Sequence[Input], out: Path) -> None:
     target = out.resolve()
     for source in sources:
         read = {source.path.resolve(), *(entry.file.resolve() for entry in source.entries.values())}
-        if target in read:
-            raise InputError(f"The output {out} is also an input. Choose another.")
+        # A folder that gains a weight file may then be read as that file.
+        if target in read or (target.suffix == ".safetensors" and target.parent == source.path.resolve()):
+            raise InputError(f"The output {out} is also an input, or lies inside one. Choose another.")
     if store.is_checkpoint(target.parent):
         raise InputError(f"The output {out} lies inside a checkpoint. Choose another.")
     if store.is_checkpoint(target) and "inputs" not in store.Stored(target).meta:

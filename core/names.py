@@ -10,13 +10,15 @@ from torch import Tensor, nn
 from .errors import InputError
 from .selectors import NameTree
 
+EXTRA_STATE = "_extra_state"
+
 
 def unwrap(module: nn.Module) -> nn.Module:
-    """The module inside any DDP, DataParallel and torch.compile wrappers."""
+    """The module inside any DDP, DataParallel, torch.compile and activation checkpointing wrappers."""
     if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
         return unwrap(module.module)
-    compiled = module._modules.get("_orig_mod")
-    return module if compiled is None else unwrap(compiled)
+    inner = module._modules.get("_orig_mod", module._modules.get("_checkpoint_wrapped_module"))
+    return module if inner is None else unwrap(inner)
 
 
 def join(prefix: str, name: str) -> str:
@@ -73,6 +75,11 @@ class Names:
     def main_stored(self, name: str) -> str:
         """The alias under which a checkpoint stores the tensor."""
         return next(alias for alias in self.aliases[name] if alias in self.stored)
+
+    def stateful(self) -> dict[str, nn.Module]:
+        """The modules that put more than tensors into a state_dict, by the key that it has there."""
+        plain = nn.Module.get_extra_state
+        return {join(p, EXTRA_STATE): m for p, m in self.modules.items() if type(m).get_extra_state is not plain}
 
     def with_aliases(self, names: Iterable[str]) -> set[str]:
         return {alias for name in names for alias in self.aliases[name]}

@@ -32,6 +32,8 @@ class Moments:
 
 def _members(index: Names, optimizer: Optimizer) -> dict[str, dict[str, Any]]:
     """The group of each parameter in the optimizer, in the optimizer's order."""
+    if not isinstance(optimizer, Optimizer):
+        raise InputError(f"Pass the optimizer itself, not a {type(optimizer).__name__}.")
     names = {id(parameter): name for name, parameter in index.parameters.items()}
     members = {}
     for group in optimizer.param_groups:
@@ -102,7 +104,10 @@ def apply_state(index: Names, optimizer: Optimizer, plan: Moments) -> None:
         if name in plan.states:
             optimizer.state[parameter] = plan.states[name]
         elif not _untouched(optimizer.state.get(parameter, {})):
-            del optimizer.state[parameter]
+            state = optimizer.state.pop(parameter)
+            if isinstance(optimizer, torch.optim.Adagrad):  # it would start again from the default's value
+                state["sum"].fill_(members[name]["initial_accumulator_value"])
+                optimizer.state[parameter] = state | {"step": state["step"].zero_()}
     setattr(optimizer, _OUTSIDE, {name: state for name, state in plan.states.items() if name not in members})
 
 

@@ -1,6 +1,7 @@
 """The one reader of weight files: ours, safetensors, Hugging Face folders and PyTorch pickles."""
 
 import json
+import logging
 import re
 from pathlib import Path
 
@@ -11,11 +12,15 @@ from .errors import InputError, some
 from .legacy_pickle import Stub, load_inert
 from .store import PathLike
 
+log = logging.getLogger(__name__)
+
 _HUB_FILES = ["model.safetensors", "model.safetensors.index.json", "pytorch_model.bin", "pytorch_model.bin.index.json"]
 _SUFFIXES = {".safetensors", ".pt", ".pth", ".ckpt", ".bin"}
 _USUAL_KEYS = ["state_dict", "model_state_dict", "model_state", "model", "module", "net", "network", "weights"]
 _NOT_WEIGHTS = re.compile(
-    r"optim|^opt(_|$)|sched|scaler|rng|random|callbacks|loops|hyper_param|hparams|metric|history|loss(es)?$", re.I
+    r"(^|[_\W])(optim(izers?|s)?(_?[a-z])?|opt|sched(ulers?)?|scaler|rng|random_states?|callbacks|loops|hyper_parameters"
+    r"|hparams|metrics|history|loss(es)?)($|[_\W\d])",
+    re.IGNORECASE,
 )
 _MAX_NESTING = 32
 
@@ -100,9 +105,11 @@ def _read_shards(index: Path) -> dict[str, Tensor]:
 
 def _find_weights(content: object, file: Path, within: tuple[int, ...] = ()) -> dict[str, Tensor]:
     """The weights in an unpickled value: those under a usual key bare, those beside them prefixed."""
-    if not isinstance(content, dict) or id(content) in within or len(within) > _MAX_NESTING:
+    if not isinstance(content, dict | list | tuple) or id(content) in within or len(within) > _MAX_NESTING:
         return {}
     within = (*within, id(content))
+    if not isinstance(content, dict):
+        content = {str(place): item for place, item in enumerate(content) if isinstance(item, dict)}
     entries, is_module = _entries(content)
     tensors: dict[str, Tensor] = {}
     main = None
@@ -117,8 +124,12 @@ def _find_weights(content: object, file: Path, within: tuple[int, ...] = ()) -> 
         if isinstance(value, Tensor):
             beside = main is not None and (is_extra or not value.ndim or not value.is_floating_point())
             found = {} if beside else {key: value.detach()}
-        elif key == main or is_extra:
+        elif key == main:
             continue
+        elif is_extra:
+            found = {}
+            if isinstance(value, dict) and any(isinstance(item, Tensor) for item in value.values()):
+                log.info("%s: %r is taken for training state, and its tensors are not read.", file, key)
         else:
             found = {f"{key}.{name}": tensor for name, tensor in _find_weights(value, file, within).items()}
         if twice := [name for name in found if name in tensors and not tensors[name].equal(found[name])]:

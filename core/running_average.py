@@ -74,7 +74,7 @@ class RunningAverage:
         return self._counts.updates
 
     def update(self) -> None:
-        self._refuse_while_applied()
+        self.refuse_while_applied()
         counts = self._counts
         counts.calls += 1
         if counts.calls <= self._start or (counts.calls - self._start) % self._every:
@@ -96,7 +96,7 @@ class RunningAverage:
     @contextmanager
     def applied(self) -> Iterator[None]:
         """The model has the averaged weights inside the block, and its own again after it."""
-        self._refuse_while_applied()
+        self.refuse_while_applied()
         self._wait()
         own = {name: self._live(name) for name in self._names() if name not in self._asleep}
         own = {name: live.to("cpu" if self._worker else live.device, copy=True) for name, live in own.items()}
@@ -112,7 +112,7 @@ class RunningAverage:
 
     def export(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
         """For ``save_checkpoint``. A tensor that was always frozen is its own average, and is left out."""
-        self._refuse_while_applied()
+        self.refuse_while_applied()
         self._wait()
         return asdict(self._counts), self._recent | {EARLIER + name: mean for name, mean in self._earlier.items()}
 
@@ -121,6 +121,8 @@ class RunningAverage:
         self._wait()
         self._counts = _Counts(**counts) if counts else _Counts(self.kind, since=step, calls=step)
         self._recent, self._earlier = {}, {}
+        # Those that the fast update may take: it would turn an infinity into NaN.
+        self._plain: set[str] = set()
         # A frozen tensor costs no update. Its value is kept for when it is unfrozen.
         self._asleep: dict[str, tuple[Tensor, int]] = {}
         frozen = held_names(self._index)
@@ -144,13 +146,18 @@ class RunningAverage:
         dtype = torch.promote_types(live.dtype, torch.float64 if self.kind == "cumulative" else torch.float32)
         device = live.device if self._worker is None else "cpu"
         self._recent[name] = recent.to(device, dtype, copy=True)
+        if name in self._index.parameters and recent.isfinite().all():
+            self._plain.add(name)
         if self.kind == "window":
             self._earlier[name] = earlier.to(device, dtype, copy=True)
 
     def _wake(self) -> None:
         frozen = held_names(self._index) if self._asleep else set()
         for name, (value, version) in list(self._asleep.items()):
-            if name not in frozen or self._live(name)._version != version:
+            live = self._live(name)
+            if name in frozen and live._version != version and not self.updates:
+                self._asleep[name] = live.to("cpu", copy=True), live._version  # loaded after we were made
+            elif name not in frozen or live._version != version:
                 del self._asleep[name]
                 self._track(name, value, value)
 
@@ -168,7 +175,7 @@ class RunningAverage:
         for (name, mean), value in zip(self._recent.items(), live, strict=True):
             if share == 1:
                 mean.copy_(value)
-            elif name in self._index.parameters:
+            elif name in self._plain:
                 means.append(mean)
                 values.append(value)
             else:
@@ -187,7 +194,7 @@ class RunningAverage:
         if pending is not None:
             pending.result()
 
-    def _refuse_while_applied(self) -> None:
+    def refuse_while_applied(self) -> None:
         if self._applied:
             raise InputError("The averaged weights are in the model. Do this outside 'with average.applied()'.")
 

@@ -10,6 +10,7 @@ from .errors import InputError, some
 Selectors = str | Iterable[str]
 _Tree = dict[str, "_Tree"]
 _Path = tuple[str, ...]
+_WRAPPED = [(), ("module",), ("_orig_mod",), ("module", "_orig_mod"), ("_orig_mod", "module")]
 _SLICE = re.compile(r"(-?\d+)?:(-?\d+)?(?::(-?[1-9]\d*)?)?")
 
 
@@ -35,6 +36,8 @@ class NameTree:
     ) -> None:
         self.names = list(names)
         self.parts = dict(parts or {})
+        # The keys of a file may still carry the wrappers that it was saved under.
+        self._starts = [()] if modules else _WRAPPED
         self._root: _Tree = {}
         for name in filter(None, [*self.names, *modules]):
             node = self._root
@@ -43,7 +46,7 @@ class NameTree:
 
     def find(self, selector: str) -> list[str]:
         """The names that ``selector`` matches, in their own order. May be empty."""
-        paths = set(_walk(self._root, self._segments(selector), ()))
+        paths = {path for start in self._starts for path in _walk(self._root, [*start, *self._segments(selector)], ())}
         found = []
         for name in self.names:
             segments = tuple(name.split("."))

@@ -43,6 +43,9 @@ def check_start(
     if Precision(task.model, options.precision).name == "fp16" and isinstance(optimizer, torch.optim.LBFGS):
         raise InputError("LBFGS cannot work with fp16's loss scaling. Pass ", Fix("precision", "bf16"))
     index = Names(task.model)
+    is_half = any(p.dtype == torch.float16 and p.requires_grad for p in index.parameters.values())
+    if is_half and Precision(task.model, options.precision).name == "fp16":
+        raise InputError("Mixed precision keeps its trained weights in fp32. Call model.float() first.")
     held = {id(parameter) for group in optimizer.param_groups for parameter in group["params"]}
     for start in [*(start for start in freezing.stages if step < start < total), step]:
         freezing.apply(start)
@@ -54,10 +57,10 @@ def check_start(
         check_trainable(index, type(optimizer))
 
 
-def claim_folder(parent: Path, step: int) -> bool:
-    """Refuse a folder that is ahead of ``step``. True if it holds that step, so that the run is no branch."""
+def claim_folder(parent: Path, resume: Restored | None) -> bool:
+    """Refuse a folder that holds another run, or a later step. True if the run continues in it."""
     saved = store.list_checkpoints(parent)
-    if saved and saved[-1].name > store.step_folder(parent, step).name:
+    if saved and not (resume is not None and saved[-1].samefile(resume.folder)):
         raise InputError(f"{parent} already holds {saved[-1].name}. Resume from it, or train into another folder.")
     remove_drafts(parent)
-    return store.step_folder(parent, step) in saved
+    return bool(saved)

@@ -161,14 +161,18 @@ class Stepper:
 def _rates(optimizer: Optimizer, factor: float, ramps: Mapping[int, float]) -> Iterator[None]:
     """Scale the rates for one update. The groups keep their own, so no schedule state needs saving."""
     groups = optimizer.param_groups
-    scaled = []
+    pairs = []
     for group in groups:
         by_ramp: dict[float, list[Tensor]] = {}
         for parameter in group["params"]:
             by_ramp.setdefault(ramps.get(id(parameter), 1.0), []).append(parameter)
-        scaled += [group | {"params": members, "lr": group["lr"] * factor * ramp} for ramp, members in by_ramp.items()]
-    optimizer.param_groups = scaled
+        for ramp, members in by_ramp.items():
+            pairs.append((group, group | {"params": members, "lr": group["lr"] * factor * ramp}))
+    optimizer.param_groups = [scaled for _, scaled in pairs]
     try:
         yield
     finally:
         optimizer.param_groups = groups
+        # Some optimizers keep counters in their groups.
+        for group, scaled in pairs:
+            group.update({key: value for key, value in scaled.items() if key not in ("params", "lr")})

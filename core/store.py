@@ -105,6 +105,16 @@ class Stored:
         tensors = self.tensors(WEIGHTS, FROZEN)
         return {name: tensors[self.meta["aliases"].get(name, name)] for name in self.meta["names"]}
 
+    def unpacked(self, key: str) -> Any:
+        """The "state" or the "modules" of its meta.json."""
+        from .packing import unpack
+
+        return unpack(self.meta[key], self.tensors(STATE).__getitem__)
+
+    def state_dict(self) -> dict[str, Any]:
+        """The weights, with any extra state of modules."""
+        return {**self.weights(), **self.unpacked("modules")}
+
     def _damaged(self, name: str, fault: str) -> DamagedError:
         return DamagedError(
             f"The checkpoint {self.folder} is damaged: {name} {fault}. Use another checkpoint, or restore a copy."

@@ -4,8 +4,8 @@ import hashlib
 import json
 import os
 import shutil
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +26,8 @@ def write_safetensors(file: Path, tensors: Mapping[str, Tensor]) -> None:
     """Write and sync a file that has the permissions of any other new file."""
     separate, seen = {}, set()
     for name, tensor in tensors.items():
+        if tensor.layout != torch.strided:
+            raise InputError(f"Cannot save {name}: it is sparse, and safetensors holds only dense tensors.")
         tensor = tensor.detach().to("cpu").contiguous()
         memory = tensor.untyped_storage()
         is_view = memory.data_ptr() in seen or memory.nbytes() != tensor.nbytes
@@ -49,30 +51,72 @@ def write_checkpoint(
 ) -> None:
     """Write ``tensors`` (by file name) and ``files`` under a temporary name, sync, and rename."""
     folder = folder.resolve()
-    if folder.exists() and not store.is_checkpoint(folder) and (folder.is_file() or any(folder.iterdir())):
-        raise InputError(f"{folder} exists and is not a checkpoint. Save to a new or empty folder.")
-    draft = _draft(folder)
+    try:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with _one_writer(folder.parent):
+            _write_and_publish(folder, meta, tensors, files)
+    except OSError as error:
+        message = f"Could not save {folder}: {error.strerror or error}. Earlier checkpoints are intact."
+        raise OSError(error.errno, message) from None
+
+
+def _write_and_publish(
+    folder: Path,
+    meta: Mapping[str, Any],
+    tensors: Mapping[str, Mapping[str, Tensor] | Writer],
+    files: Mapping[str, bytes],
+) -> None:
+    draft, previous, others = _draft(folder), store.displaced(folder), _other_entries(folder)
     try:
         shutil.rmtree(draft, ignore_errors=True)
-        draft.mkdir(parents=True)
+        draft.mkdir()
         records = {name: _write_tensors(draft / name, content) for name, content in tensors.items()}
         records |= {name: _write_bytes(draft / name, content) for name, content in files.items()}
         complete = {"format": store.FORMAT, **meta, "files": records}
         complete["checksum"] = store.meta_checksum(complete)
         _write_bytes(draft / store.META, json.dumps(complete).encode())
+        for entry in others:
+            if entry.name not in records:
+                (shutil.copytree if entry.is_dir() else shutil.copy2)(entry, draft / entry.name)
         _sync(draft)
-        _publish(draft, folder)
-    except OSError as error:
-        raise OSError(
-            error.errno,
-            f"Could not save {folder}: {error.strerror or error}. Earlier checkpoints are intact.",
-        ) from None
+        if folder.exists():
+            shutil.rmtree(previous, ignore_errors=True)
+            folder.rename(previous)
+        draft.rename(folder)
+        _sync(folder.parent)
+        shutil.rmtree(previous, ignore_errors=True)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
 
 
+def _other_entries(folder: Path) -> list[Path]:
+    """What the user has put into a checkpoint that is about to be replaced."""
+    if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
+        return []
+    try:
+        ours = {store.META, *store.Stored(folder).meta["files"]}
+    except (InputError, OSError):
+        raise InputError(f"{folder} exists and is not a checkpoint, or is damaged. Save to a new folder.") from None
+    return [entry for entry in folder.iterdir() if entry.name not in ours]
+
+
+@contextmanager
+def _one_writer(parent: Path) -> Iterator[None]:
+    """Take turns, as when every rank of a user's loop saves. Not all systems can lock a folder."""
+    with ExitStack() as held:
+        with suppress(ImportError, OSError):
+            import fcntl
+
+            descriptor = os.open(parent, os.O_RDONLY)
+            held.callback(os.close, descriptor)
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+
+
 def replace_file(file: Path, write: Writer) -> None:
     """Write one file, whole or not at all."""
+    if store.is_checkpoint(file.parent):
+        raise InputError(f"The output {file} lies inside a checkpoint. Choose another.")
     file.parent.mkdir(parents=True, exist_ok=True)
     draft = _draft(file)
     try:
@@ -96,21 +140,6 @@ def remove_drafts(parent: Path) -> None:
 
 def _draft(folder: Path) -> Path:
     return folder.with_name(f".{folder.name}.partial")
-
-
-def _publish(draft: Path, folder: Path) -> None:
-    previous = store.displaced(folder)
-    if folder.exists():
-        with suppress(InputError):
-            ours = {store.META, *store.Stored(folder).meta["files"]}
-            for entry in folder.iterdir():
-                if entry.name not in ours and not (draft / entry.name).exists():
-                    (shutil.copytree if entry.is_dir() else shutil.copy2)(entry, draft / entry.name)
-        shutil.rmtree(previous, ignore_errors=True)
-        folder.rename(previous)
-    draft.rename(folder)
-    _sync(folder.parent)
-    shutil.rmtree(previous, ignore_errors=True)
 
 
 def _write_tensors(file: Path, tensors: Mapping[str, Tensor] | Writer) -> dict[str, Any]:

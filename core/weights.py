@@ -1,5 +1,6 @@
 """Strict loading of weights into a model, through the key map."""
 
+import logging
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -10,12 +11,15 @@ import torch
 from torch import Tensor, nn
 from torch.utils.hooks import RemovableHandle
 
+from . import store
 from .errors import Fix, InputError, located, some
 from .keymap import Rule, log_renames, map_keys, parse_rules, propose_renames
-from .names import Names
+from .names import EXTRA_STATE, Names
 from .reader import read_weights
 from .selectors import NameTree, Selectors, as_selectors, cover
 from .store import PathLike
+
+log = logging.getLogger(__name__)
 
 
 class MisfitError(InputError):
@@ -44,10 +48,13 @@ class LoadPlan:
     def __init__(
         self, index: Names, tensors: Mapping[str, Tensor], rename: Mapping[str, str] | None, skip: Selectors
     ) -> None:
-        self._index, self._tensors, self._rules = index, tensors, parse_rules(rename)
+        self._index, self._rules = index, parse_rules(rename)
+        extras = map_keys([key for key in tensors if key.endswith(EXTRA_STATE)], index.stateful(), self._rules)
+        self._extras = {to.key: tensors[key] for key, to in extras.items()}
+        self._tensors = {key: tensor for key, tensor in tensors.items() if key not in extras}
         self._skip = as_selectors(skip)
         self._skipped, unwanted = self._resolve_skips()
-        self._mapping = map_keys([key for key in tensors if key not in unwanted], index.stored, self._rules)
+        self._mapping = map_keys([key for key in self._tensors if key not in unwanted], index.stored, self._rules)
         #: Source key -> model name, for the keys that will be loaded.
         self.routes = {
             key: to.key for key, to in self._mapping.items() if to.key in index.stored and to.key not in self._skipped
@@ -63,6 +70,11 @@ class LoadPlan:
         with torch.no_grad():
             for name, value in values.items():
                 self._index.stored[name].copy_(value)
+        for key, module in self._index.stateful().items():
+            if key in self._extras and not self._skipped.intersection(
+                self._index.tree.find(key.rpartition(".")[0] or "**")
+            ):
+                module.set_extra_state(self._extras[key])
         return LoadReport(
             loaded=tuple(name for name in self._index.stored if name not in self._skipped),
             renamed={key: name for key, name in self.routes.items() if key != name},
@@ -81,6 +93,8 @@ class LoadPlan:
                 advice = index.tree.advice(selector)
                 raise InputError(Fix("skip", [selector]), f" matches no tensor of the model or the source.{advice}")
             skipped |= index.with_aliases(names)
+            if tied := sorted(index.with_aliases(names).difference(names)):
+                log.warning("skip %r also leaves %s unloaded: they are tied.", selector, some(tied))
             for key in keys:
                 # A key that a rule takes elsewhere is wanted there, though its old name is reused.
                 if not names or map_keys([key], index.stored, self._rules)[key].key not in index.stored:
@@ -128,12 +142,18 @@ class LoadPlan:
 
 
 def _misfit(value: Tensor, target: Tensor) -> str:
+    if nn.parameter.is_lazy(target):
+        return "is lazy, and has no shape until the model has run once"
     if target.is_meta or value.is_meta:
         return "is on the meta device, which holds no values"
     if value.shape != target.shape:
         return f"has shape {list(value.shape)} in the source and {list(target.shape)} in the model"
     if not torch.can_cast(value.dtype, target.dtype) or (target.is_floating_point() > value.is_floating_point()):
         return f"is {value.dtype} in the source and {target.dtype} in the model"
+    if any(stride == 0 and size > 1 for size, stride in zip(target.shape, target.stride(), strict=True)):
+        return "is an expanded view in the model, which cannot be written to"
+    if target.dtype == torch.float16 != value.dtype and value.to(target.dtype).isinf().sum() > value.isinf().sum():
+        return "has values too large for the model's float16"
     return ""
 
 
@@ -152,10 +172,15 @@ def load_weights(
     ``skip`` selects tensors of the model to leave as they are, and keys of the source to ignore.
     """
     if isinstance(source, Mapping):
-        if odd := [str(key) for key, value in source.items() if not isinstance(value, Tensor)]:
+        if odd := [
+            str(key)
+            for key, value in source.items()
+            if not isinstance(value, Tensor) and not str(key).endswith(EXTRA_STATE)
+        ]:
             raise InputError(f"These entries are not tensors: {some(odd)}. Pass the state dict itself, or a path.")
         return LoadPlan(Names(model), source, rename, skip).apply()
-    tensors = read_weights(source)
+    ours = store.find_final(store.as_path(source))
+    tensors = read_weights(source) if ours is None else store.Stored(ours).state_dict()
     with located(os.fspath(source)):
         return LoadPlan(Names(model), tensors, rename, skip).apply()
 

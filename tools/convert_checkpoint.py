@@ -42,7 +42,7 @@ def _convert(flags: argparse.Namespace) -> None:
     with located("--skip"):
         skipped = set(NameTree(tensors, store.Stored(found).meta["parts"] if found else None).select(flags.skip))
     targets = None if flags.like is None else core.read_weights(flags.like).keys()
-    mapping = map_keys([key for key in tensors if key not in skipped], targets, rules)
+    mapping = map_keys([key for key in tensors if key not in skipped], targets, rules, cautious=found is not None)
     if not mapping:
         raise core.InputError("--skip leaves nothing to write.")
     if targets is not None and (stray := [key for key, to in mapping.items() if to.key not in targets]):

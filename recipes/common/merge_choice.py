@@ -7,7 +7,6 @@ from pathlib import Path
 from ...core import InputError, store
 from ...core.errors import some
 from ...core.merge_inputs import Input, cumulative_mean, open_checkpoint
-from ...core.packing import unpack
 from ...core.retention import best_first
 from .run_folder import RunFolder
 from .schema import MergeConfig
@@ -68,8 +67,7 @@ def last_checkpoint(run: RunFolder) -> Path:
 def _saved(run: RunFolder) -> dict[int, float]:
     """Every checkpoint that the run has made, also those it has removed, with its score."""
     stored = store.Stored(last_checkpoint(run))
-    state = unpack(stored.meta["state"], lambda key: stored.tensors(store.STATE)[key])
-    return dict(state.get("progress", {}).get("saved") or {stored.step: math.nan})
+    return dict(stored.unpacked("state").get("progress", {}).get("saved") or {stored.step: math.nan})
 
 
 def _exists(run: RunFolder, step: int) -> bool:

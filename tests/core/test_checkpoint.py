@@ -2,6 +2,7 @@ import errno
 import json
 import os
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -9,7 +10,16 @@ import torch
 from safetensors.torch import load_file
 from torch import nn
 
-from frostline.core import InputError, build_optimizer, freeze, load_checkpoint, read_weights, save_checkpoint
+from frostline.core import (
+    InputError,
+    build_optimizer,
+    freeze,
+    load_checkpoint,
+    load_weights,
+    merge,
+    read_weights,
+    save_checkpoint,
+)
 
 from toy import Net, assert_same, moments, take_steps, weights
 
@@ -114,6 +124,9 @@ def test_state_and_a_modules_extra_state_come_back(tmp_path):
     saved.calls, state = 7, {"best": float("inf"), "nest": {1: ("é", None, [2.5, True])}, "t": torch.ones(1)}
     save_checkpoint(tmp_path, saved, state=state)
     assert (load_checkpoint(tmp_path, model).state, model.calls) == (state, 7)
+    for source in (tmp_path, saved.state_dict(), merge([tmp_path], tmp_path.with_name("merged"))):
+        load_weights(model := Counting(1, 1), source)
+        assert model.calls == 7
     with pytest.raises(InputError, match="state/odd, a set"):
         save_checkpoint(tmp_path, model, state={"odd": {1}})
 
@@ -215,3 +228,18 @@ def test_a_compiled_model_saves_plain_names(tmp_path):
     save_checkpoint(tmp_path, torch.compile(model), optimizer)
     assert_same(read_weights(tmp_path), weights(model))
     assert counts(load_checkpoint(tmp_path, *trained())) == [15, 0, 0, 0]
+
+
+@pytest.mark.parametrize("marker", ["state.safetensors", "meta.json"])
+def test_a_folder_that_only_looks_like_a_checkpoint_is_never_replaced(tmp_path, marker):
+    (tmp_path / marker).write_text('{"checksum": 1}')
+    with pytest.raises(InputError, match="not a checkpoint"):
+        save_checkpoint(tmp_path, Net())
+    assert [file.name for file in tmp_path.iterdir()] == [marker]
+
+
+def test_saves_to_one_folder_take_turns(tmp_path):
+    model = Net()
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda step: save_checkpoint(tmp_path / "last", model, step=step), range(12)))
+    assert_same(read_weights(tmp_path / "last"), weights(model))

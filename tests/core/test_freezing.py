@@ -127,3 +127,51 @@ def test_gradual_releases_from_the_top():
     stages = FreezeSchedule(Net(), [FreezeRule("encoder", until=6, gradual=True)])
     layers = [sorted({name.split(".")[1] for name in stages.at(step)}) for step in range(7)]
     assert layers == [["0", "1", "2"]] * 2 + [["0", "1"]] * 2 + [["0"]] * 2 + [[]]
+
+
+def test_a_container_with_a_frozen_buffer_keeps_both_the_buffer_and_its_dropout():
+    class Counting(Net):
+        def forward(self, *inputs):
+            modes.append((self.training, self.decoder.training, self.head.training))
+            self.calls += self.training
+            return super().forward(*inputs)
+
+    task, modes = Toy(), []
+    task.model = Counting()
+    task.model.register_buffer("calls", torch.zeros(()))
+    freeze(task.model, "**", keep="decoder")
+    fit(task, build_optimizer(task.model, torch.optim.SGD), FitOptions(epochs=2))
+    assert modes == ([(True, True, False)] * 7 + [(False, False, False)] * 3) * 2
+    assert task.model.calls == 0
+
+
+@pytest.mark.parametrize("keep", [[], ["encoder.layers.-1:"]])
+@pytest.mark.parametrize("mixed", [False, True])
+def test_torchs_transformer_trains_with_frozen_layers(keep, mixed):
+    layer = nn.TransformerEncoderLayer(8, 2, 8, dropout=0.0, batch_first=True)
+    model = nn.ModuleDict({"encoder": nn.TransformerEncoder(layer, 2)})
+    inputs, padding = torch.randn(2, 3, 8), torch.tensor([[False] * 3, [False, False, True]])
+    with torch.autocast("cpu", enabled=mixed):
+        expected = model.encoder(inputs, src_key_padding_mask=padding)
+        freeze(model, "encoder", keep=keep)
+        torch.testing.assert_close(model.encoder(inputs, src_key_padding_mask=padding), expected)
+    assert torch.backends.mha.get_fastpath_enabled()
+
+
+@pytest.mark.parametrize("device", ["cpu", *(["cuda"] if torch.cuda.is_available() else [])])
+def test_a_frozen_rnn_passes_gradients_and_has_no_dropout(device):
+    rnn, inputs = nn.LSTM(2, 2, 2, dropout=0.5).to(device), torch.randn(3, 2, device=device, requires_grad=True)
+    freeze(rnn, "**")
+    output = rnn(inputs)[0]
+    output.sum().backward()
+    with torch.no_grad():
+        torch.testing.assert_close(output, rnn(inputs)[0])
+    assert (inputs.grad.any(), rnn.training, rnn.dropout) == (True, False, 0.5)
+
+
+def test_a_frozen_embedding_is_not_renormalised_in_place():
+    table = nn.Embedding(3, 9, max_norm=0.1)
+    before = weights(table)
+    freeze(table, "**")
+    assert table(torch.tensor(1)).norm() == pytest.approx(0.1, rel=1e-4)
+    assert not changed(before, weights(table))

@@ -201,3 +201,25 @@ def test_what_could_not_train_is_refused_before_the_first_step(tmp_path):
     with pytest.raises(InputError, match="already holds step-00000001"):
         fit(task, sgd(task), folder=tmp_path)
     assert not task.seen
+
+
+def test_another_runs_folder_is_refused_even_at_the_same_step(tmp_path):
+    for name in "ab":
+        task, optimizer, _ = staged_run(tmp_path / name, stop_at=2)
+    with pytest.raises(InputError, match="already holds"):
+        fit(task, optimizer, folder=tmp_path / "b", resume=load_checkpoint(tmp_path / "a", task.model))
+
+
+def test_a_metric_that_is_not_a_score_is_an_error():
+    task = Toy()
+    task.metric = "eror"
+    with pytest.raises(InputError, match="'eror' is not among its scores: error"):
+        fit(task, sgd(task))
+
+
+def test_an_optimizer_keeps_what_it_writes_to_its_groups():
+    task = Toy()
+    optimizer = sgd(task)
+    optimizer.register_step_post_hook(lambda o, *_: o.param_groups[0].update(k=o.param_groups[0].get("k", 0) + 1))
+    fit(task, optimizer)
+    assert optimizer.param_groups[0]["k"] == 7

@@ -122,7 +122,7 @@ def test_bad_arguments_and_outputs_that_would_cost_something(tmp_path):
         (([file], file), "also an input"),
         (([checkpoint], checkpoint), "also an input"),
         (([file], checkpoint), "would be lost"),
-        (([file], checkpoint / "x.safetensors"), "inside a checkpoint"),
+        (([file], checkpoint / "x.safetensors"), "lies inside"),
     ]:
         with pytest.raises(InputError, match=message):
             merge(*arguments)

@@ -119,3 +119,17 @@ def test_bad_files_are_named(tmp_path, write, message):
     write(tmp_path / "weights.pt")
     with pytest.raises(InputError, match=rf"weights\.pt.*{message}"):
         read_weights(tmp_path / "weights.pt")
+
+
+def test_weights_beside_the_model_are_kept_whatever_their_name(tmp_path):
+    one = {"w": torch.ones(1)}
+    content = {
+        "model": one,
+        "geometric_head": one,
+        "gloss": one,
+        "heads": [one],
+        "lr_scheduler": one,
+        "optimizerG": one,
+    }
+    torch.save(content, tmp_path / "a.pt")
+    assert list(read_weights(tmp_path / "a.pt")) == ["w", "geometric_head.w", "gloss.w", "heads.0.w"]

@@ -202,3 +202,13 @@ def test_recalibration_spares_a_frozen_norm():
 def test_bad_options(options):
     with pytest.raises(InputError, match=next(iter(options))):
         RunningAverage(Net(), **options)
+
+
+def test_frozen_weights_loaded_later_and_infinite_parameters_stay_exact():
+    model = Net()
+    model.decoder.bias.data[0] = -torch.inf
+    freeze(model, "encoder")
+    average = RunningAverage(model, decay=0.9)
+    model.encoder.load_state_dict(Net().encoder.state_dict())
+    average.update()
+    assert_same(averaged(model, average), weights(model))

@@ -48,6 +48,7 @@ def test_convert_writes_clean_names_from_a_legacy_pickle(tmp_path):
     names = {
         "module.enc.mutihead_attn.weight": "encoder.multihead_attn.weight",
         "module.LayerNorm.gamma": "LayerNorm.weight",
+        "module.spectral.weight_v": "spectral.weight_v",
         "module.block.gamma": "block.gamma",
         "module.conv.weight_g": "conv.parametrizations.weight.original0",
     }
@@ -62,10 +63,10 @@ def test_convert_writes_clean_names_from_a_legacy_pickle(tmp_path):
         "--rename",
         "enc=encoder",
         "--skip",
-        "**.junk",
+        "junk",
     )
     assert_same(load_file(out), {new: tensors[old] for old, new in names.items()})
-    assert done.err.count("renamed module.") == 4
+    assert done.err.count("renamed module.") == 5
 
 
 def test_convert_toward_another_files_names(tmp_path):

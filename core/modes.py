@@ -1,0 +1,71 @@
+"""Keeping frozen modules in eval mode, and guarding those for which eval mode is not enough.
+
+All state lives in a module's own attributes, so that it follows the module through deepcopy.
+"""
+
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+
+import torch
+from torch import nn
+
+#: On a pinned module: the mode that it was last told to be in.
+_ASKED = "_frostline_asked_mode"
+_FUSING = (nn.TransformerEncoder, nn.TransformerEncoderLayer)
+
+
+def set_pinned(module: nn.Module, pinned: bool) -> None:
+    attributes = vars(module)
+    if pinned and _ASKED not in attributes:
+        attributes.update({_ASKED: module.training, "train": partial(_train_pinned, module)})
+        module.training = False
+    elif not pinned and _ASKED in attributes:
+        module.training = attributes.pop(_ASKED)
+        del attributes["train"]
+
+
+def _train_pinned(module: nn.Module, mode: bool = True) -> nn.Module:
+    type(module).train(module, mode)
+    vars(module)[_ASKED] = mode
+    module.training = False
+    return module
+
+
+@contextmanager
+def modes_restored(model: nn.Module) -> Iterator[None]:
+    """Each module gets its own mode back. The root's says nothing of the others'."""
+    saved = [(vars(m), {key: vars(m)[key] for key in ("training", _ASKED) if key in vars(m)}) for m in model.modules()]
+    try:
+        yield
+    finally:
+        for attributes, modes in saved:
+            attributes.update(modes)
+
+
+def set_guard(module: nn.Module, shielded: Collection[str]) -> None:
+    """Call after pinning. ``shielded`` names frozen tensors that the module's forward might write to."""
+    attributes = vars(module)
+    if getattr(attributes.get("forward"), "func", None) is _guarded_forward:
+        del attributes["forward"]
+    has_pins = isinstance(module, (nn.RNNBase, *_FUSING)) and any(_ASKED in vars(m) for m in module.modules())
+    if (shielded or has_pins) and "forward" not in attributes:
+        attributes["forward"] = partial(_guarded_forward, module, tuple(shielded))
+
+
+def _guarded_forward(module: nn.Module, shielded: tuple[str, ...], *args: Any, **kwargs: Any) -> Any:
+    with ExitStack() as undo:
+        for name in shielded:
+            table: dict[str, Any] = module._buffers if name in module._buffers else module._parameters
+            undo.callback(table.__setitem__, name, table[name])
+            table[name] = table[name].clone()
+        if isinstance(module, nn.RNNBase) and torch.is_grad_enabled() and not module.training:
+            # cuDNN has no backward pass in eval mode. Without dropout the two modes agree.
+            undo.callback(vars(module).update, training=False, dropout=module.dropout)
+            module.training, module.dropout = True, 0.0
+        if isinstance(module, _FUSING) and vars(module).get(_ASKED, module.training):
+            # torch takes a layer in eval mode as leave to use inference kernels, which fail in training.
+            undo.callback(torch.backends.mha.set_fastpath_enabled, torch.backends.mha.get_fastpath_enabled())
+            torch.backends.mha.set_fastpath_enabled(False)
+        return type(module).forward(module, *args, **kwargs)
