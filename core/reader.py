@@ -4,6 +4,7 @@ import json
 import logging
 import re
 from pathlib import Path
+from typing import Any
 
 from torch import Tensor
 
@@ -138,7 +139,7 @@ def _find_weights(content: object, file: Path, within: tuple[int, ...] = ()) -> 
     return tensors
 
 
-def _entries(content: dict[object, object]) -> tuple[dict[str, object], bool]:
+def _entries(content: dict[Any, Any]) -> tuple[dict[str, object], bool]:
     """A mapping's items or, for a pickled ``nn.Module``, its tensors and children; and which it was."""
     state = content.state if isinstance(content, Stub) else None
     if not (isinstance(state, dict) and "_modules" in state):

@@ -1,5 +1,6 @@
 """Where a run starts, and whether it can."""
 
+import math
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -32,6 +33,12 @@ def starting_point(task: Task[Any], resume: Restored | None, data_id: str) -> Pr
     saved = Progress(**resume.state["progress"])
     released = {resume.weights.renamed.get(name, name): step for name, step in saved.released.items()}
     return replace(saved, data=data, released=released, position=saved.position if saved.data == data else 0)
+
+
+def forget_scores(resume: Restored) -> None:
+    """For a run whose validation data has changed."""
+    if progress := resume.state.get("progress"):
+        progress["saved"] = dict.fromkeys(progress["saved"], math.nan)
 
 
 def check_start(

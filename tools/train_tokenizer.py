@@ -39,6 +39,8 @@ def command(argv: list[str] | None = None) -> int:
 
 def _train(flags: argparse.Namespace) -> None:
     out: Path = flags.out.expanduser()
+    if out.is_dir():
+        raise InputError(f"--out names a folder. Give a file, such as {out / 'tokenizer.json'}")
     base = None if flags.base is None else load_tokenizer(flags.base.expanduser())
     in_place = base is not None and out.exists() and out.samefile(flags.base.expanduser())
     refuse_existing(out, flags.force or in_place)

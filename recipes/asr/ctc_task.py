@@ -1,5 +1,6 @@
 """Training a CTC model: our Conformer or wav2vec2."""
 
+import copy
 import logging
 import re
 from collections.abc import Mapping, Sequence
@@ -40,21 +41,50 @@ def plain_text(text: str) -> str:
     return scoring.normalise(re.sub(r"(?<=\w)['’](?=\w)", "ʼ", text)).replace("ʼ", "'")
 
 
+def _frames_needed(tokens: Sequence[int]) -> int:
+    """CTC needs a frame for each token, and one more between equal neighbours."""
+    return len(tokens) + sum(a == b for a, b in pairwise(tokens))
+
+
+def _earlier_tokenizer(config: AsrConfig, inherited: Inherited | None) -> Tokenizer | None:
+    """The one that the starting weights were trained with, where a checkpoint has it."""
+    if inherited is not None:
+        return load_tokenizer(inherited.checkpoint.file(store.TOKENIZER))
+    if config.init is None:
+        return None
+    for folder in (Path(config.init), Path(config.init).parent):
+        if store.is_checkpoint(folder) and (folder / store.TOKENIZER).is_file():
+            return load_tokenizer(folder / store.TOKENIZER)
+    if config.model.family == "conformer" and config.tokenizer.path is None and "head" not in str(config.keymap.skip):
+        log.warning(
+            "%s comes without its tokenizer, and its head fits no other. Unless the data is the same, "
+            "give tokenizer.path, or start the head afresh with 'keymap.skip=[head]'.",
+            config.init,
+        )
+    return None
+
+
 class CtcTask(SpeechTask):
     def __init__(self, config: AsrConfig, inherited: Inherited | None) -> None:
         super().__init__(config, load_corpus(config.data, Limits(MAX_SECONDS, len)))
+        if config.data.language is not None:
+            log.warning("data.language has no effect on a CTC model.")
+        if inherited is not None and (heads := inherited.config["model"]["heads"]) != config.model.heads:
+            raise InputError(
+                f"These weights were trained with model.heads={heads}, and would mean nothing with another."
+            )
         is_ours = config.model.family == "conformer"
         settings = {} if is_ours else wav2vec2.read_settings(config.model.name, inherited)
-        old = (
-            load_tokenizer(inherited.checkpoint.file(store.TOKENIZER))
-            if inherited
-            else wav2vec2.stock_tokenizer(settings)
-        )
+        old = _earlier_tokenizer(config, inherited) or wav2vec2.stock_tokenizer(settings)
         with located("tokenizer"):
             self._saved_tokenizer = self._choose_tokenizer(old, inherited)
-        # BPE dropout draws from a generator that cannot be seeded, which would spoil an exact resume.
         self._tokenizer = without_dropout(self._saved_tokenizer)
         self._tokenizer.encode_special_tokens = True
+        self._noisy = None
+        if dropout := getattr(self._saved_tokenizer.model, "dropout", None):
+            log.warning("BPE dropout cannot be seeded, so this run is not repeatable, and a resume not exact.")
+            self._noisy = copy.deepcopy(self._tokenizer)
+            self._noisy.model.dropout, self._noisy.encode_special_tokens = dropout, True
         tokens = self._tokenizer.get_vocab()
         same = old is not None and old.get_vocab() == tokens
         has_weights = config.init is not None or inherited is not None or (config.model.pretrained and not is_ours)
@@ -74,7 +104,7 @@ class CtcTask(SpeechTask):
 
     def loss(self, batch: Batch) -> tuple[Tensor, int]:
         logits, frames = self._logits(batch)
-        targets = [self._encode(example.text) for example in batch.examples]
+        targets = [self._target(e.text, length) for e, length in zip(batch.examples, frames, strict=True)]
         tokens = torch.tensor([token for target in targets for token in target], dtype=torch.long, device=logits.device)
         log_probs, lengths = logits.float().log_softmax(-1).transpose(0, 1), torch.tensor(list(map(len, targets)))
         return functional.ctc_loss(log_probs, tokens, torch.tensor(frames), lengths, self._blank, "sum"), max(
@@ -133,17 +163,22 @@ class CtcTask(SpeechTask):
         except Exception as error:  # tokenizers raises nothing more specific
             raise InputError(f"The tokenizer cannot encode {text!r}: {error}. Give it an unk_token.") from None
 
+    def _target(self, text: str, frames: int) -> list[int]:
+        if self._noisy is not None and self.model.training:
+            tokens: list[int] = self._noisy.encode(self._spelled(text), add_special_tokens=False).ids
+            if _frames_needed(tokens) <= frames:
+                return tokens
+        return self._encode(text)
+
     def _decode(self, tokens: Sequence[int]) -> str:
         return " ".join(self._tokenizer.decode(tokens).split())
 
     def _drop_what_cannot_align(self) -> None:
-        """CTC needs a frame for each token, and one more between equal neighbours."""
         usable: list[Example] = []
         short, misspelt = [], []
         for example in self._corpus.splits["train"]:
             tokens = self._encode(example.text)
-            needed = len(tokens) + sum(a == b for a, b in pairwise(tokens))
-            if needed > self._network.frames_for(int(example.clip.seconds * audio.RATE)):
+            if _frames_needed(tokens) > self._network.frames_for(int(example.clip.seconds * audio.RATE)):
                 short.append(example.source)
                 continue
             usable.append(example)

@@ -8,7 +8,7 @@ from typing import Any
 
 from ...core import InputError, load_weights, save_checkpoint, store
 from ...core.distributed import current_shard
-from ...core.errors import located, require_int
+from ...core.errors import located, require_int, some
 from ...core.evaluation import Evaluation
 from ...core.merge_inputs import align, check_related, open_checkpoint
 from ...core.merging import write_mean
@@ -17,13 +17,16 @@ from .commands import report_command, shortest_path
 from .console import say
 from .job import Ending, Job
 from .merge_choice import Choice, last_checkpoint
-from .origin import Origin, read_config, to_yaml
+from .origin import Origin, read_config, read_notes, to_yaml
 from .plan import summary
 from .recipe import BuildTask, Inherited, RecipeTask
 from .run_folder import CONFIG, RunFolder
+from .schema import flatten
 from .workspace import is_better, score, scored_splits, workspace
 
 log = logging.getLogger(__name__)
+
+_FREE_IN_A_SOUP = ("model.name", "model.lr", "model.dropout")
 
 
 def average(origin: Origin[Any], runs: list[RunFolder], job: Job, build: BuildTask) -> Ending:
@@ -112,7 +115,10 @@ class _Averaging:
         as_trained = len(self.runs) == 1 and not any(
             key.startswith(("data", "model", "trainer")) for key in job.settings()
         )
-        if as_trained and (results := run.read_results()) and results["data"] == self.task.counts():
+        data = {split: self.task.fingerprint(split) for split in scored_splits(self.task)}
+        last = store.Stored(last_checkpoint(run))
+        results = run.read_results() if as_trained and read_notes(last, None).get("data") == data else None
+        if results and results["steps"] == last.step:
             return dict(results.get("candidates", {}).get("live", results["after"]))
         self.load(last_checkpoint(run))
         return {split: self.score(split).scores for split in scored_splits(self.task)}
@@ -122,6 +128,13 @@ class _Averaging:
         inputs = [open_checkpoint(last_checkpoint(run)) for run in self.runs]
         check_related(inputs)
         align(inputs, self.rename)
+        first, *rest = (flatten(read_config(store.Stored(source.path)) or {}) for source in inputs)
+        for key in first:
+            is_fixed = key == "data.language" or (key.startswith("model.") and key not in _FREE_IN_A_SOUP)
+            if is_fixed and (values := {str(other.get(key)) for other in rest} - {str(first[key])}):
+                raise InputError(
+                    f"These runs differ in {key} ({first[key]}, {some(values)}). List only runs that agree."
+                )
         if self.config.dry_run:
             return Choice(inputs, [], inputs[0], f"a greedy choice among {len(inputs)} runs"), self.runs[0]
 
@@ -154,6 +167,8 @@ class _Averaging:
         source = record and record["source"] is not None and (record["source"] or self.task.pretrained_weights())
         if not record or not source:
             raise InputError(f"merge=wise blends with the starting weights, and {run.path} started from random ones.")
+        if (earlier := RunFolder(Path(source).parent).earlier_average(record.get("step", 0))).exists():
+            source = earlier if Path(source).name == "averaged" else source
         if not Path(source).exists():
             raise InputError(f"merge=wise needs the starting weights of {run.path}, and {source} is gone. Put it back.")
         # A layer that started afresh has nothing to blend with, and keeps its fine-tuned weights.

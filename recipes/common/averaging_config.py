@@ -1,5 +1,6 @@
 """The config of an averaging job: that of the run it averages, with ``run`` and ``merge`` on top."""
 
+import logging
 from pathlib import Path
 from typing import Any
 
@@ -12,14 +13,18 @@ from .origin import Origin, resolve_from_run
 from .run_folder import RunFolder
 from .schema import Config, MergeConfig
 
+log = logging.getLogger(__name__)
+
 _OWN = ("run", "merge", "keymap", "dry_run")
-_EFFECTIVE = (*_OWN, "data", "wandb", "experiment", "model.window", "trainer.device", "trainer.precision")
+_EFFECTIVE = (*_OWN, "data", "wandb", "model.window", "trainer.device", "trainer.precision")
 _KEYS_OF = {"last": ["k"], "best": ["k"], "interval": ["k", "first", "last"], "soup": ["k"], "wise": ["alpha"]}
 
 
 def resolve_averaging(schema: type[Config], composed: DictConfig, job: Job) -> tuple[Origin[Any], list[RunFolder]]:
     for key in job.settings():
-        if not any(f"{key}.".startswith(f"{known}.") for known in _EFFECTIVE):
+        if key in ("experiment", "data.augment"):
+            log.warning("%s has no effect here: the run's own config is used, and nothing is trained.", key)
+        elif not any(f"{key}.".startswith(f"{known}.") for known in _EFFECTIVE):
             raise InputError(f"{key} has no effect here, since nothing is trained. These do: {', '.join(_EFFECTIVE)}.")
     named = list(composed.run) if isinstance(composed.run, ListConfig) else [composed.run]
     if not named or None in named:

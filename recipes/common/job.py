@@ -41,6 +41,13 @@ class Job:
         """True if the command line sets any of ``keys``."""
         return any(override.key_or_group in keys for override in self.overrides)
 
+    def sweeps(self, key: str) -> bool:
+        """True if the jobs of this sweep differ in ``key``, or in a group that holds it."""
+        if self.sweep is None or not (self.sweep / "multirun.yaml").is_file():
+            return False
+        overrides = filter(None, map(parse, OmegaConf.load(self.sweep / "multirun.yaml").hydra.overrides.task))
+        return any(o.is_sweep_override() and f"{key}.".startswith(f"{o.key_or_group}.") for o in overrides)
+
     def settings(self) -> dict[str, str]:
         return {o.key_or_group: (o.input_line or "").partition("=")[2] for o in self.overrides}
 

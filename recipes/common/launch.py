@@ -82,7 +82,7 @@ def _near_keys(schema: type) -> Iterator[None]:
         yield
     except HydraException as error:
         cause = error.__cause__ or error.__context__
-        if isinstance(cause, OmegaConfBaseException) and cause.full_key:
+        if isinstance(cause, OmegaConfBaseException) and cause.full_key and not cause.full_key.startswith("hydra"):
             with located(str(error).partition(": ")[0] if str(error).startswith("In '") else ""):
                 check_key(schema, cause.full_key)
         raise
@@ -102,6 +102,7 @@ def error_message(error: BaseException) -> str:
         return describe(error)
     if isinstance(error, HydraException):
         text = re.split(r"\n\s*(?:Config search path|full_key):", str(error))[0].replace("++", "")
+        text = re.sub(r"\nTo append to your config.*", "", text)
         cause = error.__cause__
         return f"{text}\n{describe(cause)}" if isinstance(cause, OmegaConfBaseException) else text
     return explain(error, spell_fix)

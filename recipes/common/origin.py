@@ -3,7 +3,7 @@
 import json
 import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Generic
@@ -14,13 +14,12 @@ from yaml import YAMLError
 from ...core import store
 from ...core.errors import InputError, located
 from .job import Job
+from .overlay import FORGOTTEN, overlay
 from .overrides import argument
 from .run_folder import CONFIG, NOTES, RunFolder
-from .schema import Config, ConfigT, literal, to_config
+from .schema import Config, ConfigT, flatten, literal, to_config
 
 log = logging.getLogger(__name__)
-
-_FORGOTTEN: dict[str, object] = {"trainer.stop_at": None, "trainer.reset_optimizer": False, "dry_run": False}
 
 
 @dataclass
@@ -29,6 +28,8 @@ class Origin(Generic[ConfigT]):
     folder: RunFolder
     #: The run or checkpoint to resume. It is ``folder`` itself unless the job is a branch.
     source: Path | None
+    #: The keys in which a resume differs from the saved config.
+    changed: Sequence[str] = ()
 
     @property
     def in_place(self) -> bool:
@@ -39,22 +40,42 @@ def resolve(schema: type[ConfigT], composed: DictConfig, job: Job) -> Origin[Con
     values = _resolved(composed)
     config = to_config(schema, values)
     folder, source = job.folder.resolve(), _resume_source(config.resume, job)
-    if source is not None:
-        if job.timestamped and job.sweep is None and not store.is_checkpoint(source):
-            folder = source
-        if (saved := _saved_config(source)) is not None:
-            if "merge" in saved:
-                raise InputError(f"resume: {source} is an average. Train on from it with {argument('init', source)}")
-            with located(str(source / CONFIG)):
-                base = to_config(schema, saved)
-            config = to_config(schema, _overlay(asdict(base), values, job))
-            if job.names("init") and _absolute(config.init) != base.init and store.find_checkpoint(source):
-                raise InputError("init starts from step 0 and resume from a checkpoint. Give one of them.")
+    if source is not None and job.timestamped and job.sweep is None and not store.is_checkpoint(source):
+        folder = source
+    saved, base = None if source is None else _saved_config(source), None
+    if source is not None and saved is not None:
+        if "merge" in saved:
+            raise InputError(f"resume: {source} is an average. Train on from it with {argument('init', source)}")
+        with located(str(source / CONFIG)):
+            base = to_config(schema, saved)
+        config = to_config(schema, overlay(asdict(base), values, job))
+        if job.names("init") and _absolute(config.init) != base.init and store.find_checkpoint(source):
+            raise InputError("init starts from step 0 and resume from a checkpoint. Give one of them.")
+    elif source is not None and RunFolder(source).is_used() and store.find_checkpoint(source) is None:
+        raise InputError(
+            f"resume: {source} has no {CONFIG} and no checkpoint, so it is not a run. Choose another folder."
+        )
     elif config.init is not None:
         _inherit_model(composed, Path(config.init).expanduser(), job)
         config = to_config(schema, _resolved(composed))
     _make_paths_absolute(config)
-    return Origin(config, RunFolder(folder), source)
+    origin = Origin(config, RunFolder(folder), source, [] if base is None else _changed_keys(base, config))
+    if origin.in_place and (moved := [key for key in origin.changed if job.sweeps(key)]):
+        raise InputError(
+            f"{folder} holds the job of another {moved[0]}. Repeat the sweep with its values in their first order, "
+            "or choose another hydra.sweep.dir."
+        )
+    if job.names("model.lr") and config.optim.get("lr") != config.model.lr:
+        log.warning("model.lr is only the default of optim.lr, and has no effect here. Set optim.lr.")
+    return origin
+
+
+def _changed_keys(saved: Config, config: Config) -> list[str]:
+    old, new = flatten(asdict(saved)), flatten(asdict(config))
+    # The steps of a gradual rule are worked out, and only then saved.
+    derived = [f"freeze.rules.{name}." for name, rule in config.freeze.rules.items() if rule.gradual and not rule.until]
+    passing = ("resume", "wandb.", *FORGOTTEN, *(rule + step for rule in derived for step in ("start", "until")))
+    return [key for key in old | new if old.get(key) != new.get(key) and not key.startswith(passing)]
 
 
 def resolve_from_run(schema: type[ConfigT], composed: DictConfig, job: Job, run: Path, own: Sequence[str]) -> ConfigT:
@@ -65,7 +86,7 @@ def resolve_from_run(schema: type[ConfigT], composed: DictConfig, job: Job, run:
         raise InputError(f"run: {run} has no {CONFIG}. For other files, use tools/average_checkpoints.py.")
     saved = asdict(to_config(schema, saved)) | {key: values[key] for key in own}
     saved["wandb"] |= {"name": None, "group": None}
-    config = to_config(schema, _overlay(saved, values, job))
+    config = to_config(schema, overlay(saved, values, job))
     _make_paths_absolute(config)
     return config
 
@@ -91,9 +112,11 @@ def read_config(checkpoint: store.Stored) -> dict[str, Any] | None:
     return read_yaml(checkpoint.file(CONFIG)) if CONFIG in checkpoint.meta["files"] else None
 
 
-def read_notes(checkpoint: store.Stored | None, job: Job) -> dict[str, Any]:
-    """What the checkpoint records of its run besides the config; for a new run, a first record."""
-    named = job.settings().get("experiment")
+def read_notes(checkpoint: store.Stored | None, named: str | None) -> dict[str, Any]:
+    """What the checkpoint records of its run besides the config; for a new run, a first record.
+
+    ``named`` is the experiment on the command line.
+    """
     if checkpoint is None or NOTES not in checkpoint.meta["files"]:
         return {"experiment": named}
     notes: dict[str, Any] = json.loads(checkpoint.file(NOTES).read_bytes())
@@ -149,47 +172,6 @@ def read_yaml(file: Path) -> dict[str, Any]:
     if not isinstance(content, dict) or "trainer" not in content:
         raise InputError(f"{file} is not the config of a run. Each checkpoint has a copy to restore it from.")
     return content
-
-
-def _overlay(saved: dict[str, Any], composed: Mapping[str, Any], job: Job) -> dict[str, Any]:
-    """The saved config, with whatever the command line names taken from the composed one."""
-    for key, value in _FORGOTTEN.items():
-        _set(saved, key, value)
-    if job.names("trainer.epochs"):
-        saved["trainer"]["max_steps"] = None
-    for override in job.overrides:
-        for key in _leaves(override.key_or_group, override.value()):
-            if key.split(".")[0] in saved:
-                _set(saved, key, _get(composed, key))
-    return saved
-
-
-_ABSENT = object()
-
-
-def _leaves(key: str, value: object) -> list[str]:
-    if isinstance(value, dict) and value:
-        return [leaf for name, item in value.items() for leaf in _leaves(f"{key}.{name}", item)]
-    return [key]
-
-
-def _get(values: Any, key: str) -> object:
-    for segment in key.split("."):
-        if isinstance(values, list):
-            values = dict(zip(map(str, range(len(values))), values, strict=True))
-        values = values.get(segment, _ABSENT) if isinstance(values, dict) else _ABSENT
-    return values
-
-
-def _set(values: Any, key: str, value: object) -> None:
-    *parents, last = key.split(".")
-    for segment in parents:
-        if not isinstance(values := values.setdefault(segment, {}), dict):
-            raise InputError(f"On a resume, give {key.partition(segment)[0]}{segment} as a whole, not {key}.")
-    if value is _ABSENT:
-        values.pop(last, None)
-    else:
-        values[last] = value
 
 
 def _inherit_model(composed: DictConfig, init: Path, job: Job) -> None:

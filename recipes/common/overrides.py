@@ -11,7 +11,7 @@ from hydra.core.override_parser.types import Override, Quote, QuotedString
 from hydra.errors import HydraException
 
 from ...core.errors import Fix, InputError
-from .schema import check_key
+from .schema import check_key, flatten
 
 _PATH_KEYS = {
     "init",
@@ -79,8 +79,15 @@ def normalise(typed: Sequence[str], schema: type, groups: Collection[str], sweep
         if not equals and not left.startswith("~"):
             raise InputError(f"{override!r} is not KEY=VALUE. Write no spaces around '=' or in a list; see --help.")
         is_group = key in groups and not value.startswith("{")
+        if is_group and value == "null":
+            raise InputError(f"{key} takes a preset, not null. --help lists them; some groups have one named none.")
+        if key.startswith(("hydra.run.", "hydra.sweep.")):
+            left = left.lstrip("+")
         if not (is_group or re.search(r"^hydra\b|[/@]", key)):
-            check_key(schema, key)
+            parsed = parse(f"key={value}")
+            given = parsed.value() if parsed else None
+            for leaf in flatten({key: given}) or [key]:
+                check_key(schema, leaf)
             left = left if left.startswith("~") else f"++{key}"
         elif is_group and not left.startswith("~") and key in [*schema.__dataclass_fields__, "experiment"]:  # type: ignore[attr-defined]
             left = key

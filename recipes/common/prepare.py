@@ -1,6 +1,7 @@
 """The start-up order: model and data, weights, freezing, optimizer, moments. Nothing is written here."""
 
 import logging
+import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -43,7 +44,9 @@ class Prepared:
     total: int
 
 
-def prepare(config: Config, build: BuildTask, checkpoint: store.Stored | None, device: torch.device) -> Prepared:
+def prepare(
+    config: Config, build: BuildTask, checkpoint: store.Stored | None, device: torch.device, skip_named: bool
+) -> Prepared:
     inherited = _inherited(config, checkpoint)
     seed_all(config.seed)
     task, options = build(config, inherited), settings.fit_options(config)
@@ -62,7 +65,18 @@ def prepare(config: Config, build: BuildTask, checkpoint: store.Stored | None, d
     restored = None
     if checkpoint is not None:
         average = settings.running_average(config.average, model)
-        restored = _resume(config, KeymapConfig(**saved.get("keymap", {})), checkpoint, task, optimizer, average)
+        applied = KeymapConfig(**saved.get("keymap", {}))
+        if task.outdated and skip_named:
+            applied.skip = []
+        if (
+            config.freeze.patterns != saved.get("freeze", {}).get("patterns")
+            and (config.freeze.until or math.inf) <= step
+        ):
+            log.warning(
+                "freeze.until=%d has passed, so freeze.patterns freezes nothing. Pass freeze.until=null.",
+                config.freeze.until,
+            )
+        restored = _resume(config, applied, checkpoint, task, optimizer, average)
         start, random = starting_weights.read_record(checkpoint), restored.weights.skipped
     else:
         start, random = starting_weights.load(config, task, inherited)

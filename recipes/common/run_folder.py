@@ -14,7 +14,6 @@ from filelock import FileLock, Timeout
 
 from ...core import store
 from ...core.errors import InputError
-from .overrides import argument
 
 log = logging.getLogger(__name__)
 
@@ -32,14 +31,15 @@ class RunFolder:
         self.averaged = path / "averaged"
 
     def is_used(self) -> bool:
-        return any(path.exists() for path in (self.config, self.metrics, self.results, self.checkpoints, self.averaged))
+        own = [self.config, self.metrics, self.results, self.checkpoints, self.averaged, *self._predictions()]
+        return any(path.exists() for path in own)
 
-    def refuse_if_used(self) -> None:
-        if self.is_used():
-            raise InputError(
-                f"{self.path} already holds a run. Continue it with {argument('resume', self.path)}, "
-                "or choose another hydra.run.dir."
-            )
+    def earlier_average(self, step: int) -> Path:
+        """Where the average that was the result at ``step`` goes when the run continues."""
+        return self.path / f"averaged-step-{step:08d}"
+
+    def _predictions(self) -> list[Path]:
+        return [self.predictions / f"{split}.jsonl" for split in ("valid", "test")]
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -84,11 +84,16 @@ class RunFolder:
             while aside.exists():
                 aside = aside.with_name(f"{aside.name}.damaged")
             folder.rename(aside)
-        self.results.unlink(missing_ok=True)
+        if (results := self.read_results()) is not None:
+            earlier = self.earlier_average(results["steps"])
+            if self.averaged.is_dir() and not earlier.exists():
+                self.averaged.rename(earlier)
+                results["checkpoint"] = earlier.name
+            _replace(self.path / f"results-step-{results['steps']:08d}.json", json.dumps(results, indent=2) + "\n")
+        for file in (self.results, *self._predictions()):
+            file.unlink(missing_ok=True)
         if self.averaged.is_dir():
             shutil.rmtree(self.averaged)
-        for file in self.predictions.glob("*.jsonl"):
-            file.unlink()
         self.write_config(config)
         lines = self.metrics.read_bytes().splitlines() if self.metrics.exists() else []
         _replace(self.metrics, "".join(f"{line.decode()}\n" for line in lines if _step_of(line) <= step))

@@ -171,7 +171,7 @@ def check_key(schema: type, key: str) -> Any:
             kind = known[segment]
         else:
             elsewhere = [name for name in _all_keys(schema) if name.endswith(f".{segments[-1]}")]
-            elsewhere += ["optim.lr"] if segments[-1] in ("lr", "learning_rate") else []
+            elsewhere = ["optim.lr"] if segments[-1] in ("lr", "learning_rate") else elsewhere
             siblings = [".".join([*segments[:depth], name, *segments[depth + 1 :]]) for name in known]
             near = did_you_mean(segment, known) and did_you_mean(key, siblings)
             near = near or (f" Did you mean {elsewhere[0]!r}?" if elsewhere else "")
@@ -197,6 +197,13 @@ def to_config(schema: type[ConfigT], values: Mapping[str, Any]) -> ConfigT:
         raise InputError(describe(error)) from None
     assert isinstance(config, schema)
     return config
+
+
+def flatten(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in config.items():
+        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {f"{prefix}{key}": value}
+    return flat
 
 
 def describe(error: OmegaConfBaseException) -> str:

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Mapping
-from dataclasses import asdict, fields, replace
+from dataclasses import asdict, fields
 from typing import Any
 
 import torch
@@ -24,8 +24,10 @@ def check_early(config: Config) -> None:
     fit_options(config)
     schedule(config)
     running_average(config.average, nn.Identity())
-    if replace(config.average, name="none") != AverageConfig() and config.average.name == "none":
-        log.warning("The average keys have no effect without average=ema, window or cumulative.")
+    unused = {"none": asdict(AverageConfig()), "ema": ["window"], "window": ["decay", "warmup"]}
+    for key in unused.get(config.average.name, ["decay", "warmup", "window"]):
+        if getattr(config.average, key) != getattr(AverageConfig(), key):
+            log.warning("average.%s has no effect with average=%s.", key, config.average.name)
     groups(config)
     renames(config.keymap)
     with located("optim"):

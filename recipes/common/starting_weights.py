@@ -30,14 +30,16 @@ def load(config: Config, task: RecipeTask, inherited: Inherited | None) -> tuple
     rename, skip = settings.renames(config.keymap), settings.selectors(config.keymap.skip)
     refuse_outdated(task, skip)
     report = load_into(task, source, rename, skip)
-    log.info("Weights from %s: %s", config.init or config.model.name, report)
+    source = store.find_final(source) or source
+    log.info("Weights from %s: %s", source if config.init else config.model.name, report)
     parent = read_record(inherited.checkpoint) if inherited else None
     return {
         "start": digest(task, report.loaded),
         "ancestors": [*parent["ancestors"], parent["start"]] if parent else [],
         "name": config.init or config.model.name,
         # A run's final checkpoint is written out, since that run may go on. "" is the model's own.
-        "source": str(store.find_final(source) or source) if config.init else "",
+        "source": str(source) if config.init else "",
+        "step": inherited.checkpoint.step if inherited else 0,
         "rename": rename,
         "skip": skip,
     }, report.skipped

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from hydra.experimental.callback import Callback
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 
 from .commands import report_command, shortest_path
-from .console import say, table
+from .console import print_error, say, table
 from .job import Ending, Job
 
 _started: list[Path] = []
@@ -20,8 +20,16 @@ class SweepStart(Callback):
     """Hydra tells no one but a callback where the sweep goes."""
 
     def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
-        _started.append(Path(config.hydra.sweep.dir).absolute())
-        _take_records(_started[-1])
+        folder = Path(config.hydra.sweep.dir).absolute()
+        is_numbered = "hydra.job.num" in str(OmegaConf.to_container(config.hydra.sweep))
+        # Hydra is about to write over the record of that sweep, and makes a warning of any Exception.
+        if is_numbered and config.resume != "auto" and any(folder.glob("[0-9]*/config.yaml")):
+            print_error(
+                f"{folder} already holds a sweep. Choose another hydra.sweep.dir, or train on with resume=auto."
+            )
+            raise SystemExit(1)
+        _started.append(folder)
+        _take_records(folder)
 
 
 def record(job: Job, ending: Ending) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, trainers
 
+from ...core import store
 from ...core.errors import InputError, did_you_mean, require_choice, require_int
 
 log = logging.getLogger(__name__)
@@ -44,7 +45,7 @@ _BYTES = [f"<0x{value:02X}>" for value in range(256)]
 
 
 def load_tokenizer(file: Path) -> Tokenizer:
-    file = file / "tokenizer.json" if file.is_dir() else file
+    file = (store.find_final(file) or file) / store.TOKENIZER if file.is_dir() else file
     try:
         return Tokenizer.from_str(file.read_text("utf-8-sig"))
     except OSError as error:
@@ -80,7 +81,11 @@ def train_tokenizer(
         raise InputError(f"A special token must be text that is not blank: {list(special_tokens)}.")
     if not any(text.strip() for text in texts):
         raise InputError("There is no text to train a tokenizer on. It needs at least one line.")
-    settings = _settings(kind, content) | options
+    settings = _settings(kind, content)
+    for name in (*_AFFIXES, "byte_fallback") if content else ():
+        if name in options and (options[name] or None) != (settings.get(name) or None):
+            raise InputError(f"The option {name} does not fit that tokenizer's decoder. Train a new tokenizer with it.")
+    settings |= options
     content = content or _pipeline(kind, settings)
     kept = [token["content"] for token in content["added_tokens"]]
     unknown = [settings["unk_token"]] if settings.get("unk_token") else []

@@ -13,6 +13,7 @@ from ...core import InputError, fit, save_checkpoint, store
 from ...core.distributed import on_first
 from ...core.evaluation import Evaluation
 from ...core.loop import Outcome
+from ...core.start import forget_scores
 from . import settings
 from .commands import recipe_command, report_command, shortest_path
 from .console import progress, say
@@ -34,8 +35,8 @@ def train(origin: Origin[Any], job: Job, build: BuildTask) -> Ending:
         settings.check_early(origin.config)
         found, damaged = on_first(lambda: _find_checkpoint(origin))
         checkpoint = None if found is None else store.Stored(found)
-        notes = read_notes(checkpoint, job)
-        run = prepare(origin.config, build, checkpoint, device)
+        notes = read_notes(checkpoint, job.settings().get("experiment"))
+        run = prepare(origin.config, build, checkpoint, device, skip_named=job.names("keymap.skip"))
         ending = _Training(origin, job, run, tracker, notes).carry_out(checkpoint, damaged)
         tracker.exit_code = ending.exit_code
         return ending
@@ -63,7 +64,12 @@ class _Training:
         if run.step >= run.total and self.origin.in_place and (results := on_first(folder.read_results)):
             longer = "trainer.max_steps" if self.config.trainer.max_steps else "trainer.epochs"
             say(f"This run finished at step {run.step}, and is unchanged. Raise {longer} to train on.")
+            if self.origin.changed:
+                log.warning("No step is left, so these changes were not applied: %s", ", ".join(self.origin.changed))
             return self._conclude(results)
+        if run.step > run.total:
+            raise InputError(f"trainer.max_steps={run.total} is behind the run, which is at step {run.step}. Raise it.")
+        self._note_data()
         say(plan(run))
         if self.config.dry_run:
             return Ending("dry run")
@@ -82,6 +88,13 @@ class _Training:
         if checkpoint is not None and outcome.checkpoint is None and not self.origin.in_place:
             on_first(lambda: shutil.copytree(checkpoint.folder, last))
         return self._conclude(self._results(outcome, last))
+
+    def _note_data(self) -> None:
+        now = {split: self.task.fingerprint(split) for split in self.splits}
+        if self.run.restored is not None and self.notes.get("data", now)["valid"] != now["valid"]:
+            log.warning("The valid set has changed, so earlier checkpoints no longer compete for best.")
+            forget_scores(self.run.restored)
+        self.notes["data"] = now
 
     def _files(self) -> dict[str, bytes]:
         records = {NOTES: self.notes, store.ORIGIN: self.run.start}

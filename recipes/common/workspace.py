@@ -8,11 +8,12 @@ import torch
 
 from ...core import evaluate
 from ...core.distributed import on_first, pick_device, process_group
-from ...core.errors import located
+from ...core.errors import InputError, located
 from ...core.evaluation import Evaluation
 from .console import progress
 from .job import Job
 from .origin import Origin
+from .overrides import argument
 from .recipe import RecipeTask
 from .run_folder import RunFolder
 from .tracking import Tracker
@@ -27,7 +28,7 @@ def workspace(origin: Origin[Any], job: Job) -> Iterator[tuple[torch.device, Tra
         origin.folder = RunFolder(on_first(lambda: origin.folder.path))
         if job.timestamped and origin.source == job.folder.resolve():
             origin.source = origin.folder.path
-        on_first(lambda: _claim(origin, held))
+        on_first(lambda: _claim(origin, job, held))
         tracker = Tracker(origin.config, job, origin.folder.path)
         try:
             yield device, tracker
@@ -41,11 +42,13 @@ def workspace(origin: Origin[Any], job: Job) -> Iterator[tuple[torch.device, Tra
             tracker.finish()
 
 
-def _claim(origin: Origin[Any], held: ExitStack) -> None:
+def _claim(origin: Origin[Any], job: Job, held: ExitStack) -> None:
     if not origin.config.dry_run:
         held.enter_context(origin.folder.locked())
-        if not origin.in_place:
-            origin.folder.refuse_if_used()
+        if not origin.in_place and (folder := origin.folder).is_used():
+            way_on = f", or continue it with {argument('resume', folder.path)}" if folder.checkpoints.is_dir() else "."
+            key = "hydra.run.dir" if job.sweep is None else "hydra.sweep.dir"
+            raise InputError(f"{folder.path} already holds a run. Choose another {key}{way_on}")
 
 
 def scored_splits(task: RecipeTask) -> list[str]:

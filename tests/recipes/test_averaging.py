@@ -7,6 +7,7 @@ import torch
 from omegaconf import OmegaConf
 
 from frostline.core import read_weights
+from frostline.recipes.asr import smoke as smoke_data
 from frostline.recipes.asr.task import SpeechTask
 
 from commands import checkpoint, lines, results, saved_steps
@@ -82,8 +83,11 @@ def test_the_better_on_valid_is_the_runs_result(smoke, train, average, scripted,
     for source in ("one", "one/averaged", *(["run/averaged"] if winner == "averaged" else [])):
         assert "init=" in train(f"resume={source}", status=1).err
     smoke("init=one", "trainer.max_steps=1")
+    smoke("init=run", "trainer.max_steps=1", "hydra.run.dir=child")
     train("resume=run", "trainer.max_steps=5")
     assert not Path("run/averaged").exists()
+    assert Path("run", json.loads(Path("run/results-step-00000004.json").read_text())["checkpoint"]).is_dir()
+    average("run=child", "merge=wise")
 
 
 def test_a_soup_keeps_only_what_does_not_hurt(smoke, average, scripted):
@@ -133,3 +137,19 @@ def test_bad_input(smoke, average, arguments, message):
     smoke("trainer.max_steps=1", "hydra.run.dir=run")
     assert message in average(*arguments.split(), status=1).err
     assert not list(Path().glob("outputs/*/*"))
+
+
+def test_scores_from_other_data_are_never_compared(smoke, train, average, scripted):
+    shutil.copytree(smoke_data.corpus(), "data")
+    scripted(1, 2, 9, 8)
+    smoke("trainer.max_steps=4", "trainer.save_every=1", "trainer.stop_at=2", "hydra.run.dir=run")
+    train("resume=run", "data.valid=data/test.jsonl")
+    assert "steps 4\n" in average("run=run", "merge=best", "merge.k=1", "hydra.run.dir=a").out
+    Path("data/test.jsonl").write_text(Path("data/test.jsonl").read_text().replace('"text": "', '"text": "la '))
+    average("run=run", "merge.k=1", "hydra.run.dir=b")
+    assert [results(name)["before"]["valid"]["wer"] for name in "ab"] == [8, 50]
+
+
+def test_a_soup_refuses_runs_that_are_run_differently(smoke, average):
+    smoke("-m", "model.window=trim,full", "trainer.max_steps=1", "hydra.sweep.dir=sweep")
+    assert "differ in model.window" in average("run=sweep", "merge=soup", status=1).err

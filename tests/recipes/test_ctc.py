@@ -11,6 +11,7 @@ from frostline.core import Shard, read_weights
 from frostline.recipes.asr import audio, ctc_task
 from frostline.recipes.asr.build import build_task
 from frostline.recipes.asr.schema import AsrConfig, AsrDataConfig, AsrModelConfig
+from frostline.recipes.common.schema import TokenizerConfig
 from frostline.recipes.common.starting_weights import load_into
 
 from commands import SMALL_CONFORMER, checkpoint, lines, results
@@ -91,7 +92,7 @@ def test_a_new_tokenizer_sizes_the_fresh_head(pretrain, train):
 
 
 def test_a_resume_is_exact_and_never_retrains_the_tokenizer(pretrain, train, monkeypatch):
-    tokenizer = ["tokenizer.model=bpe", "tokenizer.vocab_size=20", "tokenizer.options.dropout=0.5"]
+    tokenizer = ["tokenizer.model=bpe", "tokenizer.vocab_size=20"]
     pretrain(
         *tokenizer,
         "average=window",
@@ -181,3 +182,22 @@ def test_wav2vec2_base_gives_the_loss_and_text_of_transformers(hub):
             texts.append(processor.decode(found.logits[0].argmax(-1)))
         torch.testing.assert_close(task.loss(batch)[0], sum(losses), rtol=1e-4, atol=0)
         assert [row["hypothesis"] for row in task.score(batch)[1]] == texts
+
+
+def test_init_brings_its_model_under_resume_auto_and_refuses_other_heads(pretrain, train):
+    pretrain("hydra.run.dir=base")
+    train(*FINETUNE, "init=base", "resume=auto", "hydra.run.dir=run")
+    assert results("run")["before"] == results("base")["after"]
+    assert "model.heads=2" in train(*FINETUNE, "init=base", "model.heads=4", status=1).err
+    torch.save(read_weights("base"), "bare.pt")
+    assert "without its tokenizer" in train(*FINETUNE, *SMALL_CONFORMER, "init=bare.pt").err
+
+
+def test_bpe_dropout_is_on_in_training_and_off_in_evaluation():
+    sizes = AsrModelConfig("conformer", family="conformer", mels=8, dim=8, layers=1, heads=1, kernel=3)
+    tokenizer = TokenizerConfig("bpe", 24, options={"dropout": 0.5})
+    task = build_task(AsrConfig(model=sizes, data=AsrDataConfig("smoke"), tokenizer=tokenizer), None)
+    batch = next(iter(task.batches("train", Shard(), 0, 0)))
+    assert len({task.loss(batch)[1] for _ in range(20)}) > 1
+    task.model.eval()
+    assert len({task.loss(batch)[1] for _ in range(20)}) == 1

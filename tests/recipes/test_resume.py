@@ -153,7 +153,11 @@ def test_a_new_batch_size_starts_the_epoch_again(smoke, train):
 
 @pytest.mark.parametrize(
     ("argument", "message"),
-    [("trainer.stop_at=1", "trainer.stop_at=1 is not ahead"), ("init=run", "Give one of them")],
+    [
+        ("trainer.stop_at=1", "trainer.stop_at=1 is not ahead"),
+        ("init=run", "Give one of them"),
+        ("trainer.max_steps=1", "is behind"),
+    ],
 )
 def test_contradictions_are_refused(smoke, train, argument, message):
     smoke("trainer.stop_at=2", "hydra.run.dir=run")
@@ -166,3 +170,26 @@ def test_results_lost_to_a_kill_are_made_again(smoke, train):
     Path("run/results.json").unlink()
     train("resume=run")
     assert results("run") | {"train_seconds": 0} == expected | {"train_seconds": 0}
+
+
+def test_changes_that_cannot_apply_are_named(smoke, train):
+    smoke("+freeze=encoder", "freeze.until=1", "trainer.max_steps=3", "trainer.stop_at=2", "hydra.run.dir=run")
+    assert "freeze.until=null" in train("resume=run", "freeze.patterns=[decoder.layers]").err
+    assert "not applied: optim.lr" in train("resume=run", "optim.lr=0.5").err
+
+
+def test_a_sweep_continues_only_with_its_own_jobs(smoke):
+    sweep = ["-m", "+freeze=gradual,none", "trainer.max_steps=2", "hydra.sweep.dir=sweep"]
+    smoke(*sweep, "optim.lr=1e-2,1e-9", "trainer.stop_at=1")
+    assert "already holds a sweep" in smoke(*sweep, "optim.lr=1e-2,1e-9", status=1).err
+    assert smoke(*sweep, "optim.lr=1e-9,1e-2", "resume=auto", status=1).err.count("job of another optim.lr") == 4
+    assert smoke(*sweep, "optim.lr=1e-2,1e-9", "resume=auto").out.count("finished") == 4
+
+
+def test_files_that_no_run_wrote_are_safe(smoke):
+    for file in ("mine/predictions/my.jsonl", "other/metrics.jsonl"):
+        Path(file).parent.mkdir(parents=True)
+        Path(file).write_text("mine")
+    smoke("trainer.max_steps=1", "hydra.run.dir=mine")
+    assert "not a run" in smoke("resume=other", status=1).err
+    assert Path("mine/predictions/my.jsonl").read_text() == Path("other/metrics.jsonl").read_text() == "mine"

@@ -12,6 +12,7 @@ from typing import Any
 from ...core.errors import InputError
 from ...recipes.common.origin import read_yaml
 from ...recipes.common.run_folder import RunFolder
+from ...recipes.common.schema import flatten
 
 log = logging.getLogger(__name__)
 
@@ -79,7 +80,7 @@ def _read(name: str, path: Path) -> Run:
     config = read_yaml(folder.config) if folder.config.is_file() else {}
     if "freeze" in config:
         config["freeze"]["rules"] = ", ".join(_rule(*item) for item in config["freeze"]["rules"].items()) or "none"
-    return Run(name, folder, _flat(config, ""), _read_rows(folder.metrics, "step"), results)
+    return Run(name, folder, flatten(config), _read_rows(folder.metrics, "step"), results)
 
 
 def _rule(name: str, rule: Mapping[str, Any]) -> str:
@@ -87,13 +88,6 @@ def _rule(name: str, rule: Mapping[str, Any]) -> str:
     usual = {"match": [name], "tied": "freeze", "gradual": name == "gradual"}
     extras = [f"{key} {value}" for key, value in rule.items() if value and value != usual.get(key)]
     return f"{name} ({', '.join(extras)})" if extras else name
-
-
-def _flat(config: Mapping[str, Any], prefix: str) -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for key, value in config.items():
-        flat |= _flat(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {f"{prefix}{key}": value}
-    return flat
 
 
 def _read_rows(file: Path, key: str) -> list[dict[str, Any]]:

@@ -6,7 +6,5 @@ defaults:
 
 data:
   augment: true
-optim:
-  lr: ${model.lr}
 trainer:
   epochs: 10

@@ -3,13 +3,11 @@
 # A Conformer-CTC from scratch, over the characters of the training set.
 defaults:
   - override /model: conformer_small
+  - override /optim: adamw_scratch
 
 data:
   batch_size: 16
   augment: true
-optim:
-  lr: 2e-3
-  betas: [0.9, 0.98]
 schedule:
   warmup: 200
 trainer:
