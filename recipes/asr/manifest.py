@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -68,6 +69,8 @@ def _example(row: Mapping[str, Any], folder: Path, source: str, limits: Limits) 
             raise InputError(f"{key!r} must be text in quotes, not {row[key]!r:.40}")
         if not row[key].strip():
             raise InputError(f"{key!r} is empty")
+    if control := re.search(r"[\x00-\x08\x0e-\x1b\x7f]", row["text"]):
+        raise InputError(f"'text' holds the control character {control[0]!r}; remove it")
     written, offset = row["audio_filepath"], _seconds(row, "offset")
     duration = None if offset is None else _seconds(row, "duration")
     clip = probe(_locate(written, folder), offset, duration, limits.seconds)

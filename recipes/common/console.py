@@ -1,5 +1,6 @@
 """The terminal: plans and results on stdout; logs, progress and errors on stderr."""
 
+import io
 import logging
 import os
 import sys
@@ -71,6 +72,8 @@ def our_messages_only() -> Iterator[None]:
     root.addHandler(silence)
     for name, value in _QUIET_LIBRARIES.items():
         os.environ.setdefault(name, value)
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+        sys.stdout.reconfigure(errors="backslashreplace")  # a path may have letters that the locale lacks
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     try:

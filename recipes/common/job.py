@@ -49,7 +49,8 @@ class Job:
         return any(o.is_sweep_override() and f"{key}.".startswith(f"{o.key_or_group}.") for o in overrides)
 
     def settings(self) -> dict[str, str]:
-        return {o.key_or_group: (o.input_line or "").partition("=")[2] for o in self.overrides}
+        """As typed. The sweeper escapes each colon, which no selector needs."""
+        return {o.key_or_group: (o.input_line or "").partition("=")[2].replace(r"\:", ":") for o in self.overrides}
 
 
 @dataclass(frozen=True)

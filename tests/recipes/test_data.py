@@ -67,6 +67,7 @@ def test_every_bad_row_is_listed_before_training(smoke):
         (("page.wav", "x"), "cannot be read"),
         (("nan.wav", "x"), "not finite"),
         (("a.wav", " "), "'text' is empty"),
+        (("a.wav", "x\0"), "control character"),
         (("a.wav", 7), "must be text"),
         ({"audio_filepath": "a.wav", "sentence": "x"}, "no 'text'"),
         ({"audio_filepath": "a.wav", "text": "x", "offset": 1, "duration": 5}, "nothing from 1 to 6"),
