@@ -6,7 +6,7 @@ import os
 import secrets
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -92,6 +92,12 @@ class Tracker:
                 run.finish(exit_code=self.exit_code)
                 if offline:
                     log.info("W&B ran offline. To upload this run: wandb sync %s", shlex.quote(str(files)))
+        if self._failed:
+            # Left to the interpreter's exit, a dead service would be reported with a traceback.
+            with suppress(Exception):
+                import wandb
+
+                wandb.teardown()
 
     def _online(self, asked: bool) -> Any:
         import wandb
@@ -103,7 +109,7 @@ class Tracker:
             if asked:
                 log.warning("W&B has no credentials, so it runs offline. 'wandb login' stores them.")
         except Exception as error:
-            log.warning("W&B cannot go online (%s), so it runs offline.", str(error).partition("\n")[0][:100])
+            log.warning("W&B cannot go online (%s), so it runs offline.", _reason(error))
             # The service would otherwise hold on to the id of the run that it could not start.
             wandb.teardown()
         return None
@@ -149,4 +155,8 @@ class Tracker:
             yield
         except Exception as error:
             self._failed = True
-            log.warning("W&B failed (%s). The run goes on; metrics.jsonl has every figure.", error)
+            log.warning("W&B failed (%s). The run goes on; metrics.jsonl has every figure.", _reason(error))
+
+
+def _reason(error: Exception) -> str:
+    return str(error).partition("\n")[0][:100] or type(error).__name__

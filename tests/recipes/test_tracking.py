@@ -1,3 +1,4 @@
+import gzip
 import http.server
 import json
 import os
@@ -65,25 +66,58 @@ def test_steps_logged_again_after_a_resume_reach_wandb(smoke, train):
     assert [row["step"] for row in lines("run/metrics.jsonl")] == list(range(1, 13))
 
 
-def test_a_server_that_rejects_the_key_does_not_stop_training(tmp_path):
-    class Rejecting(http.server.BaseHTTPRequestHandler):
-        def do_POST(self):
-            requests.append(self.path)
-            self.send_error(401)
+class Server(http.server.BaseHTTPRequestHandler):
+    """Just enough of W&B's API for a run to start, stream its rows and finish."""
 
-        def log_message(self, *arguments):
-            pass
-
-    requests = []
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Rejecting) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        account = {"WANDB_BASE_URL": f"http://127.0.0.1:{server.server_port}", "WANDB_API_KEY": "a" * 40}
-        done = run_python(
-            TRAIN, SMOKE, "trainer.max_steps=2", "hydra.run.dir=run", cwd=tmp_path, env=os.environ | account
+    def do_POST(self):
+        body = self.rfile.read(int(self.headers["content-length"]))
+        request = json.loads(gzip.decompress(body) if self.headers["content-encoding"] == "gzip" else body)
+        self.server.requests.append((self.path, request))
+        variables, project = (
+            request.get("variables") or {},
+            {"id": "1", "name": "p", "entity": {"id": "1", "name": "e"}},
         )
+        files = [{"name": name, "uploadUrl": self.server.address} for name in variables.get("files") or []]
+        data = {
+            "viewer": {"id": "1", "entity": "e", "username": "e", "teams": {"edges": []}},
+            "model": project | {"bucket": None},
+            "upsertBucket": {"bucket": {"id": "1", "name": variables.get("name"), "project": project}},
+            "createRunFiles": {"runID": "1", "uploadHeaders": [], "files": files},
+        }
+        self.send_response(self.server.status)
+        self.end_headers()
+        self.wfile.write(json.dumps({"data": data}).encode())
+
+    def do_PUT(self):
+        self.rfile.read(int(self.headers["content-length"] or 0))
+        self.send_response(200)
+        self.end_headers()
+
+
+@pytest.fixture
+def online(tmp_path):
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Server) as server:
+        server.requests, server.status, server.address = [], 200, f"http://127.0.0.1:{server.server_port}"
+        environment = os.environ | {"WANDB_BASE_URL": server.address, "WANDB_API_KEY": "a" * 40}
+        server.train = lambda *arguments: run_python(TRAIN, *arguments, cwd=tmp_path, env=environment)
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield server
         server.shutdown()
-    assert requests
-    assert "so it runs offline" in done.err
+
+
+def test_with_credentials_a_resume_streams_into_the_same_run(online):
+    online.train(SMOKE, "trainer.stop_at=2", "hydra.run.dir=run")
+    assert "wandb sync" not in online.train("resume=run", "trainer.stop_at=4").err
+    streams = [
+        (path, request["files"]) for path, request in online.requests if "file_stream" in path and "files" in request
+    ]
+    rows = [json.loads(row) for _, files in streams for row in files.get("wandb-history.jsonl", {}).get("content", [])]
+    assert ([row["step"] for row in rows], len({path for path, _ in streams})) == ([1, 2, 3, 4], 1)
+
+
+def test_a_server_that_rejects_the_key_does_not_stop_training(online, tmp_path):
+    online.status = 401
+    assert "so it runs offline" in online.train(SMOKE, "trainer.max_steps=2").err
     assert [len(run.history) for run in offline_runs(tmp_path)] == [2]
 
 
