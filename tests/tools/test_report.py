@@ -38,6 +38,7 @@ def test_a_sweep_is_ranked_with_its_settings_curves_and_failures(smoke):
     assert [(row[1], row[3]) for row in page.rows[1:3]] == [(job, f"{score:.1f}") for score, job in scores]
     assert [row[:2] for row in page.rows[3:5]] == [["no result", "1"], ["no result", "3"]]
     assert (page.tags.count("svg"), sum("an unfreeze (step 2, 4, 6)" in text for _, text in page.texts)) == (2, 2)
+    assert not any("mathdefault" in text for _, text in page.texts)
     assert all(link.startswith("#") for link in page.links)
 
 

@@ -7,13 +7,13 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import MaxNLocator, NullFormatter
 
 from .runs import Run, differing_keys
 
 #: Curves are drawn for as many of the best runs as there are colours.
 COLOURS = ["#0b6fb8", "#d9730d", "#1e8e5a", "#c23b3b", "#7b52ab", "#8c6239", "#c2479b", "#5f6b76", "#8f9416", "#139fb0"]
-_MOST_POINTS = 300
+_MOST_POINTS = 100
 _STYLE = {
     "svg.fonttype": "none",
     "text.parse_math": False,
@@ -44,13 +44,16 @@ def _loss(axes: Axes, runs: Sequence[Run], metric: str) -> str:
     for run, colour in zip(runs, COLOURS, strict=False):
         steps, losses = run.series("train/loss")
         if steps:
-            bins = min(len(steps), _MOST_POINTS)
+            bins = min(len(steps), max(len(steps) // 8, 12), _MOST_POINTS)
             x, y = ([chunk.mean() for chunk in np.array_split(np.array(values), bins)] for values in (steps, losses))
             axes.plot(x, y, color=colour, linewidth=1.1, marker="o" if bins == 1 else "")
     axes.set(
         ylabel="training loss", yscale="log" if all(np.min(line.get_ydata()) > 0 for line in axes.lines) else "linear"
     )
-    return "Training loss." + _mark_unfreezes(axes, runs)
+    axes.yaxis.set_major_formatter("{x:g}")
+    low, high = axes.get_ylim()
+    axes.yaxis.set_minor_formatter("{x:g}" if high < 10 * low else NullFormatter())
+    return "Training loss, as means over stretches of steps." + _mark_unfreezes(axes, runs)
 
 
 def _validation(axes: Axes, runs: Sequence[Run], metric: str) -> str:

@@ -45,13 +45,19 @@ def _figure(value: float | None) -> str:
     return "-" if value is None else f"{value:.1f}"
 
 
+def _setting(value: object) -> str:
+    if isinstance(value, list):
+        return f"[{', '.join(map(_setting, value))}]"
+    return "-" if value is None else str(value)
+
+
 def _verdict(runs: Sequence[Run], metric: str) -> str:
     best = runs[0]
     if best.results is None:
         return "<p>No run has a result yet.</p>"
     before, lead = (
         best.score("valid", "before"),
-        f"Best of {len(runs)} on valid: {best.name}, with" if runs[1:] else "Valid",
+        f"Best of {len(runs)} on valid: run {best.name}, with" if runs[1:] else "Valid",
     )
     text = f"{lead} {metric.upper()} {_figure(best.score('valid'))}{'' if before is None else f' (from {before:.1f})'}."
     return f"<p>{escape(text)} Weights: <code>{escape(str(best.folder.path / best.results['checkpoint']))}</code></p>"
@@ -74,7 +80,7 @@ def _ranking(runs: Sequence[Run], metric: str) -> str:
             f'<span class="key" style="background:{COLOURS[place]}"></span>' if trained and place < len(COLOURS) else ""
         )
         cells = [str(place + 1) if run.results else "no result", key + escape(run.name)]
-        cells += [escape("-" if run.settings.get(name) is None else str(run.settings[name])) for name in keys]
+        cells += [escape(_setting(run.settings.get(name))) for name in keys]
         figures = "".join(f'<td class="number">{_figure(values[place])}</td>' for values in columns.values())
         start = '<tr class="best">' if run.results and not place and runs[1:] else "<tr>"
         rows.append(start + "".join(f"<td>{cell}</td>" for cell in cells) + figures)
@@ -97,7 +103,7 @@ def _worst(run: Run, metric: str) -> str:
         cells = f'<td>{escape(str(row.get("id")))}</td><td class="number">{errors}</td>'
         rows.append(f'<tr>{cells}<td dir="auto">{escape(str(row.get("reference")))}</td><td dir="auto">{marked}</td>')
     return (
-        f'<h2>Worst examples</h2><p class="note">Of {escape(run.name)} on {split}, where {len(judged)} have errors. '
+        f'<h2>Worst examples</h2><p class="note">Run {escape(run.name)} has errors in {len(judged)} {split} examples. '
         f'<del>Missed</del> and <ins>wrongly written</ins>.</p><div class="wide"><table>{"".join(rows)}</table></div>'
     )
 
