@@ -12,7 +12,7 @@ from hydra._internal.utils import get_args_parser
 from hydra.core.config_store import ConfigStore
 from hydra.errors import HydraException, MissingConfigException
 from omegaconf import DictConfig
-from omegaconf.errors import OmegaConfBaseException
+from omegaconf.errors import ConfigAttributeError, ConfigKeyError, OmegaConfBaseException
 from yaml import YAMLError
 
 from ... import conf
@@ -82,7 +82,11 @@ def _near_keys(schema: type) -> Iterator[None]:
         yield
     except HydraException as error:
         cause = error.__cause__ or error.__context__
-        if isinstance(cause, OmegaConfBaseException) and cause.full_key and not cause.full_key.startswith("hydra"):
+        if (
+            isinstance(cause, ConfigKeyError | ConfigAttributeError)
+            and cause.full_key
+            and not cause.full_key.startswith("hydra")
+        ):
             with located(str(error).partition(": ")[0] if str(error).startswith("In '") else ""):
                 check_key(schema, cause.full_key)
         raise

@@ -42,13 +42,20 @@ class FreezeRuleConfig:
 @dataclass
 class FreezeConfig:
     # A dict, since Hydra merges the dicts of several presets but lets one list replace another.
-    rules: dict[str, FreezeRuleConfig] = field(default_factory=dict)
+    # OmegaConf cannot add a key to a typed dict, so the rules get their type in __post_init__.
+    rules: dict[str, Any] = field(default_factory=dict)
     patterns: Any = field(default_factory=list)
     keep: Any = field(default_factory=list)
     until: int | None = None
     tied: str | None = None
     warmup: int = 10
     allow_random: bool = False
+
+    def __post_init__(self) -> None:
+        for name, rule in self.rules.items():
+            if not isinstance(rule, Mapping | FreezeRuleConfig):
+                raise InputError(f"freeze.rules.{name} is written {{match:[encoder],until:100}}, not {rule!r}.")
+            self.rules[name] = _typed(FreezeRuleConfig, rule, f"freeze.rules.{name}.")
 
 
 @dataclass
@@ -168,7 +175,7 @@ def check_key(schema: type, key: str) -> Any:
         elif not is_dataclass(kind):
             raise InputError(f"Unknown key {key!r}: {parent} takes a value, as in {parent}=VALUE.")
         elif segment in (known := get_type_hints(kind)):
-            kind = known[segment]
+            kind = dict[str, FreezeRuleConfig] if (kind, segment) == (FreezeConfig, "rules") else known[segment]
         else:
             elsewhere = [name for name in _all_keys(schema) if name.endswith(f".{segments[-1]}")]
             elsewhere = ["optim.lr"] if segments[-1] in ("lr", "learning_rate") else elsewhere
@@ -191,12 +198,15 @@ def _all_keys(schema: type, prefix: str = "") -> list[str]:
 def to_config(schema: type[ConfigT], values: Mapping[str, Any]) -> ConfigT:
     """A typed config from resolved values. Keys that they lack get their defaults."""
     _check_keys(schema, values, "")
-    try:
-        config = OmegaConf.to_object(OmegaConf.merge(OmegaConf.structured(schema), literal(values)))
-    except OmegaConfBaseException as error:
-        raise InputError(describe(error)) from None
-    assert isinstance(config, schema)
+    config: ConfigT = _typed(schema, values, "")
     return config
+
+
+def _typed(schema: type, values: Any, prefix: str) -> Any:
+    try:
+        return OmegaConf.to_object(OmegaConf.merge(OmegaConf.structured(schema), literal(values)))
+    except OmegaConfBaseException as error:
+        raise InputError(prefix + describe(error)) from None
 
 
 def flatten(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

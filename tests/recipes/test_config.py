@@ -74,6 +74,8 @@ def test_a_plus_is_optional_and_lists_combine(train):
         ("+experiment=smoke", "asr/smoke"),
         ("wandb.project=a/b", "wandb.project"),
         ("--epochs 3", "KEY=VALUE"),
+        ("freeze.rules.x=encoder", "freeze.rules.x is written"),
+        ("freeze.rules.x.until=soon", "freeze.rules.x.until"),
         ("freeze=null", "not null"),
         ("+hydra.run.dirr=x", "dirr"),
         ("freeze.rules.x={match:encoder,untill:3}", "Did you mean 'freeze.rules.x.until'"),

@@ -193,3 +193,11 @@ def test_files_that_no_run_wrote_are_safe(smoke):
     smoke("trainer.max_steps=1", "hydra.run.dir=mine")
     assert "not a run" in smoke("resume=other", status=1).err
     assert Path("mine/predictions/my.jsonl").read_text() == Path("other/metrics.jsonl").read_text() == "mine"
+
+
+def test_each_rule_has_steps_of_its_own_which_a_resume_can_move(smoke, train):
+    rules = ["freeze.rules.a={match:[encoder],until:2}", "freeze.rules.b.match=encoder", "freeze.rules.b.start=4"]
+    smoke(*rules, "trainer.max_steps=6", "trainer.stop_at=1", "hydra.run.dir=run")
+    train("resume=run", "freeze.rules.a.until=3")
+    sizes = [row["trainable"] for row in lines("run/metrics.jsonl")]
+    assert [size > sizes[0] for size in sizes] == [False, False, False, True, False, False]
