@@ -48,9 +48,7 @@ class Tracker:
         if mode == "disabled" or not is_first_rank():
             return
         with self._guard():
-            self._run = (mode not in ("offline", "dryrun") and self._online(asked=mode == "online")) or self._init(
-                "offline"
-            )
+            self._run = self._init("offline") if mode in ("offline", "dryrun") else self._online_if_possible(mode)
             # W&B drops rows whose own step goes back, as it would after a resume. Ours is a metric.
             self._run.define_metric("step")
             self._run.define_metric("*", step_metric="step")
@@ -93,28 +91,27 @@ class Tracker:
                 if offline:
                     log.info("W&B ran offline. To upload this run: wandb sync %s", shlex.quote(str(files)))
         if self._failed:
-            # Left to the interpreter's exit, a dead service would be reported with a traceback.
-            with suppress(Exception):
-                import wandb
+            _drop_service()
 
-                wandb.teardown()
-
-    def _online(self, asked: bool) -> Any:
+    def _online_if_possible(self, mode: str) -> Any:
         import wandb
 
         try:
             wandb.setup(wandb.Settings(silent=True))
             if wandb.login(prompt=False, verify=False):
                 return self._init("online")
-            if asked:
-                log.warning("W&B has no credentials, so it runs offline. 'wandb login' stores them.")
         except Exception as error:
             log.warning("W&B cannot go online (%s), so it runs offline.", _reason(error))
-            # The service would otherwise hold on to the id of the run that it could not start.
-            wandb.teardown()
-        return None
+            # The service holds on to the id of a run that it could not start, and may be another process's.
+            _drop_service()
+            with suppress(Exception):
+                return self._init("offline")
+            return self._init("offline", secrets.token_hex(6))
+        if mode == "online":
+            log.warning("W&B has no credentials, so it runs offline. 'wandb login' stores them.")
+        return self._init("offline")
 
-    def _init(self, mode: Any) -> Any:
+    def _init(self, mode: Any, other_id: str = "") -> Any:
         import wandb
 
         job, options = self._job, self._config.wandb
@@ -125,7 +122,7 @@ class Tracker:
         identity = self._identity(group)
         return wandb.init(
             mode=mode,
-            id=identity[0],
+            id=other_id or identity[0],
             resume="allow" if mode == "online" else None,
             reinit="create_new",
             dir=self._folder,
@@ -160,3 +157,11 @@ class Tracker:
 
 def _reason(error: Exception) -> str:
     return str(error).partition("\n")[0][:100] or type(error).__name__
+
+
+def _drop_service() -> None:
+    """Left to the interpreter's exit, a dead service would be reported with a traceback."""
+    with suppress(Exception, SystemExit):
+        import wandb
+
+        wandb.teardown()

@@ -99,6 +99,8 @@ def online(tmp_path):
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Server) as server:
         server.requests, server.status, server.address = [], 200, f"http://127.0.0.1:{server.server_port}"
         environment = os.environ | {"WANDB_BASE_URL": server.address, "WANDB_API_KEY": "a" * 40}
+        environment.pop("WANDB_SERVICE", None)
+        server.environment = environment
         server.train = lambda *arguments: run_python(TRAIN, *arguments, cwd=tmp_path, env=environment)
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield server
@@ -115,7 +117,13 @@ def test_with_credentials_a_resume_streams_into_the_same_run(online):
     assert ([row["step"] for row in rows], len({path for path, _ in streams})) == ([1, 2, 3, 4], 1)
 
 
-def test_a_server_that_rejects_the_key_does_not_stop_training(online, tmp_path):
+@pytest.mark.parametrize("shared_service", [False, True])
+def test_a_server_that_rejects_the_key_does_not_stop_training(online, tmp_path, shared_service):
+    if shared_service:
+        import wandb
+
+        wandb.setup(wandb.Settings(mode="offline")).ensure_service()
+        online.environment["WANDB_SERVICE"] = os.environ["WANDB_SERVICE"]
     online.status = 401
     assert "so it runs offline" in online.train(SMOKE, "trainer.max_steps=2").err
     assert [len(run.history) for run in offline_runs(tmp_path)] == [2]
