@@ -59,7 +59,8 @@ def write_mean(
     _protect_inputs(sources, out)
     # The newest is aligned once only, so that its renames are logged once.
     aligned = [*sources] if newest in sources else [*sources, newest]
-    table = {name: (row[aligned.index(newest)], *row[: len(sources)]) for name, row in align(aligned, rename).items()}
+    place = aligned.index(newest)
+    table = {name: (row[place], *row[: len(sources)]) for name, row in align(aligned, rename).items()}
     record = [
         {"path": str(source.path.resolve()), "weight": share / sum(shares)}
         for source, share in zip(sources, shares, strict=True)

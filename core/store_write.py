@@ -17,7 +17,7 @@ from torch import Tensor
 from . import store
 from .errors import InputError
 
-Writer = Callable[[Path], None]
+Writer = Callable[[Path], object]
 # These seldom change between saves, so they are linked from a neighbouring checkpoint if it has them.
 _SHARED = (store.FROZEN, store.PARKED)
 

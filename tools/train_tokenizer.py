@@ -47,10 +47,9 @@ def _train(flags: argparse.Namespace) -> None:
     texts = [text for file in flags.files for text in _texts(file.expanduser())]
     kind, options = flags.model or (None if base else "bpe"), dict(map(_option, flags.options))
     tokenizer = train_tokenizer(texts, kind, flags.vocab_size, flags.special_tokens, options, base)
-    out.parent.mkdir(parents=True, exist_ok=True)
-    draft = out.with_name(f".{out.name}.partial")
-    draft.write_text(tokenizer.to_str(pretty=True), "utf-8")
-    draft.replace(out)
+    from frostline.core.store_write import replace_file  # only now, since it imports torch
+
+    replace_file(out, lambda file: file.write_text(tokenizer.to_str(pretty=True), "utf-8"))
     print(f"{out}: {tokenizer.get_vocab_size()} tokens from {len(texts)} lines")
 
 

@@ -9,9 +9,9 @@ from pathlib import Path
 _ROOT = Path(__file__).resolve().parents[2]
 
 
-def recipe_command(task: str, verb: str) -> str:
-    installed, words = _words(f"recipes/{task}/{verb}.py", [verb, task])
-    if verb == "train" and int(os.environ.get("WORLD_SIZE", "1")) > 1:
+def train_command(task: str) -> str:
+    installed, words = _words(f"recipes/{task}/train.py", ["train", task])
+    if int(os.environ.get("WORLD_SIZE", "1")) > 1:
         ranks = f"--nproc-per-node={os.environ.get('LOCAL_WORLD_SIZE', '1')}"
         torchrun = _short(Path(sys.executable).with_name("torchrun"))
         words = [torchrun, ranks, "--no-python", *words] if installed else [torchrun, ranks, *words[1:]]

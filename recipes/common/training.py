@@ -15,7 +15,7 @@ from ...core.evaluation import Evaluation
 from ...core.loop import Outcome
 from ...core.start import forget_scores
 from . import settings
-from .commands import recipe_command, report_command, shortest_path
+from .commands import report_command, shortest_path, train_command
 from .console import progress, say
 from .job import Ending, Job
 from .origin import Origin, read_notes, to_yaml
@@ -184,4 +184,4 @@ class _Training:
         return Ending("finished", results)
 
     def _resume_command(self) -> str:
-        return f"{recipe_command(self.job.task, 'train')} {argument('resume', shortest_path(self.folder.path))}"
+        return f"{train_command(self.job.task)} {argument('resume', shortest_path(self.folder.path))}"

@@ -3,9 +3,10 @@ import json
 from pathlib import Path
 
 import pytest
+import torch
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
 
-from frostline.core import InputError
+from frostline.core import InputError, save_checkpoint
 from frostline.recipes.common.tokenizer import OPTIONS, train_tokenizer, without_dropout
 from frostline.tools import cli
 
@@ -118,3 +119,13 @@ def test_the_tool_reads_text_and_manifests_alike(tmp_path, monkeypatch):
     for content, message in [(b"", "c.txt is empty"), ("ok\nété".encode("cp1252"), "c.txt:2: not UTF-8")]:
         Path("c.txt").write_bytes(content)
         assert message in tool("c.txt", "--out", "c.json", status=1).err
+
+
+def test_the_tool_never_writes_into_a_checkpoint(tmp_path):
+    content = train_tokenizer(["zzz yyy"], "bpe", 20).to_str().encode()
+    file = (
+        save_checkpoint(tmp_path / "saved", torch.nn.Linear(1, 1), files={"tokenizer.json": content}) / "tokenizer.json"
+    )
+    (tmp_path / "text.txt").write_text("zy yz")
+    assert "inside a checkpoint" in tool(tmp_path / "text.txt", "--from", file, "--out", file, status=1).err
+    assert file.read_bytes() == content
