@@ -13,6 +13,7 @@ defaults:
   # An empty list takes "freeze=x", "+freeze=x" and "+freeze=[x,y]" alike.
   - freeze: []
   - experiment: []
+  - launcher: []
 
 hydra:
   help:
@@ -24,14 +25,14 @@ hydra:
         +freeze=encoder                      whisper-tiny on French telephone prompts, a few minutes
         +experiment=asr/smoke                a tiny model on generated audio: offline, seconds
         +freeze=encoder dry_run=true         show what would be frozen, and stop
-        data.train=a.jsonl data.test=b.jsonl your own data: lines of {"audio_filepath": ..., "text": ...}
+        data.train=a.csv data.test=folder    your own data, in any common format
         model.name=HUB_ID_OR_FOLDER          any Whisper
         +experiment=asr/pretrain             a Conformer-CTC from scratch
         init=RUN_OR_FILE                     start from other weights, at step 0
         resume=RUN +freeze=none              continue a run, with any change
         -m +freeze=none,encoder seed=1,2     a sweep, with a table at the end
 
-      Presets (GROUP=NAME):
+      Presets (GROUP=NAME; those for translation do not apply):
 
       $APP_CONFIG_GROUPS
       Keys and their values (set one with KEY=VALUE, as in optim.lr=3e-5):

@@ -2,17 +2,21 @@
 
 import json
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections import deque
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from .errors import InputError
 
-BLOCK = 1 << 16
+BLOCK = 1 << 17
+_MOST_THREADS = 4
 _DTYPES = {
     "F64": torch.float64,
     "F32": torch.float32,
@@ -34,15 +38,14 @@ class Entry:
     dtype: torch.dtype
     shape: tuple[int, ...]
 
-    def blocks(self) -> Iterator[Tensor]:
-        """Its values, flat, ``BLOCK`` at a time."""
-        for start in range(0, size := math.prod(self.shape), BLOCK):
-            raw = torch.empty(min(BLOCK, size - start) * self.dtype.itemsize, dtype=torch.uint8)
-            with self.file.open("rb") as stream:
-                stream.seek(self.offset + start * self.dtype.itemsize)
-                if stream.readinto(raw.numpy().data) != len(raw):
-                    raise InputError(f"{self.file} changed while it was read.")
-            yield raw.view(self.dtype)
+    def block(self, start: int) -> Tensor:
+        """Up to ``BLOCK`` of its flat values, from ``start``."""
+        raw = np.empty(min(BLOCK, math.prod(self.shape) - start) * self.dtype.itemsize, np.uint8)
+        with open(self.file, "rb") as stream:
+            stream.seek(self.offset + start * self.dtype.itemsize)
+            if stream.readinto(raw.data) != len(raw):
+                raise InputError(f"{self.file} changed while it was read.")
+        return torch.from_numpy(raw).view(self.dtype)
 
 
 def list_entries(file: Path) -> dict[str, Entry]:
@@ -64,22 +67,30 @@ def list_entries(file: Path) -> dict[str, Entry]:
 
 
 def write_blocks(
-    file: Path, tensors: Mapping[str, tuple[Entry, Iterable[Tensor]]], metadata: Mapping[str, str]
+    file: Path, tensors: Mapping[str, Entry], block: Callable[[str, int], Tensor], metadata: Mapping[str, str]
 ) -> None:
-    """Write each name's blocks, as a tensor of the type and shape of its entry."""
+    """Write each name as a tensor of its entry's type and shape. A few threads call ``block(name, start)``."""
     codes = {dtype: code for code, dtype in _DTYPES.items()}
     # The widest types come first, which keeps every tensor aligned.
-    order = sorted(tensors, key=lambda name: -tensors[name][0].dtype.itemsize)
+    order = sorted(tensors, key=lambda name: -tensors[name].dtype.itemsize)
     header: dict[str, object] = {"__metadata__": {"format": "pt", **metadata}}
     end = 0
     for name in order:
-        like = tensors[name][0]
+        like = tensors[name]
         start, end = end, end + math.prod(like.shape) * like.dtype.itemsize
         header[name] = {"dtype": codes[like.dtype], "shape": like.shape, "data_offsets": [start, end]}
     text = json.dumps(header).encode()
     text += b" " * (-len(text) % 8)
-    with file.open("wb") as stream:
+    threads, pending = min(torch.get_num_threads(), _MOST_THREADS), deque[Future[Tensor]]()
+    with file.open("wb") as stream, ThreadPoolExecutor(threads) as pool:
+
+        def drain(left: int) -> None:
+            while len(pending) > left:
+                stream.write(pending.popleft().result().view(torch.uint8).numpy().data)
+
         stream.write(len(text).to_bytes(8, "little") + text)
         for name in order:
-            for block in tensors[name][1]:
-                stream.write(block.view(torch.uint8).numpy().data)
+            for start in range(0, math.prod(tensors[name].shape), BLOCK):
+                pending.append(pool.submit(block, name, start))
+                drain(2 * threads)
+        drain(0)

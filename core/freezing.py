@@ -118,6 +118,10 @@ def held_names(index: Names) -> set[str]:
     return {name for name in held if name in index.tensors}
 
 
+def is_held(module: nn.Module, local: str) -> bool:
+    return local in vars(module).get(_HOLDS, ())
+
+
 def _enclosing(name: str) -> list[str]:
     segments = name.split(".")
     return [".".join(segments[:length]) for length in range(len(segments))]

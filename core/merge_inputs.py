@@ -40,10 +40,13 @@ def open_checkpoint(folder: Path) -> Input:
     return Input(folder, {n: entries[stored.meta["aliases"].get(n, n)] for n in stored.meta["names"]}, stored)
 
 
-def open_input(path: Path, spill: Path) -> Input:
+def open_if_checkpoint(path: Path) -> Input | None:
+    found = store.find_checkpoint(path) or store.find_final(path)
+    return None if found is None else open_checkpoint(found)
+
+
+def open_foreign(path: Path, spill: Path) -> Input:
     """A pickle cannot be read in part, so it is copied to the file ``spill`` as safetensors."""
-    if (found := store.find_checkpoint(path) or store.find_final(path)) is not None:
-        return open_checkpoint(found)
     if files := safetensors_files(path):
         return Input(path, {name: entry for file in files for name, entry in list_entries(file).items()})
     tensors = read_weights(path)

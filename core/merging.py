@@ -4,16 +4,18 @@ import json
 import math
 import os
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from . import store
 from .blocks import Entry, write_blocks
 from .errors import InputError
-from .merge_inputs import Input, align, check_related, open_input
+from .merge_inputs import Input, align, check_related, open_foreign, open_if_checkpoint
 from .packing import pack
 from .store import PathLike
 from .store_write import replace_file, write_checkpoint
@@ -39,7 +41,9 @@ def merge(
         raise InputError(f"The weights must be finite numbers with a sum above 0, not {shares}.")
     target = store.as_path(out)
     with tempfile.TemporaryDirectory() as spill:
-        sources = [open_input(path, Path(spill, str(place))) for place, path in enumerate(paths)]
+        with ThreadPoolExecutor(torch.get_num_threads()) as pool:  # verifying a checkpoint takes longer than its mean
+            ours = list(pool.map(open_if_checkpoint, paths))
+        sources = [ours[place] or open_foreign(path, Path(spill, str(place))) for place, path in enumerate(paths)]
         check_related(sources)
         steps = [source.stored.step for source in sources if source.stored]
         newest = sources[-1] if len(steps) < len(sources) else sources[::-1][steps[::-1].index(max(steps))]
@@ -67,8 +71,10 @@ def write_mean(
     ]
 
     def write(file: Path, names: Sequence[str]) -> None:
-        tensors = {name: (table[name][0], _mean(name, table[name][0], table[name][1:], shares)) for name in names}
-        write_blocks(file, tensors, {"inputs": json.dumps(record)})
+        def block(name: str, start: int) -> Tensor:
+            return _mean(name, table[name][0], table[name][1:], shares, start)
+
+        write_blocks(file, {name: table[name][0] for name in names}, block, {"inputs": json.dumps(record)})
 
     if out.suffix == ".safetensors":
         replace_file(out, lambda file: write(file, list(table)))
@@ -117,21 +123,29 @@ def _protect_inputs(sources: Sequence[Input], out: Path) -> None:
         raise InputError(f"The output is a checkpoint folder or a .safetensors file, so not {out.name}.")
 
 
-def _mean(name: str, newest: Entry, entries: Sequence[Entry], shares: Sequence[float]) -> Iterator[Tensor]:
+def _mean(name: str, newest: Entry, entries: Sequence[Entry], shares: Sequence[float], start: int) -> Tensor:
     if not (newest.dtype.is_floating_point or newest.dtype.is_complex):
-        yield from newest.blocks()
-        return
-    wide = torch.promote_types(newest.dtype, torch.float64)
-    (first_entry, first_share), *others = [pair for pair in zip(entries, shares, strict=True) if pair[1]]
-    streams = [(entry.blocks(), share) for entry, share in others]
-    for first in first_entry.blocks():
-        total, same = first.to(wide) * first_share, torch.ones(len(first), dtype=torch.bool)
-        for stream, share in streams:
-            block = next(stream)
-            total.add_(block, alpha=share)
-            same &= block == first
-        mean = torch.where(same, first.to(newest.dtype), total.div_(sum(shares)).to(newest.dtype))
-        # An infinity that all inputs share is a mask. Any other comes from a run that diverged.
-        if not (mean.isfinite() | same).all():
-            raise InputError(f"The mean of {name} is not finite. Leave out the input that has diverged.")
-        yield mean
+        return newest.block(start)
+    used = [pair for pair in zip(entries, shares, strict=True) if pair[1]]
+    if all(entry.dtype == newest.dtype == torch.float32 and share > 0 for entry, share in used):
+        # Summed in float64, equal values round back to themselves, so none need comparing. NumPy keeps to its thread.
+        unit, summed = used[0][1], used[0][0].block(start).numpy().astype(np.float64)
+        with np.errstate(all="ignore"):
+            for entry, share in used[1:]:
+                values = entry.block(start).numpy()
+                summed += values if share == unit else values * np.float64(share / unit)
+            summed /= sum(shares) / unit
+        if np.isfinite(plain := summed.astype(np.float32)).all():
+            return torch.from_numpy(plain)
+    first = used[0][0].block(start)
+    total = first.to(torch.promote_types(newest.dtype, torch.float64)) * used[0][1]
+    same = torch.ones(len(first), dtype=torch.bool)
+    for entry, share in used[1:]:
+        block = entry.block(start)
+        total.add_(block, alpha=share)
+        same &= block == first
+    mean = torch.where(same, first.to(newest.dtype), total.div_(sum(shares)).to(newest.dtype))
+    # An infinity that all inputs share is a mask. Any other comes from a run that diverged.
+    if not (mean.isfinite() | same).all():
+        raise InputError(f"The mean of {name} is not finite. Leave out the input that has diverged.")
+    return mean

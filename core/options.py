@@ -22,6 +22,7 @@ class FitOptions:
     validate_every: int | None = None
     keep_last: int = 6
     keep_best: int = 5
+    step_in_backward: bool = False
 
     def __post_init__(self) -> None:
         for name in ("epochs", "accumulate", "keep_last"):
@@ -33,6 +34,9 @@ class FitOptions:
         require_choice("precision", self.precision, PRECISIONS)
         if self.clip is not None and not self.clip > 0:
             raise InputError(f"clip must be above 0, not {self.clip!r}. A null clip turns clipping off.")
+        if self.step_in_backward and (self.clip is not None or self.accumulate > 1):
+            conflict = "accumulate must be 1" if self.clip is None else "clip must be null"
+            raise InputError(f"{conflict} with step_in_backward, which frees each gradient as soon as it arrives.")
 
 
 @dataclass

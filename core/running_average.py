@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from .errors import InputError, require_int
-from .freezing import held_names
+from .freezing import held_names, is_held
 from .names import Names
 
 #: In a checkpoint, the names of a window's finished block begin with this.
@@ -152,12 +152,12 @@ class RunningAverage:
             self._earlier[name] = earlier.to(device, dtype, copy=True)
 
     def _wake(self) -> None:
-        frozen = held_names(self._index) if self._asleep else set()
         for name, (value, version) in list(self._asleep.items()):
-            live = self._live(name)
-            if name in frozen and live._version != version and not self.updates:
-                self._asleep[name] = live.to("cpu", copy=True), live._version  # loaded after we were made
-            elif name not in frozen or live._version != version:
+            module, local = self._index.owner(name)
+            live, frozen = getattr(module, local), is_held(module, local)
+            if frozen and live._version != version and not self.updates:
+                self._asleep[name] = live.detach().to("cpu", copy=True), live._version  # loaded after we were made
+            elif not frozen or live._version != version:
                 del self._asleep[name]
                 self._track(name, value, value)
 

@@ -2,8 +2,22 @@
 
 import signal
 import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from types import FrameType
 from typing import Any, Self
+
+#: The signals that ``also_stopping_on`` has added.
+_also: list[signal.Signals] = []
+
+
+@contextmanager
+def also_stopping_on(numbers: Sequence[signal.Signals]) -> Iterator[None]:
+    _also[:] = numbers
+    try:
+        yield
+    finally:
+        _also.clear()
 
 
 class StopRequest:
@@ -15,7 +29,8 @@ class StopRequest:
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():
-            self._handlers = {number: signal.signal(number, self._note) for number in (signal.SIGINT, signal.SIGTERM)}
+            numbers = (signal.SIGINT, signal.SIGTERM, *_also)
+            self._handlers = {number: signal.signal(number, self._note) for number in numbers}
         return self
 
     def __exit__(self, *error: object) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch.optim import Optimizer
 
-from . import store
+from . import in_backward, store
 from .checkpoint import Restored
 from .errors import Fix, InputError, some
 from .groups import check_trainable
@@ -49,6 +49,10 @@ def check_start(
         raise InputError(Fix("stop_at", options.stop_at), f" is not ahead: the run is at step {step}.")
     if Precision(task.model, options.precision).name == "fp16" and isinstance(optimizer, torch.optim.LBFGS):
         raise InputError("LBFGS cannot work with fp16's loss scaling. Pass ", Fix("precision", "bf16"))
+    if options.step_in_backward and (
+        obstacle := in_backward.obstacle(optimizer, Precision(task.model, options.precision))
+    ):
+        raise InputError(f"{obstacle} Or pass ", Fix("step_in_backward", False))
     index = Names(task.model)
     is_half = any(p.dtype == torch.float16 and p.requires_grad for p in index.parameters.values())
     if is_half and Precision(task.model, options.precision).name == "fp16":

@@ -13,9 +13,9 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 from torch.optim import Optimizer
 
-from . import lbfgs
+from . import in_backward, lbfgs
 from .distributed import add_up, copy_from_first, current_shard
-from .errors import InputError
+from .errors import Fix, InputError, some
 from .freezing import frozen_names
 from .names import Names
 from .options import FitOptions
@@ -89,9 +89,12 @@ class Stepper:
     def step(self, window: Sequence[MicroBatch], factor: float, ramps: Mapping[int, float]) -> StepResult:
         """Update once, at each group's rate times ``factor``, and times ``ramps[id(parameter)]``."""
         before = [buffer.clone() for buffer in self._buffers()]
+        if self._options.step_in_backward:
+            with _rates(self._optimizer, factor, ramps):
+                return self._step_in_backward(window[0], before)
         loss, norm = self._gradients(window)
         finite = math.isfinite(loss) and math.isfinite(norm)
-        overflowed = math.isfinite(loss) and self.scaler.get_scale() > 1
+        overflowed = not finite and math.isfinite(loss) and self.scaler.get_scale() > 1
         has_gradients = any(parameter.grad is not None for parameter in self._parameters)
         if finite and isinstance(self._optimizer, torch.optim.LBFGS):
             known = [loss]
@@ -102,13 +105,33 @@ class Stepper:
             with _rates(self._optimizer, factor, ramps):
                 self._optimizer.step()
         else:
-            for buffer, value in zip(self._buffers(), before, strict=True):
-                buffer.copy_(value)
+            self._restore(before)
         if has_gradients:
             self.scaler.update()
         self._task.model.zero_grad()
         copy_from_first(self._buffers())
         return StepResult(loss, norm, applied=finite and has_gradients, failed=not (finite or overflowed))
+
+    def _step_in_backward(self, micro: MicroBatch, before: list[Tensor]) -> StepResult:
+        self._task.model.zero_grad()
+        seed_all(*micro.seed)
+        with self._precision.autocast():
+            summed, size = self._task.loss(micro.batch)
+        if not math.isfinite(loss := summed.item() / (float(size) or 1)):
+            self._restore(before)
+            return StepResult(loss, math.nan, applied=False, failed=True)
+        norm = in_backward.update(summed.float() / max(float(size), 1), self._optimizer)
+        if norm is not None and not math.isfinite(norm):
+            raise InputError(
+                f"The gradient is not finite on {some(map(str, self._task.example_ids(micro.batch)), 32)}, "
+                "and the step is already made. No checkpoint has it. To skip such steps, pass ",
+                Fix("step_in_backward", False),
+            )
+        return StepResult(loss, norm or 0.0, applied=norm is not None, failed=False)
+
+    def _restore(self, values: list[Tensor]) -> None:
+        for buffer, value in zip(self._buffers(), values, strict=True):
+            buffer.copy_(value)
 
     def _buffers(self) -> list[Tensor]:
         # Looked up each time: a module may replace its buffer rather than write into it.
@@ -132,14 +155,22 @@ class Stepper:
                 estimate = estimate or max(add_up([count], self.device)[0], 1) * self._options.accumulate
                 if summed.requires_grad:
                     self.scaler.scale(summed.float() * weight * self._ranks / estimate).backward()
-        loss, count = add_up([total.item(), count], self.device)
-        return loss / (count or 1), self._finish(estimate / (count or 1))
+        gradients = self._unscaled()
+        norm = nn.utils.get_total_norm(gradients).to(total) if gradients else torch.zeros_like(total)
+        # The step's one wait for the device: the loop must know whether to skip it.
+        summed_loss, raw_norm = torch.stack([total, norm]).tolist()
+        loss, count = add_up([summed_loss, count], self.device)
+        correction = estimate / (count or 1)
+        true_norm = raw_norm * correction
+        if self._options.clip is not None and true_norm > self._options.clip:
+            correction *= self._options.clip / (true_norm + 1e-6)
+        if gradients and correction != 1 and math.isfinite(true_norm):
+            torch._foreach_mul_(gradients, correction)
+        return loss / (count or 1), true_norm
 
-    def _finish(self, correction: float) -> float:
+    def _unscaled(self) -> list[Tensor]:
         trained = [parameter for parameter in self._parameters if parameter.grad is not None]
-        if not trained:
-            return 0.0
-        if self.scaler.is_enabled():
+        if trained and self.scaler.is_enabled():
             self.scaler.unscale_(self._optimizer)
         gradients = []
         for parameter in trained:
@@ -149,12 +180,7 @@ class Stepper:
             elif isinstance(self._optimizer, torch.optim.SparseAdam):
                 raise InputError("SparseAdam takes only sparse gradients, and this model's are dense. Use Adam.")
             gradients.append(parameter.grad.values() if parameter.grad.is_sparse else parameter.grad)
-        norm = float(nn.utils.get_total_norm(gradients)) * correction
-        if self._options.clip is not None and norm > self._options.clip:
-            correction *= self._options.clip / (norm + 1e-6)
-        if correction != 1 and math.isfinite(norm):
-            torch._foreach_mul_(gradients, correction)
-        return norm
+        return gradients
 
 
 @contextmanager

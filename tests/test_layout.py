@@ -26,7 +26,7 @@ def imports(file):
 @pytest.mark.parametrize("folder", sorted({file.parent for file in SOURCES}), ids=lambda path: path.name)
 def test_imports_point_one_way(folder):
     parts = folder.relative_to(ROOT).parts
-    own = f"frostline.{'.'.join(parts)}."
+    own = f"frostline.{'.'.join(parts[:2])}."
     allowed = {
         "core": (own,),
         "recipes": (own, "frostline.core", "frostline.conf", "frostline.recipes.common."),

@@ -9,7 +9,9 @@ if not __package__:
     sys.path[0] = str(Path(__file__).resolve().parents[1])
 
 from frostline.core.errors import InputError
-from frostline.recipes.common.jsonl import parse_object, read_lines
+from frostline.recipes.common.json_rows import parse_object
+from frostline.recipes.common.tables import find_column
+from frostline.recipes.common.text_files import check_text, read_lines
 from frostline.recipes.common.tokenizer import OPTIONS, load_tokenizer, train_tokenizer
 from frostline.tools.flags import refuse_existing, run_tool
 
@@ -71,10 +73,9 @@ def _texts(file: Path) -> list[str]:
     texts = []
     for number, line in lines:
         row = parse_object(line) if is_manifest else {"text": line}
-        if isinstance(row, str) or not isinstance(text := row.get("text"), str):
+        if isinstance(row, str) or not isinstance(text := row.get(find_column(row, ["text"]) or ""), str):
             raise InputError(f"{file}:{number}: {row if isinstance(row, str) else 'the row has no text'}.")
-        if any("\udc80" <= character <= "\udcff" or character == "\0" for character in text):
-            raise InputError(f"{file}:{number}: not UTF-8. Save the file as UTF-8.")
+        check_text(text, f"{file}:{number}: the text")
         texts.append(" ".join(text.split()))
     return texts
 

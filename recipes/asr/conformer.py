@@ -6,10 +6,10 @@ from the convolutions; there is no position encoding, and so no length that it i
 
 from collections.abc import Sequence
 
-import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from ..common.encoder_cache import real_places
 from .audio import Samples
 from .features import HOP, LogMel, spec_augment
 from .schema import AsrModelConfig
@@ -19,11 +19,6 @@ _CHANNELS = 32
 
 def _halved(length: int) -> int:
     return (length + 1) // 2
-
-
-def _real(frames: Sequence[int], like: Tensor) -> Tensor:
-    """(batch, time), true where a frame is not padding."""
-    return torch.arange(max(frames), device=like.device) < torch.tensor(frames, device=like.device)[:, None]
 
 
 class Frontend(nn.Module):
@@ -37,7 +32,10 @@ class Frontend(nn.Module):
         self.norm = nn.LayerNorm(dim)
 
     def forward(self, features: Tensor, frames: Sequence[int]) -> Tensor:
-        states = self.conv1(features[:, None]).relu() * _real([_halved(n) for n in frames], features)[:, None, :, None]
+        states = (
+            self.conv1(features[:, None]).relu()
+            * real_places([_halved(n) for n in frames], features.device)[:, None, :, None]
+        )
         output: Tensor = self.norm(self.project(self.conv2(states).relu().transpose(1, 2).flatten(2)))
         return output
 
@@ -102,7 +100,7 @@ class Encoder(nn.Module):
 
     def forward(self, features: Tensor, frames: Sequence[int]) -> Tensor:
         states: Tensor = self.frontend(features, frames)
-        real = _real([_halved(_halved(length)) for length in frames], states)
+        real = real_places([_halved(_halved(length)) for length in frames], states.device)
         for layer in self.layers:
             states = layer(states, real)
         return states
@@ -115,7 +113,9 @@ class Conformer:
 
     def __init__(self, sizes: AsrModelConfig, classes: int) -> None:
         assert sizes.mels and sizes.dim
-        self.model = nn.ModuleDict({"encoder": Encoder(sizes), "head": nn.Linear(sizes.dim, classes)})
+        self.encoder = Encoder(sizes)
+        self.model = nn.ModuleDict({"encoder": self.encoder, "head": nn.Linear(sizes.dim, classes)})
+        self.layers, self.settings = self.encoder.layers, sizes.heads
         self._log_mel = LogMel(sizes.mels)
 
     def features(self, samples: Samples, augment_seed: str | None) -> Tensor:
@@ -125,8 +125,12 @@ class Conformer:
     def frames_for(self, samples: int) -> int:
         return _halved(_halved(1 + (samples + 2 * LogMel.MARGIN) // HOP))
 
-    def logits(self, features: Tensor, frames: Sequence[int]) -> tuple[Tensor, list[int]]:
-        return self.model["head"](self.model["encoder"](features, frames)), [_halved(_halved(n)) for n in frames]
+    def encode(self, features: Tensor, frames: Sequence[int]) -> tuple[Tensor, list[int]]:
+        return self.encoder(features, frames), [_halved(_halved(n)) for n in frames]
+
+    def head(self, states: Tensor) -> Tensor:
+        logits: Tensor = self.model["head"](states)
+        return logits
 
     def files(self) -> dict[str, bytes]:
         return {}

@@ -1,19 +1,29 @@
-"""JSON Lines manifests of ``audio_filepath`` and ``text``."""
+"""A corpus in any format as checked examples."""
 
-import math
+import logging
 import os
-import re
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import chain, islice
 from pathlib import Path
-from typing import Any
 
 from ...core.errors import InputError, some
-from ..common.jsonl import parse_object, read_lines
-from .audio import Clip, probe
+from ..common.corpus import Reading
+from ..common.tables import chosen_columns
+from .audio import Clip, Prober
+from .formats.detect import open_source
+from .formats.locating import Locator
+from .formats.rows import COMMAND_ADVICE, Row, Source
+from .formats.table import ROLES
 
-# A file whose first rows are all of another format is refused without reading the rest.
-_FOREIGN_ROWS = 20
+log = logging.getLogger(__name__)
+
+#: So many rows decide which folder relative paths start from.
+_SAMPLE = 100
+_PATH_ADVICE = (
+    "Relative paths were tried from the manifest's folder, its clips/ and wavs/, the folders above it and the "
+    "working folder. If the audio is elsewhere, pass data.root=FOLDER."
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,8 +31,20 @@ class Example:
     id: str
     text: str
     clip: Clip
-    #: "file:line", for messages.
-    source: str
+    file: str = ""
+    line: int = 0
+
+    @property
+    def source(self) -> str:
+        return f"{self.file}:{self.line}" if self.file else ""
+
+    @property
+    def name(self) -> tuple[object, ...]:
+        return os.path.basename(self.clip.path), self.clip.start, self.clip.frames
+
+    @property
+    def identity(self) -> object:
+        return os.path.abspath(self.clip.path), self.clip.start, self.clip.channel
 
 
 @dataclass(frozen=True)
@@ -33,65 +55,59 @@ class Limits:
     check_text: Callable[[str], object]
 
 
-@dataclass
-class Manifest:
-    examples: list[Example] = field(default_factory=list)
-    #: One line for each row that cannot be used.
-    faults: list[str] = field(default_factory=list)
+def open_rows(path: Path, columns: object = None) -> Source:
+    if not path.exists():
+        raise InputError(f"{path} does not exist.")
+    return open_source(path, chosen_columns(columns, ROLES))
 
 
-def read_manifest(file: Path, limits: Limits) -> Manifest:
-    manifest, recognised = Manifest(), False
-    for number, line in read_lines(file):
-        source, row = f"{file}:{number}", parse_object(line)
+def read_manifest(path: Path, limits: Limits, columns: object = None, root: str | None = None) -> Reading[Example]:
+    source = open_rows(path, columns)
+    top = list(islice(source.rows, _SAMPLE))
+    if not top:
+        raise InputError(f"{path} has no rows.")
+    locator = Locator(source, [row.audio for row in top if isinstance(row, Row)], root)
+    reading = Reading[Example](source.format)
+    for found in _examples(chain(top, source.rows), locator, limits):
+        if isinstance(found, str):
+            reading.faults.append(found)
+        else:
+            reading.examples.append(found)
+    if any("commands are never run" in fault for fault in reading.faults):
+        reading.advice = COMMAND_ADVICE
+    elif not reading.examples and any(fault.endswith("does not exist") for fault in reading.faults):
+        reading.advice = _PATH_ADVICE
+    return reading
+
+
+def _examples(rows: Iterator[Row | str], locator: Locator, limits: Limits) -> Iterator[Example | str]:
+    prober, doubtful = Prober(), []
+    for row in rows:
+        if isinstance(row, str):
+            yield row
+            continue
         try:
-            if isinstance(row, str):
-                raise InputError(row)
-            recognised = recognised or {"audio_filepath", "text"} <= row.keys()
-            manifest.examples.append(_example(row, file.parent, source, limits))
+            if "://" in row.audio:
+                raise InputError(f"{row.audio:.100} is an address, and nothing is downloaded; list a local file")
+            clip = prober.clip(locator.find(row.audio), row.start, row.end, row.channel, row.in_frames)
+            if clip.seconds > limits.seconds:
+                raise InputError(
+                    f"{clip.path} lasts {clip.seconds:.2f} s, past the model's {limits.seconds:g} s window; "
+                    "split it, or give rows an offset and a duration"
+                )
+            limits.check_text(row.text)
         except InputError as error:
-            manifest.faults.append(f"{source}: {error}")
-        if not recognised and len(manifest.faults) >= _FOREIGN_ROWS:
-            break
-    if not recognised:
-        raise InputError(
-            f"{manifest.faults[0] if manifest.faults else f'{file} is empty'}.\n"
-            'A manifest is JSON Lines: one {"audio_filepath": "clip.wav", "text": "..."} on each line.'
+            yield f"{row.file}:{row.line}: {error}"
+            continue
+        if row.duration is not None and abs(row.duration - clip.seconds) > 0.1:
+            doubtful.append(f"{row.file}:{row.line} ({clip.seconds:g} s against {row.duration:g})")
+        name = row.id or (
+            f"{row.audio}@{clip.start / clip.rate if row.in_frames else row.start:g}" if row.start else row.audio
         )
-    return manifest
-
-
-def _example(row: Mapping[str, Any], folder: Path, source: str, limits: Limits) -> Example:
-    for key in ("audio_filepath", "text"):
-        if key not in row:
-            raise InputError(f"no {key!r}; the row has {some(row) or 'no keys'}")
-        if not isinstance(row[key], str):
-            raise InputError(f"{key!r} must be text in quotes, not {row[key]!r:.40}")
-        if not row[key].strip():
-            raise InputError(f"{key!r} is empty")
-    if control := re.search(r"[\x00-\x08\x0e-\x1b\x7f]", row["text"]):
-        raise InputError(f"'text' holds the control character {control[0]!r}; remove it")
-    written, offset = row["audio_filepath"], _seconds(row, "offset")
-    duration = None if offset is None else _seconds(row, "duration")
-    clip = probe(_locate(written, folder), offset, duration, limits.seconds)
-    limits.check_text(row["text"])
-    default_id = f"{written}@{offset:g}" if offset else written
-    return Example(default_id if row.get("id") is None else str(row["id"]), row["text"], clip, source)
-
-
-def _seconds(row: Mapping[str, Any], key: str) -> float | None:
-    if row.get(key) is None:
-        return None
-    try:
-        seconds = float(row[key])
-    except (TypeError, ValueError, OverflowError):
-        seconds = math.nan
-    if not 0 <= seconds < 1e9:
-        raise InputError(f"{key!r} must be a number of seconds, not {row[key]!r:.40}")
-    return seconds
-
-
-def _locate(written: str, folder: Path) -> Path:
-    """Relative to the manifest. Backslashes and stray spaces count only if the file has them."""
-    spellings = [folder / os.path.expanduser(text) for text in (written, written.strip().replace("\\", "/"))]
-    return next((path for path in spellings if os.path.exists(path)), spellings[0])
+        yield Example(name, row.text, clip, row.file, row.line)
+    if doubtful:
+        log.warning(
+            "In %d rows the start and end, which are used, disagree with the duration: %s. "
+            "To take whole files, pass 'data.columns={start:null,end:null}'.",
+            *(len(doubtful), some(doubtful, 2)),
+        )

@@ -2,27 +2,24 @@
 
 import gzip
 import hashlib
-import http.client
 import json
 import logging
 import re
 import shutil
 import tarfile
 import tempfile
-import urllib.request
 from pathlib import Path, PurePosixPath
+from typing import IO
 
 import soundfile
 
-from ...core.errors import InputError
-from ..common import debian
 from ..common.cache import cached
+from ..common.demo import obtain
 from .scoring import normalise
 
 log = logging.getLogger(__name__)
 
 LANGUAGES = ("fr", "es", "en")
-SYSTEM_ROOT = Path("/")
 ARCHIVE = "https://downloads.asterisk.org/pub/telephony/sounds/releases/asterisk-core-sounds-{}-wav-1.6.1.tar.gz"
 _MAX_SECONDS = 15
 _NOTE = re.compile(r"\[[^\]]*\]|\([^)]*\)|<[^>]*>")
@@ -41,24 +38,14 @@ def corpus(language: str) -> Path:
 
 def _obtain(language: str, work: Path) -> tuple[str, Path]:
     """The transcript file's text, and the folder of the recordings."""
-    if installed := _in_debian_tree(SYSTEM_ROOT, language):
-        return installed
-    package = f"asterisk-core-sounds-{language}"
-    try:
-        if unpacked := _in_debian_tree(debian.unpack([package, f"{package}-wav"], work), language):
-            return unpacked
-        apt_failure = "the packages lack the prompts"
-    except OSError as error:
-        apt_failure = str(error)
-    address = ARCHIVE.format(language)
-    try:
-        return _download(address, f"core-sounds-{language}.txt", work / "archive")
-    except (OSError, EOFError, tarfile.TarError, http.client.HTTPException) as error:
-        raise InputError(
-            f"Could not fetch the demo corpus prompts_{language}.\n"
-            f"From Debian: {apt_failure}\nFrom {address}: {error}\n"
-            "Check the connection, give your own data.train, or try +experiment=asr/smoke, which needs no network."
-        ) from None
+
+    def unpack(response: IO[bytes]) -> tuple[str, Path]:
+        with tarfile.open(fileobj=response, mode="r|gz") as archive:
+            archive.extractall(work / "archive", filter="data")
+        return (work / "archive" / f"core-sounds-{language}.txt").read_text("utf-8-sig"), work / "archive"
+
+    packages = [f"asterisk-core-sounds-{language}", f"asterisk-core-sounds-{language}-wav"]
+    return obtain("asr", packages, lambda root: _in_debian_tree(root, language), ARCHIVE.format(language), unpack, work)
 
 
 def _in_debian_tree(root: Path, language: str) -> tuple[str, Path] | None:
@@ -67,15 +54,6 @@ def _in_debian_tree(root: Path, language: str) -> tuple[str, Path] | None:
         voice for voice in sorted(root.glob(f"usr/share/asterisk/sounds/{language}_*_*")) if any(voice.glob("*.wav"))
     ]
     return (gzip.decompress(text.read_bytes()).decode("utf-8-sig"), voices[0]) if text.exists() and voices else None
-
-
-def _download(address: str, transcripts: str, folder: Path) -> tuple[str, Path]:
-    with (
-        urllib.request.urlopen(address, timeout=30) as response,
-        tarfile.open(fileobj=response, mode="r|gz") as archive,
-    ):
-        archive.extractall(folder, filter="data")
-    return (folder / transcripts).read_text("utf-8-sig"), folder
 
 
 def _write_splits(transcripts: str, voice: Path, folder: Path) -> None:

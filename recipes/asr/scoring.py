@@ -37,6 +37,13 @@ def error_rates(totals: Mapping[str, float]) -> dict[str, float]:
     }
 
 
+def error_kinds(references: Sequence[str], hypotheses: Sequence[str], by_character: bool) -> dict[str, float]:
+    process = jiwer.process_characters if by_character else jiwer.process_words
+    found = process(list(map(normalise, references)), list(map(normalise, hypotheses)))
+    kinds = {name: getattr(found, name) for name in ("substitutions", "deletions", "insertions")}
+    return kinds | {"characters" if by_character else "words": found.substitutions + found.deletions + found.hits}
+
+
 def choose_metric(texts: Iterable[str]) -> str:
     """The metric "cer" if most letters are of scripts that put no spaces between words, else "wer"."""
     letters = [unicodedata.name(c, "") for text in texts for c in text if c.isalpha()]

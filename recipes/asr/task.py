@@ -1,43 +1,41 @@
-"""What all speech tasks share: the corpus, its batches and the error rates."""
+"""What all speech tasks share: the clips, their batches and the error rates."""
 
+import hashlib
 import math
-from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache, partial
 
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 
 from ...core.errors import located
 from ...core.task import Prediction, Shard
 from ..common.batching import by_length, prefetch
+from ..common.corpus import Corpus
+from ..common.encoder_cache import EncoderCache, Inputs, code_digest, digest_of
+from ..common.text_task import Batch, TextTask
 from . import audio, scoring
-from .corpus import Corpus
 from .manifest import Example
 from .schema import AsrConfig
 
 
-@dataclass(frozen=True)
-class Batch:
-    examples: Sequence[Example]
-    #: (batch, time, ...), zero past each clip's ``frames``.
-    features: Tensor
-    frames: list[int]
+class SpeechTask(TextTask[Example]):
+    """A batch's ``view`` says how its samples become the encoder's input, for a model that has several ways."""
 
+    cache: EncoderCache
+    #: The longest clip that the model takes.
+    max_seconds: float
 
-class SpeechTask(ABC):
-    higher_is_better = False
-
-    def __init__(self, config: AsrConfig, corpus: Corpus) -> None:
-        self._config, self._corpus = config, corpus
-        self.metric = scoring.choose_metric(example.text for example in corpus.splits["valid"][:1000])
+    def __init__(self, config: AsrConfig, corpus: Corpus[Example]) -> None:
+        self._config, self._corpus, self._view = config, corpus, ""
+        self._digests: dict[audio.Clip, bytes] = {}
+        self._may_cache = True
+        scored = corpus.splits.get("valid") or corpus.splits.get("test") or []
+        self.metric = scoring.choose_metric(example.text for example in scored[:1000])
 
     @abstractmethod
-    def _features(self, samples: audio.Samples, augment_seed: str | None) -> Tensor:
+    def _features(self, samples: audio.Samples, view: str, augment_seed: str | None) -> Tensor:
         """One clip's input, time first."""
-
-    @abstractmethod
-    def _transcribe(self, batch: Batch) -> list[str]: ...
 
     @abstractmethod
     def _describe_model(self) -> str: ...
@@ -45,47 +43,76 @@ class SpeechTask(ABC):
     def batch_count(self, split: str) -> int:
         return math.ceil(len(self._corpus.splits.get(split, ())) / self._config.data.batch_size)
 
-    def batches(self, split: str, shard: Shard, epoch: int, position: int) -> Iterator[Batch]:
+    def batches(self, split: str, shard: Shard, epoch: int, position: int) -> Iterator[Batch[Example]]:
         examples, data = self._corpus.splits[split], self._config.data
         seed = f"{self._config.seed}/{epoch}" if split == "train" else None
-        order = by_length([example.clip.seconds for example in examples], data.batch_size, seed)
-        chosen = ([examples[place] for place in places] for places in shard.take(order, position))
-        return prefetch(lambda batch: self._load(batch, seed if data.augment else None), chosen, data.workers)
 
-    def example_ids(self, batch: Batch) -> list[str]:
-        return [example.id for example in batch.examples]
+        def load(entry: tuple[list[int], str]) -> Batch[Example]:
+            return self._load([examples[place] for place in entry[0]], entry[1], seed if data.augment else None)
 
-    def score(self, batch: Batch) -> tuple[dict[str, float], list[Prediction]]:
-        hypotheses = self._transcribe(batch)
-        return scoring.error_totals([example.text for example in batch.examples], hypotheses), [
-            {"id": example.id, "reference": example.text, "hypothesis": hypothesis}
-            for example, hypothesis in zip(batch.examples, hypotheses, strict=True)
-        ]
+        return prefetch(
+            load, shard.take(self._order(examples, seed), position), data.workers, self.device.type == "cuda"
+        )
 
     def scores(self, totals: Mapping[str, float]) -> dict[str, float]:
         return scoring.error_rates(totals)
+
+    def details(self, predictions: Sequence[Prediction]) -> dict[str, float]:
+        references, hypotheses = ([row[key] for row in predictions] for key in ("reference", "hypothesis"))
+        return scoring.error_kinds(references, hypotheses, by_character=self.metric == "cer") | super().details(
+            predictions
+        )
+
+    def transcribe(self, clips: Sequence[audio.Clip]) -> list[str]:
+        found: dict[int, str] = {}
+        for places in by_length([clip.seconds for clip in clips], self._config.data.batch_size):
+            batch = self._load([Example("", "", clips[place]) for place in places], self._view, None)
+            found |= zip(places, self._write(batch), strict=True)
+        return [found[place] for place in range(len(clips))]
+
+    def knows_language(self) -> bool:
+        """False for a model that must work it out for each recording."""
+        return True
 
     def describe(self) -> list[str]:
         sizes = ", ".join(
             f"{split} {len(examples)} clips ({sum(example.clip.seconds for example in examples) / 60:.1f} min)"
             for split, examples in self._corpus.splits.items()
         )
-        data = self._config.data
-        return [
-            f"Model: {self._config.model.name}, {self._describe_model()}",
-            f"Data:  {data.train or data.demo}: {sizes}",
-        ]
+        data, first = self._config.data, next(iter(self._corpus.splits), "train")
+        lines = [f"Data:  {getattr(data, first) or data.train or data.demo}: {sizes}"] if sizes else []
+        return [f"Model: {self._config.model.name}, {self._describe_model()}", *lines]
 
-    def counts(self) -> dict[str, dict[str, int]]:
-        corpus = self._corpus
-        return {split: {"used": len(used), "skipped": corpus.skipped[split]} for split, used in corpus.splits.items()}
+    def scoring_key(self, split: str) -> object:
+        content = [(self._digest(e.clip, partial(audio.read, e.clip)), e.text) for e in self._corpus.splits[split]]
+        return digest_of(code_digest(__package__), content, self._view, self.files())
 
-    def fingerprint(self, split: str) -> str:
-        return self._corpus.fingerprint(split)
+    def trial(self) -> tuple[str, str, str] | None:
+        return "transcribe", "audio", self._corpus.splits["valid"][0].clip.path
 
-    def _load(self, examples: Sequence[Example], augment_seed: str | None) -> Batch:
-        clips = []
-        for example in examples:
+    def _totals(self, references: Sequence[str], hypotheses: Sequence[str]) -> dict[str, float]:
+        return scoring.error_totals(references, hypotheses)
+
+    def _order(self, examples: Sequence[Example], seed: str | None) -> list[tuple[list[int], str]]:
+        """The batches of a split, each with its view. Only training has a seed."""
+        lengths = [example.clip.seconds for example in examples]
+        return [(places, self._view) for places in by_length(lengths, self._config.data.batch_size, seed)]
+
+    def _digest(self, clip: audio.Clip, samples: Callable[[], audio.Samples]) -> bytes:
+        if clip not in self._digests:
+            self._digests[clip] = hashlib.sha256(samples().data).digest()
+        return self._digests[clip]
+
+    def _load(self, examples: Sequence[Example], view: str, augment_seed: str | None) -> Batch[Example]:
+        @cache
+        def samples(example: Example) -> audio.Samples:
             with located(example.source):
-                clips.append(self._features(audio.read(example.clip), augment_seed and f"{augment_seed}/{example.id}"))
-        return Batch(examples, pad_sequence(clips, batch_first=True), [len(clip) for clip in clips])
+                return audio.read(example.clip)
+
+        def features(example: Example) -> Tensor:
+            return self._features(samples(example), view, augment_seed and f"{augment_seed}/{example.id}")
+
+        def content(example: Example) -> object:
+            return view, self._digest(example.clip, partial(samples, example))
+
+        return Batch(examples, Inputs(self.cache, examples, features, content if self._may_cache else None))

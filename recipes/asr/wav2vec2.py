@@ -1,6 +1,7 @@
 """transformers' wav2vec2 with a CTC head."""
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,11 +12,12 @@ from torch.nn.utils.rnn import pad_sequence
 
 from ...core.errors import InputError
 from ..common import hub
+from ..common.encoder_cache import own_randomness, real_places
 from ..common.recipe import Inherited
 from .audio import RATE, Samples
 from .schema import AsrConfig
 
-CONFIG, PREPROCESSOR, _VOCABULARY = "config.json", "preprocessor_config.json", "vocab.json"
+CONFIG, PREPROCESSOR, VOCABULARY = "config.json", "preprocessor_config.json", "vocab.json"
 _PARTS = {
     "encoder": "wav2vec2",
     "encoder.layers": "wav2vec2.encoder.layers",
@@ -30,15 +32,15 @@ def read_settings(name: str, inherited: Inherited | None) -> dict[str, Any]:
     """File name -> content, for the config, the preprocessor and any vocabulary."""
     if inherited is not None and inherited.config["model"]["name"] == name:
         return {file: json.loads(inherited.checkpoint.file(file).read_bytes()) for file in (CONFIG, PREPROCESSOR)}
-    return hub.read_settings(name, "wav2vec2", [PREPROCESSOR, _VOCABULARY])
+    return hub.read_settings(name, "wav2vec2", [PREPROCESSOR, VOCABULARY])
 
 
 def stock_tokenizer(settings: Mapping[str, Any]) -> Tokenizer | None:
     """The published vocabulary: one token a letter, and "|" between words."""
-    vocab = settings.get(_VOCABULARY)
+    vocab = settings.get(VOCABULARY)
     if not vocab or not all(isinstance(number, int) for number in vocab.values()):
         return None
-    special = [token for token in vocab if len(token) > 1]
+    special = [token for token in vocab if re.fullmatch(r"<.+>|\[.+\]", token)]
     tokenizer = Tokenizer(models.BPE(vocab, [], unk_token=next((t for t in special if "unk" in t.lower()), None)))
     tokenizer.normalizer = normalizers.Replace(" ", "|" if "|" in vocab else " ")
     tokenizer.decoder = decoders.Sequence([decoders.Replace("|", " "), decoders.Fuse()])
@@ -64,6 +66,10 @@ class Wav2Vec2:
         except Exception as error:  # transformers' checks of a config have no common base
             raise InputError(f"model.name: its config.json does not describe a wav2vec2: {error}") from None
         vars(self.model)["parts"] = _PARTS
+        self.encoder, self.layers = self.model.wav2vec2, self.model.wav2vec2.encoder.layers
+        self.settings = sorted((settings[CONFIG] | self._preprocessor).items())
+        # Left on, this asks for the gradient of the waveform, and so for a backward pass through what is frozen.
+        self.encoder.feature_extractor._requires_grad = False
 
     def features(self, samples: Samples, augment_seed: str | None) -> Tensor:
         wave = torch.from_numpy(samples)
@@ -74,16 +80,19 @@ class Wav2Vec2:
     def frames_for(self, samples: int) -> int:
         return int(self.model._get_feat_extract_output_lengths(max(samples, _MIN_SAMPLES)))
 
-    def logits(self, features: Tensor, frames: Sequence[int]) -> tuple[Tensor, list[int]]:
+    def encode(self, features: Tensor, frames: Sequence[int]) -> tuple[Tensor, list[int]]:
         lengths = [self.frames_for(samples) for samples in frames]
-        if not self.model.training:
-            # The base model's first norm sees any padding, so scores are taken clip by clip.
-            clips = [self.model(wave[None, :length]).logits[0] for wave, length in zip(features, frames, strict=True)]
+        if not self.encoder.training:
+            # The base model's first norm sees any padding, so scoring and a frozen encoder go clip by clip.
+            with own_randomness(features.device):
+                clips = [self.encoder(wave[None, :length])[0][0] for wave, length in zip(features, frames, strict=True)]
             return pad_sequence(clips, batch_first=True), lengths
-        mask = None
-        if self.model.config.feat_extract_norm == "layer":
-            mask = (torch.arange(features.shape[1]) < torch.tensor(frames)[:, None]).to(features.device, torch.long)
-        return self.model(features, attention_mask=mask).logits, lengths
+        mask = real_places(frames, features.device).long() if self.model.config.feat_extract_norm == "layer" else None
+        return self.encoder(features, attention_mask=mask)[0], lengths
+
+    def head(self, states: Tensor) -> Tensor:
+        logits: Tensor = self.model.lm_head(self.model.dropout(states))
+        return logits
 
     def files(self) -> dict[str, bytes]:
         return {CONFIG: json.dumps(self._config).encode(), PREPROCESSOR: json.dumps(self._preprocessor).encode()}

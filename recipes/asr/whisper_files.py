@@ -106,6 +106,19 @@ class WhisperFiles:
             TOKENIZER: self._tokenizer_file
         }
 
+    def generation_settings(self, language: str) -> dict[str, Any]:
+        """All that transformers' generate needs to decode as we do."""
+        settings = {k: v for k, v in self.generation.items() if k not in ("forced_decoder_ids", "_from_model_config")}
+        settings |= {"decoder_start_token_id": self.start, "no_timestamps_token_id": self._mark("notimestamps")}
+        settings |= {f"{name}_token_id": self.end for name in ("bos", "eos", "pad")}
+        settings |= {"suppress_tokens": self.suppressed, "begin_suppress_tokens": self.suppressed_first}
+        settings |= {"max_length": self.max_length, "is_multilingual": self.multilingual}
+        if self.multilingual:
+            settings["lang_to_id"] = {f"<|{code}|>": token for code, token in self.languages().items()}
+            settings.setdefault("task_to_id", {"transcribe": self._mark("transcribe")})
+            settings |= {"language": language or None, "task": "transcribe"}
+        return settings
+
     def _setting(self, key: str, default: Any) -> Any:
         return next((found[key] for found in (self.generation, self.config) if found.get(key) is not None), default)
 

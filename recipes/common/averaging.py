@@ -7,46 +7,35 @@ from pathlib import Path
 from typing import Any
 
 from ...core import InputError, load_weights, save_checkpoint, store
-from ...core.distributed import current_shard
-from ...core.errors import located, require_int, some
+from ...core.errors import some
 from ...core.evaluation import Evaluation
 from ...core.merge_inputs import align, check_related, open_checkpoint
 from ...core.merging import write_mean
 from . import merge_choice, settings, starting_weights
 from .commands import report_command, shortest_path
 from .console import say
+from .inference import load_task
 from .job import Ending, Job
 from .merge_choice import Choice, last_checkpoint
 from .origin import Origin, read_config, read_notes, to_yaml
 from .plan import summary
-from .recipe import BuildTask, Inherited, RecipeTask
+from .recipe import BuildTask, RecipeTask
 from .run_folder import CONFIG, RunFolder
-from .schema import flatten
-from .workspace import is_better, score, scored_splits, workspace
+from .schema import SPLITS, flatten
+from .workspace import is_better, record_scores, score, scored_splits, workspace
 
 log = logging.getLogger(__name__)
 
-_FREE_IN_A_SOUP = ("model.name", "model.lr", "model.dropout")
+_FREE_IN_A_SOUP = ("model.name", "model.lr", "model.dropout", "model.label_smoothing", "model.full_share")
 
 
 def average(origin: Origin[Any], runs: list[RunFolder], job: Job, build: BuildTask) -> Ending:
     config = origin.config
     with workspace(origin, job) as (device, tracker), tempfile.TemporaryDirectory() as scratch:
-        if current_shard().size > 1:
-            raise InputError("Averaging runs in one process. Start it without torchrun.")
-        with located("data."):
-            require_int("batch_size", config.data.batch_size, 1)
-            require_int("workers", config.data.workers, 0)
         if config.keymap.skip:
             raise InputError("keymap.skip has no effect on an average, which covers every tensor.")
-        source = store.Stored(last_checkpoint(runs[0]))
-        if (saved := read_config(source)) is None:
-            raise InputError(f"{source.folder} was not saved by a recipe. Use tools/average_checkpoints.py.")
-        task = build(config, Inherited(source, saved, continued=True))
-        task.model.to(device)
+        task = load_task(config, last_checkpoint(runs[0]), build, SPLITS, device)
         work = _Averaging(config, task, runs, Path(scratch))
-        work.load(source.folder)
-        task.calibrate()
         say("\n".join(task.describe()))
         choice, before = work.choose(job)
         say(f"Average of {choice.label}\n")
@@ -60,23 +49,9 @@ def average(origin: Origin[Any], runs: list[RunFolder], job: Job, build: BuildTa
         work.load(folder.averaged)
         after = {split: work.score(split) for split in scored_splits(task)}
         merged = store.Stored(folder.averaged)
-        results = {
-            "metric": task.metric,
-            "higher_is_better": task.higher_is_better,
-            "steps": merged.step,
-            "train_seconds": 0.0,
-            "checkpoint": folder.averaged.name,
-            "before": before,
-            "after": {split: evaluation.scores for split, evaluation in after.items()},
-            "merge": asdict(config.merge) | {"inputs": merged.meta["inputs"]},
-            "data": task.counts(),
-        }
-        row = {"step": merged.step} | {f"{s}/{name}": v for s in after for name, v in after[s].scores.items()}
-        predictions = {split: evaluation.predictions for split, evaluation in after.items()}
-        folder.log(row)
-        tracker.log(row)
-        folder.finish(results, predictions)
-        tracker.summarise(results, predictions)
+        own = {"steps": merged.step, "checkpoint": folder.averaged.name, "before": before}
+        own["merge"] = asdict(config.merge) | {"inputs": merged.meta["inputs"]}
+        results = record_scores(folder, tracker, task, after, own)
         say(f"{summary(results)}\nWeights: {shortest_path(folder.averaged)}")
         if job.sweep is None:
             say(f"Next: {report_command(folder.path)}")
@@ -112,9 +87,8 @@ class _Averaging:
     def _scores_of(self, run: RunFolder, job: Job) -> dict[str, Any] | None:
         if self.config.dry_run:
             return None
-        as_trained = len(self.runs) == 1 and not any(
-            key.startswith(("data", "model", "trainer")) for key in job.settings()
-        )
+        changes = ("data", "trainer", *self.config.inference_keys())
+        as_trained = len(self.runs) == 1 and not any(key.startswith(changes) for key in job.settings())
         data = {split: self.task.fingerprint(split) for split in scored_splits(self.task)}
         last = store.Stored(last_checkpoint(run))
         results = run.read_results() if as_trained and read_notes(last, None).get("data") == data else None
@@ -130,7 +104,7 @@ class _Averaging:
         align(inputs, self.rename)
         first, *rest = (flatten(read_config(store.Stored(source.path)) or {}) for source in inputs)
         for key in first:
-            is_fixed = key == "data.language" or (key.startswith("model.") and key not in _FREE_IN_A_SOUP)
+            is_fixed = key.endswith("language") or (key.startswith("model.") and key not in _FREE_IN_A_SOUP)
             if is_fixed and (values := {str(other.get(key)) for other in rest} - {str(first[key])}):
                 raise InputError(
                     f"These runs differ in {key} ({first[key]}, {some(values)}). List only runs that agree."

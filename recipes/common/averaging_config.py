@@ -1,6 +1,5 @@
 """The config of an averaging job: that of the run it averages, with ``run`` and ``merge`` on top."""
 
-import logging
 from pathlib import Path
 from typing import Any
 
@@ -8,24 +7,18 @@ from omegaconf import DictConfig, ListConfig
 
 from ...core import store
 from ...core.errors import InputError, located, require_choice, require_int
+from .inference_config import refuse_idle_keys
 from .job import Job
 from .origin import Origin, resolve_from_run
 from .run_folder import RunFolder
 from .schema import Config, MergeConfig
 
-log = logging.getLogger(__name__)
-
 _OWN = ("run", "merge", "keymap", "dry_run")
-_EFFECTIVE = (*_OWN, "data", "wandb", "model.window", "trainer.device", "trainer.precision")
 _KEYS_OF = {"last": ["k"], "best": ["k"], "interval": ["k", "first", "last"], "soup": ["k"], "wise": ["alpha"]}
 
 
 def resolve_averaging(schema: type[Config], composed: DictConfig, job: Job) -> tuple[Origin[Any], list[RunFolder]]:
-    for key in job.settings():
-        if key in ("experiment", "data.augment"):
-            log.warning("%s has no effect here: the run's own config is used, and nothing is trained.", key)
-        elif not any(f"{key}.".startswith(f"{known}.") for known in _EFFECTIVE):
-            raise InputError(f"{key} has no effect here, since nothing is trained. These do: {', '.join(_EFFECTIVE)}.")
+    refuse_idle_keys(job, [*_OWN, *schema.inference_keys()])
     named = list(composed.run) if isinstance(composed.run, ListConfig) else [composed.run]
     if not named or None in named:
         raise InputError("Name the run to average: run=RUN. For merge=soup, name a sweep or a list of runs.")

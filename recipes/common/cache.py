@@ -9,10 +9,14 @@ from filelock import FileLock
 from platformdirs import user_cache_path
 
 
+def cache_root() -> Path:
+    home = os.environ.get("XDG_CACHE_HOME")
+    return Path(home, "frostline").absolute() if home else user_cache_path("frostline")
+
+
 def cached(name: str, make: Callable[[Path], None]) -> Path:
     """The cache's folder ``name``. The first caller fills it, whole or not at all; others wait."""
-    home = os.environ.get("XDG_CACHE_HOME")
-    root = Path(home, "frostline").absolute() if home else user_cache_path("frostline")
+    root = cache_root()
     folder, draft = root / name, root / f".{name}.partial"
     if not folder.is_dir():
         root.mkdir(parents=True, exist_ok=True)

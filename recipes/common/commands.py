@@ -12,10 +12,18 @@ _ROOT = Path(__file__).resolve().parents[2]
 def train_command(task: str) -> str:
     installed, words = _words(f"recipes/{task}/train.py", ["train", task])
     if int(os.environ.get("WORLD_SIZE", "1")) > 1:
-        ranks = f"--nproc-per-node={os.environ.get('LOCAL_WORLD_SIZE', '1')}"
+        ranks = [f"--nproc-per-node={os.environ.get('LOCAL_WORLD_SIZE', '1')}"]
+        if (nodes := os.environ.get("GROUP_WORLD_SIZE", "1")) != "1":  # the same command then serves on each node
+            meeting = f"{os.environ['MASTER_ADDR']}:{os.environ['MASTER_PORT']}"
+            ranks += [f"--nnodes={nodes}", "--rdzv-backend=c10d", f"--rdzv-endpoint={meeting}"]
         torchrun = _short(Path(sys.executable).with_name("torchrun"))
-        words = [torchrun, ranks, "--no-python", *words] if installed else [torchrun, ranks, *words[1:]]
+        words = [torchrun, *ranks, "--no-python", *words] if installed else [torchrun, *ranks, *words[1:]]
     return shlex.join(words)
+
+
+def recipe_command(task: str, script: str) -> str:
+    """A script that only one task has is a command of its own once installed."""
+    return shlex.join(_words(f"recipes/{task}/{script}.py", [script])[1])
 
 
 def report_command(folder: Path) -> str:

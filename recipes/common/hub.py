@@ -48,7 +48,7 @@ def fetch(name: str, choices: Sequence[Sequence[str]]) -> Path:
     except Exception as error:  # the client's failures have no common base
         raise InputError(
             f"model.name: {name} is not a folder, and could not be downloaded: {_reason(error)}\n"
-            "Give a local folder as model.name, or try +experiment=asr/smoke, which needs no network."
+            "Give a local folder as model.name, or try the smoke experiment, which needs no network."
         ) from None
     raise InputError(f"model.name: {name} has no {choices[0][0]}.")
 

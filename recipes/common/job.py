@@ -62,4 +62,5 @@ class Ending:
     @property
     def score(self) -> float:
         """The validation score, or NaN for a job that has none."""
-        return float(self.results["after"]["valid"][self.results["metric"]]) if self.results else math.nan
+        valid = self.results["after"].get("valid") if self.results else None
+        return float(valid[self.results["metric"]]) if self.results and valid else math.nan

@@ -57,6 +57,8 @@ def _arguments(typed: Sequence[str], schema: type) -> list[str]:
         return [*flags, *parsed.overrides]
     roots = [Path(root) for root in (*conf.__path__, parsed.config_dir, parsed.config_path) if root]
     groups = {folder.name for root in roots for folder in root.glob("*/")}
+    if not parsed.multirun and any(word.lstrip("+").startswith("launcher=") for word in parsed.overrides):
+        flags, parsed.multirun = [*flags, "--multirun"], True  # Hydra uses a launcher only for sweeps
     sweeping = parsed.multirun or "hydra.mode=MULTIRUN" in parsed.overrides
     return [*flags, *normalise(parsed.overrides, schema, groups, sweeping)]
 
@@ -64,15 +66,19 @@ def _arguments(typed: Sequence[str], schema: type) -> list[str]:
 @contextmanager
 def _as_command_line(arguments: list[str]) -> Iterator[None]:
     """Hydra reads sys.argv, and prints a traceback itself unless told to pass errors on."""
-    argv, had_flag = sys.argv, "HYDRA_FULL_ERROR" in os.environ
+    argv, before = sys.argv, {name: os.environ.get(name) for name in ("HYDRA_FULL_ERROR", "PYTHONPATH")}
     sys.argv = [argv[0], *arguments]
     os.environ.setdefault("HYDRA_FULL_ERROR", "1")
+    # A launcher's new processes must find a Frostline that is not installed.
+    if "--multirun" in arguments and ((root := Path(conf.__path__[0]).parent) / "frostline.py").is_file():
+        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(root), before["PYTHONPATH"]]))
     try:
         yield
     finally:
         sys.argv = argv
-        if not had_flag:
-            del os.environ["HYDRA_FULL_ERROR"]
+        for name, value in before.items():
+            os.environ.pop(name, None)
+            os.environ.update({} if value is None else {name: value})
 
 
 @contextmanager
@@ -93,6 +99,8 @@ def _near_keys(schema: type) -> Iterator[None]:
 
 
 def error_message(error: BaseException) -> str:
+    if plugin := re.search(r"hydra/launcher/(joblib|submitit)", getattr(error, "missing_cfg_file", None) or ""):
+        return f"This launcher needs a plugin: pip install 'hydra-core<1.4' hydra-{plugin[1]}-launcher"
     if isinstance(error, MissingConfigException) and error.options and error.missing_cfg_file:
         group, _, name = error.missing_cfg_file.rpartition("/")
         hint = "\nFor a selector of your own, use freeze.patterns=[...]." if group == "freeze" else ""

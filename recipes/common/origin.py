@@ -6,7 +6,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, Generic
+from typing import Any, Generic, get_type_hints
 
 from omegaconf import DictConfig, OmegaConf
 from yaml import YAMLError
@@ -17,7 +17,7 @@ from .job import Job
 from .overlay import FORGOTTEN, overlay
 from .overrides import argument
 from .run_folder import CONFIG, NOTES, RunFolder
-from .schema import Config, ConfigT, flatten, literal, to_config
+from .schema import SPLITS, Config, ConfigT, flatten, literal, to_config
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +37,7 @@ class Origin(Generic[ConfigT]):
 
 
 def resolve(schema: type[ConfigT], composed: DictConfig, job: Job) -> Origin[ConfigT]:
-    values = _resolved(composed)
+    values = resolved(composed)
     config = to_config(schema, values)
     folder, source = job.folder.resolve(), _resume_source(config.resume, job)
     if source is not None and job.timestamped and job.sweep is None and not store.is_checkpoint(source):
@@ -46,8 +46,10 @@ def resolve(schema: type[ConfigT], composed: DictConfig, job: Job) -> Origin[Con
     if source is not None and saved is not None:
         if "merge" in saved:
             raise InputError(f"resume: {source} is an average. Train on from it with {argument('init', source)}")
+        if "run" in saved:
+            raise InputError(f"resume: {source} is an evaluation, and holds no weights. Name the run that it scored.")
         with located(str(source / CONFIG)):
-            base = to_config(schema, saved)
+            base = to_config(schema, _of_this_task(schema, saved, job))
         config = to_config(schema, overlay(asdict(base), values, job))
         if job.names("init") and _absolute(config.init) != base.init and store.find_checkpoint(source):
             raise InputError("init starts from step 0 and resume from a checkpoint. Give one of them.")
@@ -56,9 +58,9 @@ def resolve(schema: type[ConfigT], composed: DictConfig, job: Job) -> Origin[Con
             f"resume: {source} has no {CONFIG} and no checkpoint, so it is not a run. Choose another folder."
         )
     elif config.init is not None:
-        _inherit_model(composed, Path(config.init).expanduser(), job)
-        config = to_config(schema, _resolved(composed))
-    _make_paths_absolute(config)
+        _inherit_model(schema, composed, Path(config.init).expanduser(), job)
+        config = to_config(schema, resolved(composed))
+    make_paths_absolute(config)
     origin = Origin(config, RunFolder(folder), source, [] if base is None else _changed_keys(base, config))
     if origin.in_place and (moved := [key for key in origin.changed if job.sweeps(key)]):
         raise InputError(
@@ -70,35 +72,55 @@ def resolve(schema: type[ConfigT], composed: DictConfig, job: Job) -> Origin[Con
     return origin
 
 
+def _of_this_task(schema: type, saved: dict[str, Any], job: Job, ignored: Sequence[str] = ()) -> dict[str, Any]:
+    """A saved config does not name its task, but each task has data keys of its own."""
+    own = get_type_hints(schema)["data"].__dataclass_fields__
+    if sum(key not in own for key in saved.get("data", {})) > 1:
+        raise InputError(f"It was not trained by the {job.task} recipe. Use the scripts of its own recipe.")
+    return {key: value for key, value in saved.items() if key not in ignored}
+
+
 def _changed_keys(saved: Config, config: Config) -> list[str]:
     old, new = flatten(asdict(saved)), flatten(asdict(config))
     # The steps of a gradual rule are worked out, and only then saved.
     derived = [f"freeze.rules.{name}." for name, rule in config.freeze.rules.items() if rule.gradual and not rule.until]
-    passing = ("resume", "wandb.", *FORGOTTEN, *(rule + step for rule in derived for step in ("start", "until")))
+    passing = (
+        "resume",
+        "wandb.",
+        "cache.",
+        *FORGOTTEN,
+        *(rule + step for rule in derived for step in ("start", "until")),
+    )
     return [key for key in old | new if old.get(key) != new.get(key) and not key.startswith(passing)]
 
 
 def resolve_from_run(schema: type[ConfigT], composed: DictConfig, job: Job, run: Path, own: Sequence[str]) -> ConfigT:
     """The config of a job about ``run``: that run's, with the command line and the keys ``own`` over it."""
-    values = _resolved(composed)
+    values = resolved(composed)
     to_config(schema, values)
     if (saved := _saved_config(run)) is None:
         raise InputError(f"run: {run} has no {CONFIG}. For other files, use tools/average_checkpoints.py.")
+    with located(str(run)):
+        saved = _of_this_task(schema, saved, job, ignored=("run", "merge"))
     saved = asdict(to_config(schema, saved)) | {key: values[key] for key in own}
     saved["wandb"] |= {"name": None, "group": None}
     config = to_config(schema, overlay(saved, values, job))
-    _make_paths_absolute(config)
+    make_paths_absolute(config)
     return config
 
 
-def _resolved(composed: DictConfig) -> Any:
+def resolved(composed: DictConfig) -> Any:
     return OmegaConf.to_container(composed, resolve=True)
 
 
-def _make_paths_absolute(config: Config) -> None:
+def make_paths_absolute(config: Config) -> None:
     config.init, config.tokenizer.path = _absolute(config.init), _absolute(config.tokenizer.path)
-    for split in ("train", "valid", "test"):
-        setattr(config.data, split, _absolute(getattr(config.data, split)))
+    config.cache.dir = _absolute(config.cache.dir)
+    for key in (*SPLITS, "root"):
+        if isinstance(given := getattr(config.data, key, None), list):
+            setattr(config.data, key, [_absolute(str(path)) for path in given])
+        elif isinstance(given, str):
+            setattr(config.data, key, _absolute(given))
     if os.path.isfile(os.path.join(config.model.name, "config.json")):
         config.model.name = os.path.abspath(config.model.name)
 
@@ -137,7 +159,7 @@ def _resume_source(resume: str | None, job: Job) -> Path | None:
     if resume is None:
         return None
     if resume == "auto":
-        if job.timestamped:
+        if job.timestamped and not job.names("launcher"):  # a requeued job keeps its folder
             log.warning("resume=auto has nothing to find in a new folder. Give hydra.run.dir (or hydra.sweep.dir).")
         return job.folder.resolve()
     path = Path(resume).expanduser().resolve()
@@ -174,7 +196,7 @@ def read_yaml(file: Path) -> dict[str, Any]:
     return content
 
 
-def _inherit_model(composed: DictConfig, init: Path, job: Job) -> None:
+def _inherit_model(schema: type[Config], composed: DictConfig, init: Path, job: Job) -> None:
     """``init`` from one of our runs brings that run's model, unless the command names another."""
     if not init.exists():
         raise InputError(
@@ -182,6 +204,9 @@ def _inherit_model(composed: DictConfig, init: Path, job: Job) -> None:
         )
     checkpoint = store.find_final(init)
     saved = None if checkpoint is None else read_config(store.Stored(checkpoint))
+    if saved is not None:
+        with located(f"init: {init}"):
+            _of_this_task(schema, saved, job, ignored=("run", "merge"))
     if saved is not None and not job.names("model", "model.name"):
         for key, value in literal(saved["model"]).items():
             if not job.names(f"model.{key}"):

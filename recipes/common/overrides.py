@@ -22,6 +22,10 @@ _PATH_KEYS = {
     "data.train",
     "data.valid",
     "data.test",
+    "data.root",
+    "cache.dir",
+    "audio",
+    "input",
     "hydra.run.dir",
     "hydra.sweep.dir",
 }
@@ -32,6 +36,7 @@ _FIX_KEYS = {
     "reset_optimizer": "trainer.reset_optimizer",
     "precision": "trainer.precision",
     "stop_at": "trainer.stop_at",
+    "step_in_backward": "trainer.step_in_backward",
 }
 
 
@@ -89,7 +94,7 @@ def normalise(typed: Sequence[str], schema: type, groups: Collection[str], sweep
             for leaf in flatten({key: given}) or [key]:
                 check_key(schema, leaf)
             left = left if left.startswith("~") else f"++{key}"
-        elif is_group and not left.startswith("~") and key in [*schema.__dataclass_fields__, "experiment"]:  # type: ignore[attr-defined]
+        elif is_group and not left.startswith("~") and key in [*schema.__dataclass_fields__, "experiment", "launcher"]:  # type: ignore[attr-defined]
             left = key
             named.append(key)
         overrides.append(f"{left}={_readable(key, value, sweep)}" if equals else left)
@@ -105,11 +110,16 @@ def _readable(key: str, value: str, sweep: bool) -> str:
         if not value:
             raise InputError(f"{key}= is empty. Give a path, or leave the key out.")
         value = os.path.expanduser(value)
+        if re.fullmatch(r"\[[^\"'\[\]]+\]", value) and not os.path.exists(value):
+            return f"[{','.join(_quoted(os.path.expanduser(path.strip())) for path in value[1:-1].split(','))}]"
         if parsed is None or os.path.exists(value):
             return _quoted(value)
         if parsed.is_sweep_override():
             return value if sweep else _quoted(value)
         return value if value == "null" or isinstance(parsed.value(), str | list) else _quoted(value)
+    if key == "data.columns" and parsed is None:  # a column's name may have accents
+        value = re.sub(r"(?<=[:\[,])[^:,\[\]{}\"']+(?=[,\]}])", lambda name: _quoted(name[0].strip()), value)
+        parsed = parse(f"key={value}")
     if parsed is None and value.startswith(("[", "{")):
         raise InputError(
             f"Cannot read {key}={value}\nCheck its brackets, put the whole argument in single quotes for the shell, "

@@ -38,7 +38,8 @@ def plan(run: Prepared) -> str:
         for name, parameter in index.parameters.items()
         if len(index.aliases[name]) > 1
     ]
-    return "\n".join([*run.task.describe(), _steps(run, index), "", table(rows, right=[1, 2]), *ties, ""])
+    cache = [] if run.task.cache is None else [run.task.cache.describe()]
+    return "\n".join([*run.task.describe(), _steps(run, index), *cache, "", table(rows, right=[1, 2]), *ties, ""])
 
 
 def _steps(run: Prepared, index: Names) -> str:

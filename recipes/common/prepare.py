@@ -22,7 +22,7 @@ from .origin import read_config
 from .overrides import argument
 from .recipe import BuildTask, Inherited, RecipeTask
 from .run_folder import CONFIG
-from .schema import Config, KeymapConfig
+from .schema import SPLITS, Config, KeymapConfig
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +49,7 @@ def prepare(
 ) -> Prepared:
     inherited = _inherited(config, checkpoint)
     seed_all(config.seed)
-    task, options = build(config, inherited), settings.fit_options(config)
+    task, options = build(config, inherited, SPLITS), settings.fit_options(config)
     model, step = task.model.to(device), checkpoint.step if checkpoint else 0
     batches, ranks = task.batch_count("train"), current_shard().size
     saved = inherited.config if checkpoint and inherited else {}

@@ -108,7 +108,7 @@ class RunFolder:
     def finish(self, results: Mapping[str, Any], predictions: Mapping[str, Iterable[Mapping[str, Any]]]) -> None:
         self.predictions.mkdir(exist_ok=True)
         for split, rows in predictions.items():
-            _replace(self.predictions / f"{split}.jsonl", "".join(_line(row) for row in rows))
+            _replace(self.predictions / f"{split}.jsonl", "".join(json_line(row) for row in rows))
         _replace(self.results, json.dumps(results, indent=2) + "\n")
 
     def read_results(self) -> dict[str, Any] | None:
@@ -120,7 +120,7 @@ class RunFolder:
         return results
 
 
-def _line(row: Mapping[str, Any]) -> str:
+def json_line(row: Mapping[str, Any]) -> str:
     # Some readers end a line at these three, which json leaves unescaped.
     breaks = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
     return json.dumps(row, ensure_ascii=False).translate(breaks) + "\n"

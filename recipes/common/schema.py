@@ -1,6 +1,6 @@
 """The config keys that every recipe has. docs/configuration.md describes them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, is_dataclass
 from typing import Any, TypeVar, get_args, get_origin, get_type_hints
 
@@ -8,6 +8,8 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from ...core.errors import InputError, did_you_mean
+
+SPLITS = ("train", "valid", "test")
 
 
 @dataclass
@@ -23,9 +25,10 @@ class DataConfig:
     train: str | None = None
     valid: str | None = None
     test: str | None = None
+    columns: Any = None
     valid_fraction: float = 0.1
     batch_size: int = 8
-    workers: int = 0
+    workers: int | None = None
     skip_bad: bool = False
 
 
@@ -108,10 +111,14 @@ class MergeConfig:
 
 
 @dataclass
-class AveragingKeys:
-    """What average.py takes besides the config of the run."""
+class RunKeys:
+    """What a job about a trained model takes besides the config of its run."""
 
     run: Any = None
+
+
+@dataclass
+class AveragingKeys(RunKeys):
     merge: MergeConfig = field(default_factory=MergeConfig)
 
 
@@ -129,6 +136,16 @@ class TrainerConfig:
     keep_last: int = 6
     keep_best: int = 5
     reset_optimizer: bool = False
+    step_in_backward: bool = False
+    activation_checkpointing: bool = False
+    compile: bool = False
+
+
+@dataclass
+class CacheConfig:
+    enabled: bool = True
+    max_gb: float = 20.0
+    dir: str | None = None
 
 
 @dataclass
@@ -154,11 +171,20 @@ class Config:
     tokenizer: TokenizerConfig = field(default_factory=TokenizerConfig)
     average: AverageConfig = field(default_factory=AverageConfig)
     trainer: TrainerConfig = field(default_factory=TrainerConfig)
+    cache: CacheConfig = field(default_factory=CacheConfig)
     wandb: WandbConfig = field(default_factory=WandbConfig)
     seed: int = 0
     init: str | None = None
     resume: str | None = None
     dry_run: bool = False
+
+    @staticmethod
+    def inference_keys() -> tuple[str, ...]:
+        """The task's keys that change what given weights write."""
+        return ()
+
+    def use_published_model(self, named: Callable[[str], bool]) -> None:
+        """Set the defaults for a model that is run as published. ``named`` tells which keys the user has set."""
 
 
 ConfigT = TypeVar("ConfigT", bound=Config)

@@ -1,6 +1,7 @@
 """Config sections -> the objects of ``core``. Errors name the key that is at fault."""
 
 import logging
+import math
 from collections.abc import Mapping
 from dataclasses import asdict, fields
 from typing import Any
@@ -14,7 +15,7 @@ from ...core.errors import did_you_mean, located, require_choice, require_int
 from ...core.freezing import check_tied
 from ...core.groups import option_names
 from ...core.keymap import parse_rules
-from .schema import AverageConfig, Config, FreezeConfig, KeymapConfig
+from .schema import AverageConfig, Config, FreezeConfig, KeymapConfig, TrainerConfig
 
 log = logging.getLogger(__name__)
 
@@ -32,15 +33,28 @@ def check_early(config: Config) -> None:
     renames(config.keymap)
     with located("optim"):
         build_optimizer(nn.Linear(1, 1, bias=False), _optimizer_class(config), **_optimizer_options(config))
-    with located("data."):
-        require_int("batch_size", config.data.batch_size, 1)
-        require_int("workers", config.data.workers, 0)
-        if not 0 < config.data.valid_fraction < 1:
-            raise InputError(f"valid_fraction must be between 0 and 1, not {config.data.valid_fraction}.")
+    check_loading(config)
     with located("freeze."):
         check_tied(config.freeze.tied)
         require_int("warmup", config.freeze.warmup, 0)
         require_int("until", config.freeze.until or 0, 0)
+
+
+def check_loading(config: Config) -> None:
+    with located("data."):
+        require_int("batch_size", config.data.batch_size, 1)
+        require_int("workers", config.data.workers or 0, 0)
+        if not 0 < config.data.valid_fraction < 1:
+            raise InputError(f"valid_fraction must be between 0 and 1, not {config.data.valid_fraction}.")
+    if not 0 < config.cache.max_gb < math.inf:
+        raise InputError(f"cache.max_gb must be above 0, not {config.cache.max_gb}. cache.enabled=false turns it off.")
+
+
+def settle_clipping(trainer: TrainerConfig, is_named: bool) -> None:
+    """Clipping is on by default, and gives way. Asked for by name, it is refused with the other conflicts."""
+    if trainer.step_in_backward and trainer.clip is not None and not is_named:
+        log.warning("trainer.clip is switched off: trainer.step_in_backward never holds all gradients at once.")
+        trainer.clip = None
 
 
 def fit_options(config: Config) -> FitOptions:

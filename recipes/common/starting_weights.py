@@ -46,7 +46,9 @@ def load(config: Config, task: RecipeTask, inherited: Inherited | None) -> tuple
 
 
 def load_into(task: RecipeTask, source: Path, rename: Mapping[str, str], skip: Sequence[str]) -> LoadReport:
-    tensors, own = read_weights(source), Names(task.model).stored
+    ours = store.find_final(source)
+    tensors = read_weights(source) if ours is None else store.Stored(ours).state_dict()
+    own = Names(task.model).stored
     for name in task.optional:
         if name in own and not any(key.endswith(name.rpartition(".")[2]) for key in tensors):
             tensors[name] = own[name]

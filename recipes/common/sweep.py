@@ -77,6 +77,6 @@ def _report(folder: Path, records: list[dict[str, Any]]) -> int:
         rows.append([str(job["number"]), *(job["settings"].get(key, "") for key in varied), *cells, job["status"]])
     say("\n" + table(rows, right=[0, *range(len(varied) + 1, len(varied) + 4)]))
     if _score(records[0], "valid") is not None:
-        weights = Path(records[0]["folder"], records[0]["results"]["checkpoint"])
-        say(f"Best on valid: {shortest_path(weights)}\nNext: {report_command(folder)}")
+        weights = Path(records[0]["folder"], name := records[0]["results"]["checkpoint"])
+        say(f"Best on valid: {shortest_path(weights) if weights.exists() else name}\nNext: {report_command(folder)}")
     return sum(job["status"].startswith("failed") for job in records)

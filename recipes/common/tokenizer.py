@@ -3,6 +3,7 @@
 import json
 import logging
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -44,6 +45,17 @@ _CLASSES = {"bpe": "BPE", "char": "BPE", "wordpiece": "WordPiece", "unigram": "U
 _BYTES = [f"<0x{value:02X}>" for value in range(256)]
 
 
+@dataclass(frozen=True)
+class Defaults:
+    """What a task's new tokenizer is where the user says nothing."""
+
+    kind: str = "char"
+    size: int = DEFAULT_SIZE
+    special_tokens: tuple[str, ...] = ()
+    #: Keep punctuation out of words' tokens.
+    split_punctuation: bool = False
+
+
 def load_tokenizer(file: Path) -> Tokenizer:
     file = (store.find_final(file) or file) / store.TOKENIZER if file.is_dir() else file
     try:
@@ -68,10 +80,11 @@ def train_tokenizer(
     special_tokens: Sequence[str] = (),
     options: Mapping[str, Any] | None = None,
     base: Tokenizer | None = None,
+    defaults: Defaults = Defaults(),
 ) -> Tokenizer:
     """With ``base``, only the vocabulary and what is given here change; its kind and size are the defaults."""
     content = None if base is None else json.loads(base.to_str())
-    kind, options = _kind(kind, size, content), dict(options or {})
+    kind, options = _kind(kind or (None if base or size else defaults.kind), content), dict(options or {})
     _check_options(kind, options)
     if size is not None:
         require_int("The vocabulary size", size, 1)
@@ -86,13 +99,13 @@ def train_tokenizer(
         if name in options and (options[name] or None) != (settings.get(name) or None):
             raise InputError(f"The option {name} does not fit that tokenizer's decoder. Train a new tokenizer with it.")
     settings |= options
-    content = content or _pipeline(kind, settings)
+    content = content or _pipeline(kind, settings, defaults.split_punctuation)
     kept = [token["content"] for token in content["added_tokens"]]
     unknown = [settings["unk_token"]] if settings.get("unk_token") else []
-    special = list(dict.fromkeys([*kept, *special_tokens, *unknown]))
+    special = list(dict.fromkeys([*kept, *special_tokens, *defaults.special_tokens, *unknown]))
     reserved = [*special, *(_BYTES if settings.get("byte_fallback") else [])]
 
-    wanted = size or (DEFAULT_SIZE if base is None else base.get_vocab_size())
+    wanted = size or (defaults.size if base is None else base.get_vocab_size())
     alphabet = None if kind == "wordlevel" else _train("char", content, settings, reserved, texts, 0)
     least = len(reserved) + 1 if alphabet is None else alphabet.get_vocab_size()
     least += kind == "unigram"  # with no room for one longer piece, its trainer ignores the size
@@ -102,15 +115,18 @@ def train_tokenizer(
         )
     trained = alphabet if alphabet and kind == "char" else _train(kind, content, settings, reserved, texts, wanted)
     if (reached := trained.get_vocab_size()) != wanted and (size or kind != "char"):
-        log.warning("This text gives a %s vocabulary of %d tokens, not %d. That size is used.", kind, reached, wanted)
+        level = logging.WARNING if size or base else logging.INFO
+        log.log(
+            level, "This text gives a %s vocabulary of %d tokens, not %d. That size is used.", kind, reached, wanted
+        )
     return _finish(json.loads(trained.to_str()), content, settings, special)
 
 
-def _kind(kind: str | None, size: int | None, base: Mapping[str, Any] | None) -> str:
+def _kind(kind: str | None, base: Mapping[str, Any] | None) -> str:
     if kind is not None:
         require_choice("The tokenizer's model", kind := kind.lower(), OPTIONS)
     if base is None:
-        return kind or ("bpe" if size else "char")
+        return kind or "bpe"
     own = base["model"]["type"]
     if kind is not None and _CLASSES[kind] != own:
         raise InputError(f"That tokenizer is {own}, so it cannot be retrained as {kind}. Leave one of them out.")
@@ -155,7 +171,7 @@ def _settings(kind: str, base: Mapping[str, Any] | None) -> dict[str, Any]:
     return settings
 
 
-def _pipeline(kind: str, settings: Mapping[str, Any]) -> dict[str, Any]:
+def _pipeline(kind: str, settings: Mapping[str, Any], split_punctuation: bool) -> dict[str, Any]:
     """A new tokenizer's steps around its model, chosen so that decoding gives the spaces back."""
     tokenizer = Tokenizer(models.BPE())
     tokenizer.normalizer = normalizers.NFC()
@@ -170,6 +186,8 @@ def _pipeline(kind: str, settings: Mapping[str, Any]) -> dict[str, Any]:
     else:
         scheme = "never" if kind == "char" else "always"
         tokenizer.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme=scheme)
+        if split_punctuation:
+            tokenizer.pre_tokenizer = pre_tokenizers.Sequence([tokenizer.pre_tokenizer, pre_tokenizers.Punctuation()])
         steps.append(decoders.Metaspace(prepend_scheme=scheme))
     if steps:
         tokenizer.decoder = decoders.Sequence(steps)

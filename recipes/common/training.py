@@ -10,30 +10,36 @@ from pathlib import Path
 from typing import Any
 
 from ...core import InputError, fit, save_checkpoint, store
-from ...core.distributed import on_first
+from ...core.distributed import gather, on_first
 from ...core.evaluation import Evaluation
 from ...core.loop import Outcome
 from ...core.start import forget_scores
 from . import settings
-from .commands import report_command, shortest_path, train_command
+from .commands import recipe_command, report_command, shortest_path, train_command
 from .console import progress, say
 from .job import Ending, Job
+from .layers import check_compiler
 from .origin import Origin, read_notes, to_yaml
 from .overrides import argument
 from .plan import plan, summary
 from .prepare import Prepared, prepare
 from .recipe import BuildTask
 from .run_folder import CONFIG, NOTES, RunFolder
+from .starting_scores import starting_scores
 from .tracking import Tracker
-from .workspace import is_better, score, scored_splits, workspace
+from .workspace import is_better, results_of, score, scored_splits, workspace
 
 log = logging.getLogger(__name__)
 
 
 def train(origin: Origin[Any], job: Job, build: BuildTask) -> Ending:
     with workspace(origin, job) as (device, tracker):
+        settings.settle_clipping(origin.config.trainer, job.names("trainer.clip"))
         settings.check_early(origin.config)
+        check_compiler(origin.config.trainer, device)
         found, damaged = on_first(lambda: _find_checkpoint(origin))
+        if found is not None and not all(gather(found.is_dir())):
+            raise InputError(f"Some ranks cannot see {found}. Keep the run on a disk that all nodes share.")
         checkpoint = None if found is None else store.Stored(found)
         notes = read_notes(checkpoint, job.settings().get("experiment"))
         run = prepare(origin.config, build, checkpoint, device, skip_named=job.names("keymap.skip"))
@@ -77,9 +83,11 @@ class _Training:
         on_first(lambda: folder.begin(to_yaml(self.config), run.step, damaged))
         self.tracker.start()
         if run.pretrained:
-            with self.task.as_given():
-                self.notes["before"] = {s: [self.task.fingerprint(s), self._score(s).scores] for s in self.splits}
+            before = starting_scores(self.task, self.config)
+            self.notes["before"] = {split: [self.task.fingerprint(split), before[split]] for split in self.splits}
         outcome = self._fit()
+        if (cache := self.task.cache) is not None and cache.hits + cache.misses:
+            log.info("Encoder cache: %d outputs read, %d computed.", cache.hits, cache.misses)
         if not outcome.finished:
             cause = signal.Signals(outcome.signal).name if outcome.signal else "trainer.stop_at"
             say(f"Stopped by {cause}, and saved at step {outcome.step} of {run.total}.\nNext: {self._resume_command()}")
@@ -159,18 +167,14 @@ class _Training:
         # A score taken on data that a resume has since replaced is no basis for comparison.
         earlier = self.notes.get("before", {})
         before = {s: earlier[s][1] for s in self.splits if s in earlier and earlier[s][0] == self.task.fingerprint(s)}
-        results = {
-            "metric": self.task.metric,
-            "higher_is_better": self.task.higher_is_better,
+        own = {
             "steps": outcome.step,
             "skipped_steps": outcome.skipped,
             "train_seconds": round(outcome.seconds, 3),
             "checkpoint": final.relative_to(self.folder.path).as_posix(),
             "before": before or None,
-            "after": {split: evaluation.scores for split, evaluation in after.items()},
-            **extra,
-            "data": self.task.counts(),
         }
+        results = results_of(self.task, after, own | extra)
         predictions = {split: evaluation.predictions for split, evaluation in after.items()}
         on_first(lambda: self.folder.finish(results, predictions))
         self.tracker.summarise(results, predictions)
@@ -180,7 +184,12 @@ class _Training:
         say(summary(results))
         say(f"Weights: {shortest_path(self.folder.path / results['checkpoint'])}")
         if self.job.sweep is None:
-            say(f"Next: {report_command(self.folder.path)}")
+            trial = self.task.trial()
+            say(f"{'Report' if trial else 'Next'}: {report_command(self.folder.path)}")
+            if trial:
+                script, key, file = trial
+                arguments = argument("run", shortest_path(self.folder.path)), argument(key, shortest_path(Path(file)))
+                say(f"Next: {recipe_command(self.job.task, script)} {' '.join(arguments)}")
         return Ending("finished", results)
 
     def _resume_command(self) -> str:

@@ -1,6 +1,6 @@
 """What a job holds while it runs: its ranks, its locked folder and its W&B run."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -63,3 +63,23 @@ def score(task: RecipeTask, split: str, precision: str) -> Evaluation:
 def is_better(task: RecipeTask, one: Evaluation, other: Evaluation) -> bool:
     gain = one.scores[task.metric] - other.scores[task.metric]
     return gain > 0 if task.higher_is_better else gain < 0
+
+
+def results_of(task: RecipeTask, after: Mapping[str, Evaluation], own: Mapping[str, Any]) -> dict[str, Any]:
+    """The content of results.json. ``own`` is what the job adds."""
+    scores = {split: evaluation.scores for split, evaluation in after.items()}
+    head = {"metric": task.metric, "higher_is_better": task.higher_is_better, "train_seconds": 0.0}
+    return {**head, **own, "after": scores, "data": task.counts(), **task.annotations()}
+
+
+def record_scores(
+    folder: RunFolder, tracker: Tracker, task: RecipeTask, after: Mapping[str, Evaluation], own: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Finish a job that trains nothing."""
+    results, predictions = results_of(task, after, own), {split: found.predictions for split, found in after.items()}
+    row = {"step": own["steps"]} | {f"{s}/{name}": value for s in after for name, value in after[s].scores.items()}
+    folder.log(row)
+    tracker.log(row)
+    folder.finish(results, predictions)
+    tracker.summarise(results, predictions)
+    return results

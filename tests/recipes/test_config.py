@@ -1,4 +1,5 @@
 import shlex
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -8,15 +9,17 @@ from frostline.recipes.asr.schema import AsrConfig
 from frostline.recipes.common.overrides import argument, parse
 from frostline.recipes.common.schema import to_config
 from frostline.recipes.common.settings import check_early
+from frostline.recipes.translation import train as translation
+from frostline.recipes.translation.schema import TranslationConfig
 
 from commands import ROOT, TRAIN, run_python
 
 PRESETS = [file.relative_to(ROOT / "conf") for file in sorted((ROOT / "conf").glob("*/**/*.yaml"))]
 
 
-def composed(train, *arguments):
+def composed(train, *arguments, schema=AsrConfig):
     return to_config(
-        AsrConfig, OmegaConf.to_container(OmegaConf.create(train(*arguments, "--cfg", "job").out), resolve=True)
+        schema, OmegaConf.to_container(OmegaConf.create(train(*arguments, "--cfg", "job").out), resolve=True)
     )
 
 
@@ -25,6 +28,10 @@ def test_every_yaml_composes_and_starts_with_its_command(train, average, file):
     choice = f"{file.parts[0]}={Path(*file.parts[1:]).with_suffix('').as_posix()}"
     if file.parts[0] == "merge":
         assert OmegaConf.create(average(choice, "--cfg", "job").out).merge.name == file.stem
+    elif file.parts[0] == "launcher":
+        assert "Launcher" in train(choice, "--cfg", "hydra", "--package", "hydra.launcher").out
+    elif "recipes/translation" in (ROOT / "conf" / file).read_text():
+        check_early(composed(partial(train, command=translation.command), choice, schema=TranslationConfig))
     else:
         check_early(composed(train, choice))
     assert choice in "".join((ROOT / "conf" / file).read_text().splitlines()[:2])

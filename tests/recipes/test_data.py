@@ -15,6 +15,7 @@ import soundfile
 from frostline.core import InputError
 from frostline.recipes.asr import audio, prompts
 from frostline.recipes.asr.manifest import Limits, read_manifest
+from frostline.recipes.common import demo
 from frostline.recipes.common.batching import by_length
 
 from commands import lines, results
@@ -69,8 +70,8 @@ def test_every_bad_row_is_listed_before_training(smoke):
         (("a.wav", " "), "'text' is empty"),
         (("a.wav", "x\0"), "control character"),
         (("a.wav", 7), "must be text"),
-        ({"audio_filepath": "a.wav", "sentence": "x"}, "no 'text'"),
-        ({"audio_filepath": "a.wav", "text": "x", "offset": 1, "duration": 5}, "nothing from 1 to 6"),
+        ({"audio_filepath": "a.wav", "speaker": "x"}, "no 'text'"),
+        ({"audio_filepath": "a.wav", "text": "x", "offset": 1, "duration": 5}, "1 to 6 s runs past its end"),
     ]
     manifest("m.jsonl", ("a.wav", "x" * 443), ("b.wav", "y"), *(row for row, _ in bad))
     message = smoke("data.train=m.jsonl", "hydra.run.dir=run", status=1).err.splitlines()
@@ -85,6 +86,8 @@ def test_every_bad_row_is_listed_before_training(smoke):
     [
         lambda text: text.encode("utf-8-sig"),
         lambda text: text.encode("utf-16"),
+        lambda text: gzip.compress(text.encode()),
+        lambda text: text.replace("\u2028", "\\u2028").encode("cp1252"),
         lambda text: text.replace("\n", "\r\n").encode(),
         lambda text: text.replace("\n", "\r").encode(),
         lambda text: ("\n" + text.replace("\n", "\n \n").rstrip()).encode(),
@@ -108,14 +111,17 @@ def test_manifests_as_people_save_them(tmp_path, save):
     ("content", "cause"),
     [
         (b"", "is empty"),
-        (b"path,text\na.wav,x\n", ":1: not JSON"),
-        (b'[{"audio_filepath": "a.wav", "text": "x"}]', ":1: not a JSON object"),
-        ('{"audio_filepath": "a.wav", "text": "é"}'.encode("cp1252"), ":1: not UTF-8"),
-        (gzip.compress(b"{}"), "archive"),
+        (b"name,words\na.wav,x,y\n", ":1: no known columns"),
+        (b'{"audio_filepath": "a.wav", "text": "x"', ":1: not JSON"),
+        (b'[{"audio_filepath": "a.wav", "text": "x"},\n{"audio_f', ":2: not JSON"),
+        ('{"audio_filepath": "a.wav", "text": "привет"}'.encode("cp1251"), ":1: the text is not UTF-8"),
+        (gzip.compress(b"{}" * 99)[:20], "cut gzip"),
+        (b"PAR1", "Parquet"),
+        (b'{"a":' * 101 + b"1" + b"}" * 101, "over 100 levels"),
         (b"[" * 99_999, "nested too deeply"),
         (b" " * 1_000_001, "over 1,000,000 characters"),
     ],
-    ids=range(7),
+    ids=range(10),
 )
 def test_other_files_are_refused_with_their_cause(tmp_path, content, cause):
     (tmp_path / "m.jsonl").write_bytes(content)
@@ -170,7 +176,7 @@ def sounds(tmp_path, monkeypatch):
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         monkeypatch.setattr(prompts, "ARCHIVE", f"http://127.0.0.1:{server.server_port}/{{}}.tar.gz")
-        monkeypatch.setattr(prompts, "SYSTEM_ROOT", tmp_path / "system")
+        monkeypatch.setattr(demo, "SYSTEM_ROOT", tmp_path / "system")
         monkeypatch.setenv("PATH", "")
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))

@@ -15,8 +15,8 @@ from transformers.models.whisper.english_normalizer import BasicTextNormalizer
 
 from frostline.core import Shard, load_weights, read_weights
 from frostline.recipes.asr import audio, scoring, smoke, whisper
+from frostline.recipes.asr.build import build_task
 from frostline.recipes.asr.schema import AsrConfig, AsrDataConfig, AsrModelConfig
-from frostline.recipes.asr.whisper_task import WhisperTask
 
 from commands import TRAIN, lines, results, run_python
 from toy import changed
@@ -24,7 +24,7 @@ from toy import changed
 
 def make_task(name="smoke", window="trim", batch_size=4):
     model, data = AsrModelConfig(name, window=window), AsrDataConfig("smoke", batch_size=batch_size, language="fr")
-    task = WhisperTask(AsrConfig(model=model, data=data), None)
+    task = build_task(AsrConfig(model=model, data=data), None)
     task.model.eval()
     return task
 
@@ -56,10 +56,10 @@ def test_a_trimmed_clip_gives_the_same_result_in_any_batch():
     together, alone = make_task(batch_size=7), make_task(batch_size=1)
     alone.model = together.model
     (batch,), singles = together.batches("test", Shard(), 0, 0), list(alone.batches("test", Shard(), 0, 0))
-    assert len(set(batch.frames)) > 1
-    states = whisper.encode(together.model, batch.features, batch.frames).states
-    for row, single in zip(states, singles, strict=True):
-        expected = whisper.encode(alone.model, single.features, single.frames).states[0]
+    heard = together._encode(batch)
+    assert not heard.real.all()
+    for row, single in zip(heard.states, singles, strict=True):
+        expected = alone._encode(single).states[0]
         torch.testing.assert_close(row[: len(expected)], expected)
     torch.testing.assert_close(together.loss(batch)[0], sum(alone.loss(single)[0] for single in singles))
     assert together.score(batch)[1] == [alone.score(single)[1][0] for single in singles]

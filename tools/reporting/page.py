@@ -55,12 +55,15 @@ def _verdict(runs: Sequence[Run], metric: str) -> str:
     best = runs[0]
     if best.results is None:
         return "<p>No run has a result yet.</p>"
+    if best.score("valid") is None:
+        return f"<p>Scored on test only, which selects nothing. {escape(metric.upper())} is in the table.</p>"
     before, lead = (
         best.score("valid", "before"),
         f"Best of {len(runs)} on valid: run {best.name}, with" if runs[1:] else "Valid",
     )
+    weights = best.folder.path / (name := str(best.results["checkpoint"]))
     text = f"{lead} {metric.upper()} {_figure(best.score('valid'))}{'' if before is None else f' (from {before:.1f})'}."
-    return f"<p>{escape(text)} Weights: <code>{escape(str(best.folder.path / best.results['checkpoint']))}</code></p>"
+    return f"<p>{escape(text)} Weights: <code>{escape(name if not weights.exists() else str(weights))}</code></p>"
 
 
 def _ranking(runs: Sequence[Run], metric: str) -> str:
@@ -90,6 +93,8 @@ def _ranking(runs: Sequence[Run], metric: str) -> str:
 
 def _worst(run: Run, metric: str) -> str:
     split = "valid" if run.score("test") is None else "test"
+    if metric not in ("wer", "cer"):
+        return _least_alike(run, split)
     judged = []
     for row in run.predictions(split) if run.results else []:
         pieces = aligned(str(row.get("reference", "")), str(row["hypothesis"]), by_character=metric == "cer")
@@ -106,6 +111,21 @@ def _worst(run: Run, metric: str) -> str:
         f'<h2>Worst examples</h2><p class="note">Run {escape(run.name)} has errors in {len(judged)} {split} examples. '
         f'<del>Missed</del> and <ins>wrongly written</ins>.</p><div class="wide"><table>{"".join(rows)}</table></div>'
     )
+
+
+def _least_alike(run: Run, split: str) -> str:
+    from sacrebleu.metrics.chrf import CHRF
+
+    chrf, rows = CHRF(), run.predictions(split) if run.results else []
+    judged = [(chrf.sentence_score(str(row["hypothesis"]), [str(row.get("reference", ""))]).score, row) for row in rows]
+    lines = ['<tr><th>id</th><th class="number">chrF</th><th>source</th><th>reference</th><th>hypothesis</th>']
+    for value, row in sorted(judged, key=lambda item: item[0])[:_WORST]:
+        texts = "".join(
+            f'<td dir="auto">{escape(str(row.get(key, "")))}</td>' for key in ("source", "reference", "hypothesis")
+        )
+        lines.append(f'<tr><td>{escape(str(row.get("id")))}</td><td class="number">{value:.1f}</td>{texts}')
+    note = f'<p class="note">The {split} examples of run {escape(run.name)} with the lowest chrF.</p>'
+    return f'<h2>Worst examples</h2>{note}<div class="wide"><table>{"".join(lines)}</table></div>' if judged else ""
 
 
 def _marked(wanted: str, written: str, errors: int) -> str:

@@ -1,0 +1,29 @@
+# python recipes/translation/average.py run=RUN merge=last merge.k=5
+# The run's own config is the base. Only what the command line names is taken from here.
+defaults:
+  - translation_average_schema
+  - launch
+  - _self_
+  - model: transformer_small
+  - data: ding_en_de
+  - merge: last
+  - keymap: none
+  - experiment: []
+
+hydra:
+  help:
+    template: |
+      Average checkpoints of a translation run, and score the result. Nothing is trained.
+
+      Usage: python recipes/translation/average.py run=RUN [KEY=VALUE ...]      (installed: frostline average translation ...)
+
+        merge=last merge.k=5                 the last k checkpoints
+        merge=best merge.k=5                 the k best on valid
+        merge=interval merge.k=5             every step of the last k saves; needs a run with average=cumulative
+        merge=interval merge.first=100 merge.last=400
+        merge=soup run=SWEEP                 a greedy choice among the runs of a sweep
+        merge=wise merge.alpha=0.5           a blend of the starting (0) and the fine-tuned (1) weights
+        -m merge=last,best merge.k=1,2,3,5   a sweep, with the winner at the end
+
+      Also: data.valid=, data.test=, data.batch_size=, keymap.rename=, decode.beams=, trainer.device=,
+      trainer.precision=, wandb.mode=, dry_run=true, hydra.run.dir=. See docs/averaging.md.

@@ -1,0 +1,96 @@
+"""Corpora that are a tree of files: LibriSpeech, and clips with a transcript beside each."""
+
+import logging
+import os
+import unicodedata
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from ....core.errors import InputError, some
+from ...common.text_files import check_text, read_lines
+from ..audio import SUFFIXES
+from .kaldi import keyed_lines
+from .rows import Row, Source
+
+log = logging.getLogger(__name__)
+
+CHAPTER = ".trans.txt"
+_TRANSCRIPTS = (".txt", ".lab")
+
+
+def walk(folder: Path) -> Iterator[tuple[str, list[str]]]:
+    """Each folder below with its files, sorted. Links are followed once, and hidden names passed over."""
+
+    def refuse(error: OSError) -> None:
+        raise InputError(f"Cannot read {error.filename}: {error.strerror}.")
+
+    seen = set()
+    for parent, folders, files in os.walk(folder, onerror=refuse, followlinks=True):
+        is_new = (real := os.path.realpath(parent)) not in seen
+        seen.add(real)
+        folders[:] = sorted(name for name in folders if is_new and not name.startswith((".", "__MACOSX")))
+        if is_new:
+            yield parent, sorted(name for name in files if not name.startswith("."))
+
+
+def librispeech(folder: Path, chapters: Iterable[Path]) -> Source:
+    def rows() -> Iterator[Row | str]:
+        for chapter in chapters:
+            place, file = chapter.parent.relative_to(folder), str(chapter)
+            for number, name, text in keyed_lines(chapter):
+                yield _checked(Row(file, number, str(place / name), text, name))
+
+    return Source("LibriSpeech", rows(), folder, ())
+
+
+def has_transcripts(files: Iterable[str]) -> bool:
+    return any(clips and texts for clips, texts in _by_stem(files).values())
+
+
+def clips_with_text(folder: Path) -> Source:
+    def rows() -> Iterator[Row | str]:
+        lone = []
+        for parent, files in walk(folder):
+            for clips, texts in _by_stem(files).values():
+                lone += [] if clips else texts
+                for clip in clips:
+                    yield _with_text(os.path.relpath(Path(parent, clip), folder), Path(parent), clips, texts)
+        if lone:
+            log.warning("%d text files have no clip of their name, and are left out: %s", len(lone), some(lone, 3))
+
+    return Source("clips with a .txt or .lab beside each", rows(), folder, ())
+
+
+def _by_stem(files: Iterable[str]) -> dict[str, tuple[list[str], list[str]]]:
+    """Name -> its clips and its transcripts. A transcript of a.wav is a.txt or a.wav.txt."""
+    found: dict[str, tuple[list[str], list[str]]] = {}
+    for file in files:
+        stem, suffix = os.path.splitext(unicodedata.normalize("NFC", file))
+        if is_text := suffix.lower() in _TRANSCRIPTS:
+            stem = os.path.splitext(stem)[0] if stem.lower().endswith(SUFFIXES) else stem
+        if is_text or suffix.lower() in SUFFIXES:
+            found.setdefault(stem, ([], []))[is_text].append(file)
+    return found
+
+
+def _with_text(clip: str, parent: Path, clips: list[str], texts: list[str]) -> Row | str:
+    where = parent / os.path.basename(clip)
+    if not texts:
+        return f"{where}: it has no .txt or .lab beside it"
+    if where.name != clips[0]:
+        return f"{where}: its transcript already belongs to {clips[0]}; keep one clip"
+    try:
+        contents = {" ".join(line for _, line in read_lines(parent / text)) for text in texts}
+    except InputError as error:
+        return str(error)
+    if len(contents) > 1:
+        return f"{where}: {' and '.join(texts)} differ; keep one"
+    return _checked(Row(str(parent / texts[0]), 1, clip, contents.pop()))
+
+
+def _checked(row: Row) -> Row | str:
+    try:
+        check_text(row.text, "the transcript")
+    except InputError as error:
+        return f"{row.file}:{row.line}: {error}"
+    return row if row.text else f"{row.file}:{row.line}: the transcript is empty"

@@ -1,0 +1,76 @@
+"""A Kaldi data folder: wav.scp, text, and any segments."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from ....core.errors import InputError
+from ...common.text_files import check_text, read_lines
+from .rows import Row, Source, refuse_command, seconds
+
+FILES = ("wav.scp", "text", "segments", "utt2spk")
+
+
+def find(folder: Path, name: str) -> Path | None:
+    return next((file for file in (folder / name, folder / f"{name}.gz") if file.is_file()), None)
+
+
+def read(folder: Path) -> Source:
+    recordings, text, segments = (find(folder, name) for name in FILES[:3])
+    if recordings is None or text is None:
+        raise InputError(f"{folder} is a Kaldi folder without {'text' if recordings else 'wav.scp'}. Add that file.")
+    return Source(f"Kaldi folder{' with segments' if segments else ''}", _rows(recordings, text, segments), folder)
+
+
+def keyed_lines(file: Path) -> Iterator[tuple[int, str, str]]:
+    """Line number, first word, and the rest."""
+    for number, line in read_lines(file):
+        key, *rest = line.split(maxsplit=1)
+        yield number, key, rest[0] if rest else ""
+
+
+def _index(file: Path) -> dict[str, tuple[int, str]]:
+    entries: dict[str, tuple[int, str]] = {}
+    for number, key, value in keyed_lines(file):
+        if entries.setdefault(key, (number, value))[1] != value:
+            raise InputError(f"{file}:{number}: {key} is also on line {entries[key][0]}, with another value. Keep one.")
+    return entries
+
+
+def _rows(scp: Path, text: Path, segments: Path | None) -> Iterator[Row | str]:
+    recordings, listing = _index(scp), str(segments or scp)
+    utterances = _index(segments) if segments else recordings
+    for number, name, transcript in keyed_lines(text):
+        where = f"{text}:{number}"
+        try:
+            if (entry := utterances.pop(name, None)) is None:
+                raise InputError(f"{name} is not in {Path(listing).name}, or has a transcript on an earlier line")
+            check_text(transcript, "the transcript")
+            if not transcript:
+                raise InputError("the transcript is empty")
+            row, where = Row(listing, entry[0], entry[1], transcript, name), f"{listing}:{entry[0]}"
+            if segments:
+                recording = _apply_segment(row, entry[1].split())
+                if recording not in recordings:
+                    raise InputError(f"wav.scp has no recording {recording!r}")
+                where, row.audio = f"{scp}:{recordings[recording][0]}", recordings[recording][1]
+            refuse_command(row.audio)
+            if re.search(r":\d+$", row.audio):
+                raise InputError("the audio lies inside a Kaldi archive; unpack it with wav-copy")
+            yield row
+        except InputError as error:
+            yield f"{where}: {error}"
+    yield from (
+        f"{listing}:{number}: {name} has no transcript in {text.name}" for name, (number, _) in utterances.items()
+    )
+
+
+def _apply_segment(row: Row, fields: list[str]) -> str:
+    if len(fields) not in (1, 3, 4):
+        raise InputError("a segment is written UTTERANCE RECORDING START END")
+    if len(fields) > 1:
+        row.start = seconds(fields[1], "start") or 0
+        row.end = None if re.fullmatch(r"-1([.,]0*)?", fields[2]) else seconds(fields[2], "end")
+    if len(fields) > 3:
+        row.channel = int(seconds(fields[3], "channel") or 0)
+    return fields[0]

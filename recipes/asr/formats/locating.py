@@ -1,0 +1,94 @@
+"""From an audio path as a manifest has it to the file."""
+
+import logging
+import os
+import re
+import unicodedata
+from collections.abc import Sequence
+from functools import lru_cache
+from pathlib import Path
+
+from ....core.errors import InputError, some
+from ..audio import SUFFIXES
+from .rows import Source
+
+log = logging.getLogger(__name__)
+
+# SpeechBrain's {data_root} and $data_root.
+_PLACEHOLDER = re.compile(r"^(\$?\{\w+\}|\$[A-Za-z_]\w*)[/\\]+")
+
+
+class Locator:
+    """All of a manifest's relative paths start from one folder, so a missing clip never finds a namesake."""
+
+    def __init__(self, source: Source, sample: Sequence[str], root: str | None) -> None:
+        self._listing = lru_cache(64)(_listing)
+        self.find = lru_cache(4096)(self._find)
+        relative = [written for written in sample if not os.path.isabs(os.path.expanduser(written.strip()))]
+        self.base = self._choose(source, list(dict.fromkeys(relative)), root) if relative else str(source.folder)
+
+    def _choose(self, source: Source, sample: Sequence[str], root: str | None) -> str:
+        def hits(base: Path) -> int:
+            return sum(self._under(str(base), written) is not None for written in sample)
+
+        home = source.folder.absolute()
+        if root is not None and hits(Path(root)):
+            return root
+        if hits(source.folder):
+            return str(source.folder)
+        candidates = (
+            [*(home / name for name in source.subfolders), *home.parents, Path.cwd()] if source.subfolders else []
+        )
+        best = max(candidates, key=hits, default=None)
+        if (best is None or not hits(best)) and any(map(_PLACEHOLDER.match, sample)):
+            nearby = {folder: hits(folder) for parent in (home, home.parent) for folder in sorted(parent.glob("*/"))}
+            tied = [folder for folder, count in nearby.items() if count == max(nearby.values()) > 0]
+            if len(tied) > 1:
+                raise InputError(f"{sample[0]} could be in {some(map(str, tied))}. Choose one with data.root.")
+            best = tied[0] if tied else None
+        if best is None or not hits(best):
+            return root or str(source.folder)
+        log.info("The audio of the manifest in %s was found under %s.", source.folder, best)
+        return str(best)
+
+    def _find(self, written: str) -> str:
+        """The path as it would be, if there is no such file."""
+        return self._under(self.base, written) or os.path.join(self.base, _tidy(written))
+
+    def _under(self, base: str, written: str) -> str | None:
+        # Backslashes and stray spaces count only if the file has them.
+        for spelling in (written, _tidy(written)):
+            if os.path.isfile(path := os.path.join(base, spelling)):
+                return path
+        return self._alike(os.path.normpath(path), is_file=True)
+
+    def _alike(self, path: str, is_file: bool) -> str | None:
+        """The one file that differs only as names do between systems: in case, in accents' encoding, or by a suffix."""
+        parent, name = os.path.split(path)
+        if name and (folder := parent if os.path.isdir(parent or ".") else self._alike(parent, False)) is not None:
+            if not is_file or not os.path.isfile(os.path.join(folder, name)):
+                name = self._listing(folder or ".").get(_folded(name), "")
+            return os.path.join(folder, name) if name else None
+        return None
+
+
+def _tidy(written: str) -> str:
+    return os.path.expanduser(_PLACEHOLDER.sub("", written.strip()).replace("\\", "/"))
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+def _listing(folder: str) -> dict[str, str]:
+    """Folded name -> the real one, or "" where several fold alike."""
+    try:
+        names = os.listdir(folder)
+    except (OSError, ValueError):
+        return {}
+    found: dict[str, str] = {}
+    for name in names:
+        stem, suffix = os.path.splitext(key := _folded(name))
+        for spelling in (key, stem) if suffix in SUFFIXES else (key,):
+            found[spelling] = "" if spelling in found else name
+    return found

@@ -1,0 +1,61 @@
+"""What every format is read into."""
+
+import math
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ....core.errors import InputError
+
+COMMAND_ADVICE = "Frostline never runs a command from a manifest. Run it yourself, save the audio, and list that file."
+
+
+@dataclass(slots=True)
+class Row:
+    file: str
+    line: int
+    #: As written.
+    audio: str
+    text: str
+    id: str | None = None
+    start: float = 0
+    end: float | None = None
+    channel: int | None = None
+    #: True where ``start`` and ``end`` count samples, not seconds.
+    in_frames: bool = False
+    #: The length that the row claims beside those two.
+    duration: float | None = None
+
+
+@dataclass(frozen=True)
+class Source:
+    format: str
+    #: Each a row, or "file:line: what is wrong with it".
+    rows: Iterator[Row | str]
+    #: Where the manifest lies.
+    folder: Path
+    #: Where else in that folder the format keeps its audio.
+    subfolders: Sequence[str] = ("clips", "wavs", "wav", "audio")
+
+
+def refuse_command(audio: str) -> None:
+    if audio.rstrip().endswith("|"):
+        raise InputError(f"the audio is a command ({' '.join(audio.split()):.60}), and commands are never run")
+
+
+def seconds(value: object, name: str) -> float | None:
+    """From a number, text with a decimal point or comma, or [h:]m:s. None for an empty cell."""
+    if value is None or value == "":
+        return None
+    number = math.nan
+    try:
+        if isinstance(value, str) and re.fullmatch(r"\d+(:\d\d?){1,2}([.,]\d+)?", value := value.strip()):
+            number = sum(float(part) * 60**n for n, part in enumerate(reversed(value.replace(",", ".").split(":"))))
+        elif isinstance(value, str | int | float) and not isinstance(value, bool):
+            number = float(value.replace(",", ".") if isinstance(value, str) else value)
+    except (ValueError, OverflowError):
+        pass
+    if not 0 <= number < 1e12:
+        raise InputError(f"{name!r} must be a number of seconds, not {value!r:.40}")
+    return number

@@ -1,0 +1,170 @@
+"""Tables with an audio and a text column: NeMo, SpeechBrain, Common Voice, audiofolder, LJSpeech, or anyone's."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+from ....core.errors import InputError, some
+from ...common.json_rows import Rows
+from ...common.tables import Layout, UnknownColumnsError, column_key, find_column, has_column, read_table, text_of
+from ..audio import SUFFIXES
+from . import lhotse
+from .rows import Row, Source, refuse_command, seconds
+
+_ALIASES = {
+    "audio": (
+        *("audio_filepath", "wav", "audio", "audio_path", "audio_file", "audio_filename", "wav_path", "wav_file"),
+        *("wav_filename", "file_name", "file_path", "path", "file", "clip", "recording"),
+    ),
+    "text": ("text", "sentence", "transcription", "transcript", "wrd", "words", "raw_text", "normalized_text"),
+    "id": ("id", "utt_id", "utterance_id"),
+    "start": ("offset", "start", "start_time", "begin_time", "begin"),
+    "end": ("end", "stop", "end_time"),
+    "duration": ("duration",),
+}
+ROLES = tuple(_ALIASES)
+_ADVICE = (
+    "A table needs an audio and a text column, such as audio_filepath and text. For other names, pass "
+    "'data.columns={audio:NAME,text:NAME}'; without a header, their numbers from 1."
+)
+_AUDIO_NAME = re.compile(rf"\S({'|'.join(map(re.escape, SUFFIXES))})\b", re.IGNORECASE)
+# A file whose first rows are all of another format is refused without reading the rest.
+_FOREIGN_ROWS = 20
+
+
+@dataclass(frozen=True)
+class _Columns:
+    audio: str
+    text: str
+    id: str | None
+    start: str | None
+    end: str | None
+    duration: str | None
+    in_frames: bool
+
+
+def read(file: Path, chosen: Mapping[str, str | None]) -> Source:
+    wanted = {role: [name] if (name := chosen.get(role)) else usual for role, usual in _ALIASES.items()}
+    wanted |= {role: [] for role, name in chosen.items() if name is None}
+
+    def is_header(names: Sequence[str]) -> bool:
+        return has_column(names, wanted["audio"]) and has_column(names, wanted["text"])
+
+    def without_header(rows: Sequence[Sequence[str]], delimiter: str) -> Sequence[str] | None:
+        width = max(map(len, rows), default=0)
+        if all((chosen.get(role) or "").isdigit() for role in ROLES[:2]):
+            return [str(place + 1) for place in range(width)] if width > 1 else None
+        if chosen or 2 * sum(len(row) > 1 for row in rows) <= len(rows):
+            return None
+        if (
+            delimiter == "|"
+            and width in (2, 3)
+            and all(" " not in row[0].strip() or _is_audio(row[0]) for row in rows if row[1:])
+        ):
+            # LJSpeech's last column spells numbers out, as they are spoken.
+            return ["audio", "text"] if width == 2 else ["audio", "raw_text", "text"]
+        sides = [[_is_audio(cell) for cell in row] for row in rows if len(row) > 1]
+        if sides and len(sides[0]) == 2 and sum(sides[0]) == 1 and 2 * sides.count(sides[0]) > len(sides):
+            return ["audio", "text"] if sides[0][0] else ["text", "audio"]
+        return None
+
+    table = read_table(file, Layout(is_header, without_header, _ADVICE, _AUDIO_NAME))
+    top = list(islice(table.rows, _FOREIGN_ROWS))
+    rows, objects = chain(top, table.rows), [row for _, row in top if isinstance(row, dict)]
+    if objects and (source := lhotse.read(file, objects[0], rows)):
+        return source
+    if (names := next((list(row) for row in objects if is_header(list(row))), None)) is None:
+        if not top:
+            raise InputError(f"{file} has no rows.")
+        number, row = top[0]
+        fault = row if isinstance(row, str) else f"no audio and text; the row has {some(row, 12) or 'no keys'}"
+        raise UnknownColumnsError(f"{file}:{number}: {fault}.\n{_ADVICE}")
+
+    @lru_cache(256)
+    def columns(names: tuple[str, ...]) -> _Columns:
+        return _find_columns(names, wanted, chosen, is_json="JSON" in table.kind)
+
+    try:
+        first = columns(tuple(names))
+    except InputError as error:
+        raise InputError(f"{file}: {error}.") from None
+    times = f", from: {first.start}" * bool(first.start) + f", to: {first.end}" * bool(first.end)
+    label = f"{_toolkit(file, table.kind, names, first)}{table.kind}; audio: {first.audio}, text: {first.text}{times}"
+    return Source(label + " (in samples)" * first.in_frames, _rows(str(file), rows, columns), file.parent)
+
+
+def _is_audio(cell: str) -> bool:
+    return cell.strip().lower().endswith(SUFFIXES)
+
+
+def _toolkit(file: Path, kind: str, names: Sequence[str], columns: _Columns) -> str:
+    marks = {
+        "Common Voice ": has_column(names, ["client_id"]),
+        "NeMo ": column_key(columns.audio) == "audiofilepath",
+        "SpeechBrain ": column_key(columns.audio) == "wav" and columns.id is not None,
+        "Hugging Face audiofolder ": column_key(columns.audio) == "filename"
+        and file.name.lower().startswith("metadata."),
+        "LJSpeech ": kind == "pipe-separated without a header",
+    }
+    return next((name for name, fits in marks.items() if fits), "")
+
+
+def _find_columns(
+    names: Sequence[str], wanted: Mapping[str, Sequence[str]], chosen: Mapping[str, str | None], is_json: bool
+) -> _Columns:
+    found = {role: find_column(names, aliases) for role, aliases in wanted.items()}
+    for role in ROLES:
+        if found[role] is None and (role in ROLES[:2] or chosen.get(role)):
+            raise InputError(f"no {next(iter(wanted[role]), role)!r}; the row has {some(names, 12) or 'no keys'}")
+    audio, text, name, start, end, duration = found.values()
+    assert audio and text
+    if is_json and column_key(audio) == "audiofilepath":
+        # NeMo knows only offset and duration. Other times tell where a finished clip was cut from.
+        start = start if "start" in chosen or column_key(start or "") == "offset" else None
+        end = end if "end" in chosen else None
+    in_frames = column_key(audio) == "wav" and (column_key(start or ""), column_key(end or "")) == ("start", "stop")
+    return _Columns(audio, text, name, start, end, duration, in_frames)
+
+
+def _rows(file: str, rows: Rows, columns: Any) -> Iterator[Row | str]:
+    for number, cells in rows:
+        try:
+            if isinstance(cells, str):
+                raise InputError(cells)
+            yield _row(file, number, cells, columns(tuple(cells)))
+        except InputError as error:
+            yield f"{file}:{number}: {error}"
+
+
+def _row(file: str, number: int, cells: dict[str, Any], columns: _Columns) -> Row:
+    inner = cells[columns.audio]
+    if isinstance(inner, dict):  # SpeechBrain's {"file", "start", "stop"}, or Hugging Face's {"path"}
+        cells = cells | {columns.audio: inner.get("file", inner.get("path"))}
+    row = Row(file, number, text_of(cells, columns.audio), text_of(cells, columns.text))
+    if not row.text and "raw_text" in cells:  # LJSpeech's second column
+        row.text = text_of(cells, "raw_text")
+    for column, value in ((columns.audio, row.audio), (columns.text, row.text)):
+        if not value or value.isspace():
+            raise InputError(f"{column!r} is empty")
+    refuse_command(row.audio)
+    if columns.id and cells[columns.id] not in (None, ""):
+        row.id = str(cells[columns.id])
+    if isinstance(inner, dict) and "stop" in inner:
+        cells, columns = inner | {"start": inner.get("start")}, _Columns("", "", None, "start", "stop", None, True)
+    start, row.end = (seconds(cells[name], name) if name else None for name in (columns.start, columns.end))
+    # A duration on its own cuts nothing: manifests often have it wrong.
+    duration = seconds(cells[columns.duration], columns.duration) if columns.duration and start is not None else None
+    row.start = start or 0
+    if columns.in_frames and row.end is not None:
+        # Recipes that write seconds under these names write them with a decimal point.
+        row.in_frames = not any(re.search("[.,:]", str(cells[name])) for name in (columns.start, columns.end) if name)
+        row.end = None if row.end == row.start else row.end
+    if row.end is not None:
+        row.duration = duration
+    elif duration is not None and not columns.in_frames:
+        row.end = row.start + duration
+    return row

@@ -1,0 +1,37 @@
+"""Cutting a long recording at its pauses."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from . import audio
+from .audio import RATE, Clip
+
+# Short pieces, since a model that was tuned on short clips stops early on long ones.
+_SHORTEST, _LONGEST = 4, 15
+_FRAME, _PAUSE_FRAMES = RATE // 100, 40
+# Whisper makes up words for silence. This is 60 dB below full scale.
+_SILENT = 1e-3
+
+
+def pieces(whole: Clip, window: float) -> Iterator[Clip]:
+    """The recording itself if it fits the window. Else all of it but its silences, piece by piece."""
+    if whole.seconds <= window:
+        yield whole
+        return
+    start, end, longest = whole.start, whole.start + whole.frames, int(min(_LONGEST, window) * whole.rate)
+    while start < end:
+        piece = replace(whole, start=start, frames=min(longest, end - start))
+        samples = audio.read(piece)
+        if start + piece.frames < end:
+            energy = np.square(samples[: len(samples) // _FRAME * _FRAME], dtype=float).reshape(-1, _FRAME).sum(1)
+            # Neither this piece nor the last one may be a scrap.
+            first = min(_SHORTEST * 100, len(energy) // 3)
+            last = min(len(energy), int((end - start) / whole.rate * 100) - 100)
+            loudness = np.convolve(energy[first:last], np.ones(_PAUSE_FRAMES), "valid")
+            cut = (first + int(loudness.argmin()) + _PAUSE_FRAMES // 2) * _FRAME
+            piece, samples = replace(piece, frames=cut * whole.rate // RATE), samples[:cut]
+        if len(samples) and np.abs(samples).max() > _SILENT:
+            yield piece
+        start += piece.frames

@@ -1,0 +1,115 @@
+"""A folder of entries under a size limit, which any number of jobs may fill, read and be killed over."""
+
+import logging
+import os
+import secrets
+import shutil
+import time
+import zlib
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from filelock import FileLock
+
+log = logging.getLogger(__name__)
+
+# The cache must never be why a checkpoint finds the disk full.
+_LEAVE_FREE = 2 << 30
+_BLOCK = 4096
+_ABANDONED_SECONDS = 3600
+
+
+class DiskCache:
+    """An entry is its content and a CRC-32 of key and content, written under another name and renamed.
+
+    When the folder is full, the entries that were last used before this job began make room, oldest
+    first. Those used since then stay, because an epoch would want the least recent one next.
+    """
+
+    def __init__(self, folder: Path, limit: int) -> None:
+        self.folder, self._limit = folder, limit
+        self._began, self._writable = time.time() - 0.02, True  # file times lag by a clock tick
+
+    def read(self, key: str) -> memoryview | None:
+        file = self._file(key)
+        try:
+            with open(file, "rb", buffering=0) as stream:
+                data = memoryview(bytearray(os.fstat(stream.fileno()).st_size))
+                stream.readinto(data)
+        except OSError:
+            return None
+        if data[-4:] != _check(key, [data[:-4]]):
+            return None
+        with suppress(OSError):
+            os.utime(file)
+        return data[:-4]
+
+    def write(self, key: str, *parts: bytes | memoryview) -> None:
+        if not self._writable:
+            return
+        file = self._file(key)
+        draft = file.with_name(f"{secrets.token_hex(8)}.partial")
+        try:
+            file.parent.mkdir(parents=True, exist_ok=True)
+            with FileLock(self.folder / "lock"):
+                self._reserve(_on_disk(sum(map(len, parts)) + 4))
+            with draft.open("wb") as stream:
+                stream.writelines([*parts, _check(key, parts)])
+            draft.replace(file)
+        except OSError as error:
+            self._writable = False
+            log.warning("Nothing more goes into the cache in %s: %s. The run goes on.", self.folder, error.strerror)
+            with suppress(OSError):
+                draft.unlink()
+
+    def _file(self, key: str) -> Path:
+        return self.folder / "entries" / key[:2] / key
+
+    def _reserve(self, size: int) -> None:
+        """The count comes before the entry, so a kill can only leave it too high, and then it is redone."""
+        tally = self.folder / "bytes"
+        try:
+            used = int(tally.read_text())
+        except (FileNotFoundError, ValueError):
+            used = self._limit
+        if used + size > self._limit:
+            used = self._evict(self._limit * 9 // 10 - size)
+        fault = None
+        if used + size > self._limit:
+            fault = "it has reached cache.max_gb"
+        elif shutil.disk_usage(self.folder).free < size + _LEAVE_FREE:
+            fault = "the disk is nearly full"
+        descriptor = os.open(tally, os.O_WRONLY | os.O_CREAT, 0o666)  # truncating would make some disks sync
+        try:
+            os.write(descriptor, b"%020d" % (used if fault else used + size))
+        finally:
+            os.close(descriptor)
+        if fault:
+            raise OSError(0, fault)
+
+    def _evict(self, target: int) -> int:
+        entries = []
+        for file in self.folder.glob("entries/??/*"):
+            with suppress(FileNotFoundError):
+                status = file.stat()
+                entries.append((status.st_mtime, _on_disk(status.st_size), file))
+        used = sum(size for _, size, _ in entries)
+        for last_use, size, file in sorted(entries):
+            is_draft = file.suffix == ".partial"
+            is_abandoned = is_draft and last_use < self._began - _ABANDONED_SECONDS
+            if is_abandoned or (used > target and last_use < self._began and not is_draft):
+                file.unlink(missing_ok=True)
+                used -= size
+        return used
+
+
+def _on_disk(size: int) -> int:
+    return -(-size // _BLOCK) * _BLOCK
+
+
+def _check(key: str, parts: Sequence[bytes | memoryview]) -> bytes:
+    value = zlib.crc32(key.encode())
+    for part in parts:
+        value = zlib.crc32(part, value)
+    return value.to_bytes(4, "little")

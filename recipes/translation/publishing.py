@@ -1,0 +1,51 @@
+"""A T5 in the layout of transformers."""
+
+import json
+import re
+from pathlib import Path
+
+from ...core import store
+from ..common.recipe import Published
+from .networks import CONFIG, Network
+from .pairs import Languages
+from .schema import TranslationConfig
+from .search import generation_settings
+
+_USAGE = """from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
+
+tokenizer, model = AutoTokenizer.from_pretrained(FOLDER), AutoModelForSeq2SeqLM.from_pretrained(FOLDER)
+inputs = tokenizer({prefix!r} + "A sentence.", return_tensors="pt")
+print(tokenizer.decode(model.generate(**inputs)[0], skip_special_tokens=True))"""
+
+
+def t5(network: Network, config: TranslationConfig, pair: Languages) -> Published:
+    tokenizer = network.vocabulary.plain
+    marks = {
+        f"{name}_token": tokenizer.id_to_token(getattr(network.model.config, f"{name}_token_id"))
+        for name in ("eos", "pad")
+    }
+    task = {f"translation_{pair[0]}_to_{pair[1]}": {"prefix": network.prefix}}
+    records = {
+        CONFIG: network.settings | {"task_specific_params": task},
+        "generation_config.json": generation_settings(network.model, config),
+        # The general class takes tokenizer.json as it is. T5's own would build another from its vocabulary.
+        "tokenizer_config.json": {
+            "tokenizer_class": "PreTrainedTokenizerFast",
+            "model_input_names": ["input_ids", "attention_mask"],
+            "clean_up_tokenization_spaces": False,
+            **marks,
+        },
+    }
+    files = {name: json.dumps(content, indent=2).encode() for name, content in records.items()}
+    card = {"language": list(pair), "tags": ["translation"]}
+    return Published(files | {store.TOKENIZER: tokenizer.to_str().encode()}, card, _USAGE.format(prefix=network.prefix))
+
+
+def languages_of(name: str) -> Languages:
+    """Those of an exported folder, which names exactly one pair."""
+    try:
+        (task,) = json.loads(Path(name, CONFIG).read_bytes())["task_specific_params"]
+    except (OSError, ValueError, KeyError, TypeError):
+        return None, None
+    found = re.fullmatch(r"translation_(.+)_to_(.+)", task)
+    return (found[1], found[2]) if found else (None, None)

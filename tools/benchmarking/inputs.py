@@ -1,0 +1,88 @@
+"""The model, the clips and the weight files that both sides read."""
+
+import json
+import random
+import shutil
+from pathlib import Path
+
+import numpy as np
+import soundfile
+import torch
+from safetensors.torch import save_file
+
+from ...recipes.asr import prompts, smoke, whisper
+from ...recipes.asr.audio import RATE
+from ...recipes.asr.whisper_files import WhisperFiles, find_files
+from ...recipes.common import hub
+from .jobs import BATCH, JOBS, Spec
+
+MODEL, LANGUAGE = "openai/whisper-tiny", "fr"
+# whisper-tiny's sizes, and the French prompts'.
+_SIZES = {"d_model": 384, "vocab_size": 51865} | {
+    f"{side}_{name}": size
+    for side in ("encoder", "decoder")
+    for name, size in {"layers": 4, "attention_heads": 6, "ffn_dim": 1536}.items()
+}
+_CLIPS = {"train": 398, "valid": BATCH, "test": 41}
+
+
+def prepare(spec: Spec) -> None:
+    folder, is_small = Path(spec.shared), spec.inputs == "smoke"
+    if spec.job == "merge":
+        _weight_files(folder, is_small)
+        return
+    if not (folder / "model").exists():
+        _model(folder / "model", spec.inputs)
+    if JOBS[spec.job].epochs:
+        source = prompts.corpus(LANGUAGE) if spec.inputs == "real" else smoke.corpus() if is_small else _audio(folder)
+        for split, most in {"train": JOBS[spec.job].clips, "valid": BATCH, "test": None}.items():
+            rows = [json.loads(line) for line in (source / f"{split}.jsonl").read_text("utf-8").splitlines()]
+            rows = random.Random(0).sample(rows, most) if most and most < len(rows) else rows
+            rows = [
+                row | {"audio_filepath": str(source / row["audio_filepath"])}
+                for row in rows[: BATCH if is_small else None]
+            ]
+            (folder / f"{split}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+
+
+def weight_files(folder: Path) -> list[Path]:
+    return [folder / f"{number}.safetensors" for number in range(8)]
+
+
+def _weight_files(folder: Path, is_small: bool) -> None:
+    """240 MB each, shaped much as T5-small is."""
+    shapes = [(32128, 512), *[(512, 512)] * 70, *[(2048, 512)] * 24, *[(512,)] * 32]
+    for file in weight_files(folder):
+        save_file(
+            {f"layers.{n}": torch.rand(shape) for n, shape in enumerate(shapes[1:4] if is_small else shapes)}, file
+        )
+
+
+def _model(folder: Path, inputs: str) -> None:
+    from ...recipes.asr.publishing import whisper as published
+
+    if inputs == "real":
+        text = WhisperFiles(find_files(MODEL, None), MODEL)
+        folder.mkdir()
+        shutil.copyfile(hub.fetch_weights(MODEL) / "model.safetensors", folder / "model.safetensors")
+    else:
+        text = WhisperFiles(smoke.model_files(), "generated")
+        text.config |= {"dropout": 0.0} | (_SIZES if inputs == "generated" else {})
+        torch.manual_seed(0)
+        whisper.build_model(text.config, None).save_pretrained(folder)
+    for name, content in published(text, LANGUAGE, 80).files.items():
+        (folder / name).write_bytes(content)
+
+
+def _audio(parent: Path) -> Path:
+    rng, folder = np.random.default_rng(0), parent / "audio"
+    folder.mkdir(exist_ok=True)
+    for split, size in _CLIPS.items():
+        rows = []
+        for number in range(size):
+            seconds, name = float(np.clip(rng.lognormal(0.6, 0.7), 0.4, 15)), f"{split}-{number}.wav"
+            soundfile.write(folder / name, rng.uniform(-0.1, 0.1, int(seconds * RATE)), RATE)
+            text = " ".join(rng.choice(["do", "re", "mi", "fa"], int(4 * seconds) + 1))
+            rows.append(json.dumps({"audio_filepath": name, "text": text}) + "\n")
+        (folder / f"{split}.jsonl").write_text("".join(rows))
+    return folder

@@ -1,0 +1,42 @@
+"""What is timed. Both sides get the same ``Spec``."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Job:
+    title: str
+    peer: str
+    #: Repeats where the user names no number. The training jobs take minutes each.
+    repeats: int = 3
+    epochs: int = 0
+    clips: int | None = None
+    window: str = "full"
+    freeze: str = "encoder"
+    rates: tuple[float, ...] = (1e-4,)
+
+
+JOBS = {
+    "trimmed": Job(
+        "Fine-tuning, trimmed window", "Seq2SeqTrainer", epochs=3, window="trim", freeze="encoder,embeddings"
+    ),
+    "full": Job("Fine-tuning, 30 s window", "Seq2SeqTrainer", epochs=10, clips=80),
+    "sweep": Job("Four-rate sweep, 30 s window", "Seq2SeqTrainer", epochs=3, clips=80, rates=(2e-5, 5e-5, 1e-4, 2e-4)),
+    "merge": Job("Averaging 8 checkpoints", "a running sum", repeats=7),
+    "ema": Job("One EMA update", "AveragedModel", repeats=5),
+}
+BATCH, WARMUP, WEIGHT_DECAY, CLIP = 8, 10, 0.01, 1.0
+
+
+@dataclass(frozen=True)
+class Spec:
+    job: str
+    #: "prepare", "ours" or "peer".
+    side: str
+    #: "real", "generated" or "smoke".
+    inputs: str
+    #: What "prepare" fills, and an empty folder for this process alone.
+    shared: str
+    out: str
+    device: str
+    precision: str

@@ -1,0 +1,99 @@
+"""The usual tools, set up as their makers advise."""
+
+import json
+import os
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors.torch import load_file, save_file
+from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
+
+from ...recipes.asr import audio, scoring
+from .inputs import LANGUAGE
+from .jobs import BATCH, CLIP, JOBS, WARMUP, WEIGHT_DECAY, Spec
+
+
+def train(spec: Spec) -> dict[str, float]:
+    """As in transformers' guide to fine-tuning Whisper: features are extracted once, for all epochs and rates."""
+    import transformers
+    from transformers import Seq2SeqTrainer, Seq2SeqTrainingArguments, WhisperForConditionalGeneration, WhisperProcessor
+
+    job, folder = JOBS[spec.job], Path(spec.shared)
+    processor: Any = WhisperProcessor.from_pretrained(folder / "model")
+    marks = ["startoftranscript", LANGUAGE, "transcribe", "notimestamps", "endoftext"]
+    _, *prompt, end = processor.tokenizer.convert_tokens_to_ids([f"<|{mark}|>" for mark in marks])
+
+    def examples(split: str) -> list[dict[str, Any]]:
+        rows, prober = (
+            [json.loads(line) for line in (folder / f"{split}.jsonl").read_text().splitlines()],
+            audio.Prober(),
+        )
+        for row in rows:
+            samples = audio.read(prober.clip(row["audio_filepath"]))
+            row["input_features"] = processor.feature_extractor(
+                samples, sampling_rate=audio.RATE, return_tensors="pt"
+            ).input_features[0]
+            row["labels"] = [*prompt, *processor.tokenizer.encode(f" {row['text']}", add_special_tokens=False), end]
+        return rows
+
+    def collate(rows: list[dict[str, Any]]) -> dict[str, torch.Tensor]:
+        labels = torch.nn.utils.rnn.pad_sequence([torch.tensor(row["labels"]) for row in rows], True, -100)
+        return {"input_features": torch.stack([row["input_features"] for row in rows]), "labels": labels}
+
+    def wer(model: Any, rows: list[dict[str, Any]]) -> float:
+        hypotheses = []
+        for start in range(0, len(rows), BATCH):
+            features = collate(rows[start : start + BATCH])["input_features"].to(model.device)
+            hypotheses += processor.batch_decode(model.eval().generate(features), skip_special_tokens=True)
+        return scoring.error_rates(scoring.error_totals([row["text"] for row in rows], hypotheses))["wer"]
+
+    valid, test = examples("valid"), examples("test")
+    started = time.perf_counter()
+    data = examples("train")
+    seconds, scores = time.perf_counter() - started, []
+    for rate in job.rates:
+        transformers.set_seed(0)
+        model: Any = WhisperForConditionalGeneration.from_pretrained(folder / "model")
+        model.freeze_encoder()
+        arguments = Seq2SeqTrainingArguments(
+            output_dir=str(Path(spec.out, str(rate))),
+            per_device_train_batch_size=BATCH,
+            num_train_epochs=job.epochs,
+            learning_rate=rate,
+            warmup_steps=WARMUP,
+            weight_decay=WEIGHT_DECAY,
+            max_grad_norm=CLIP,
+            optim="adamw_torch_fused",
+            bf16=spec.precision == "bf16",
+            fp16=spec.precision == "fp16",
+            use_cpu=spec.device == "cpu",
+            save_strategy="epoch",
+            remove_unused_columns=False,
+            report_to="none",
+            disable_tqdm=True,
+        )
+        trainer = Seq2SeqTrainer(model=model, args=arguments, train_dataset=data, data_collator=collate)
+        started = time.perf_counter()
+        trainer.train()
+        seconds += time.perf_counter() - started
+        scores.append((wer(model, valid) if job.rates[1:] else 0.0, wer(model, test)))
+    return {"seconds": seconds, "wer": min(scores, key=lambda pair: pair[0])[1]}
+
+
+def average_files(files: list[Path], out: Path) -> None:
+    total = {name: tensor.clone() for name, tensor in load_file(files[0]).items()}
+    for file in files[1:]:
+        for name, tensor in load_file(file).items():
+            total[name] += tensor
+    save_file({name: tensor.div_(len(files)) for name, tensor in total.items()}, out)
+    with out.open("rb+") as stream:
+        os.fsync(stream.fileno())
+
+
+def ema_update(model: Any, decay: float) -> Callable[[], None]:
+    model.freeze_encoder()
+    average = AveragedModel(model, multi_avg_fn=get_ema_multi_avg_fn(decay))
+    return lambda: average.update_parameters(model)

@@ -1,0 +1,100 @@
+"""Check a corpus before training on it: python tools/check_data.py PATH [TARGET_PATH] [--rows]"""
+
+import argparse
+import sys
+from pathlib import Path
+from typing import Any
+
+if not __package__:
+    sys.path[0] = str(Path(__file__).resolve().parents[1])
+
+from frostline.core.errors import InputError
+from frostline.recipes.common.corpus import Reading
+from frostline.recipes.common.run_folder import json_line
+from frostline.tools.flags import run_tool
+
+
+def command(argv: list[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(description="Describe a corpus and list its bad rows. Exits 1 if it has any.")
+    parser.add_argument("path", type=Path, metavar="PATH", help="a manifest, a table, a folder, or the source text")
+    parser.add_argument("target", type=Path, nargs="?", metavar="TARGET_PATH", help="the lines that translate PATH's")
+    parser.add_argument(
+        "--rows", action="store_true", help="print each usable example as JSON; the rest goes to stderr"
+    )
+    parser.add_argument(
+        "--columns", action="extend", nargs="+", default=[], metavar="ROLE=NAME", help="as data.columns"
+    )
+    parser.add_argument("--root", type=Path, metavar="FOLDER", help="where relative audio paths start")
+    parser.add_argument(
+        "--languages", nargs=2, default=[None, None], metavar=("SOURCE", "TARGET"), help="a table's columns"
+    )
+    parser.add_argument(
+        "--max-seconds", type=float, default=30, metavar="S", help="default: 30, Whisper's; CTC takes 60"
+    )
+    return run_tool(_check, parser.parse_args(argv))
+
+
+def _check(flags: argparse.Namespace) -> None:
+    from frostline.tools import data_summary
+
+    reading, is_speech = _read(flags)
+    if flags.rows:
+        sys.stdout.writelines(
+            map(json_line, map(data_summary.speech_row if is_speech else data_summary.pair_row, reading.examples))
+        )
+    lines = (data_summary.speech if is_speech else data_summary.parallel)(reading)
+    for line in lines:
+        print(line, file=sys.stderr if flags.rows else sys.stdout)
+    if not reading.examples:
+        first = [*reading.faults, *reading.dropped, ""][0]
+        raise InputError(_as_flags(f"{flags.path} has no usable row. The first: {first}\n{reading.advice}"))
+    if reading.faults:
+        way_out = "Fix them, or train with data.skip_bad=true."
+        raise InputError(f"Rows that cannot be used: {len(reading.faults)}. {way_out}\n{reading.advice}")
+
+
+def _read(flags: argparse.Namespace) -> tuple[Reading[Any], bool]:
+    """The examples, and whether they are speech."""
+    from frostline.recipes.asr.manifest import Limits, read_manifest
+    from frostline.recipes.common.tables import UnknownColumnsError
+    from frostline.recipes.translation.pairs import read_pairs
+
+    if not all("=" in item for item in flags.columns):
+        raise InputError(f"--columns takes ROLE=NAME, as in audio=Clip text=Words; not {' '.join(flags.columns)!r}.")
+    columns = {
+        role: name if name not in ("", "null") else None for role, name in (c.split("=", 1) for c in flags.columns)
+    }
+    path, root = flags.path.expanduser(), flags.root and str(flags.root.expanduser())
+    if flags.target is not None:
+        return read_pairs([path, flags.target.expanduser()]), False
+    try:
+        if columns.keys() & {"source", "target"} or any(flags.languages):
+            return read_pairs(path, columns, tuple(flags.languages)), False
+        try:
+            return read_manifest(path, Limits(flags.max_seconds, len), columns, root), True
+        except UnknownColumnsError as error:
+            if columns or path.is_dir():
+                raise
+            try:
+                return read_pairs(path), False
+            except UnknownColumnsError:
+                hint = "For parallel text, name two files, or pass --columns source=NAME target=NAME."
+                raise InputError(f"{error}\n{hint}") from None
+    except InputError as error:
+        raise InputError(_as_flags(str(error))) from None
+
+
+def _as_flags(message: str) -> str:
+    """The readers name the keys of training. This tool has a flag for each."""
+    for key, flag in {
+        "'data.columns={audio:NAME,text:NAME}'": "--columns audio=NAME text=NAME",
+        "'data.columns={source:NAME,target:NAME}'": "--columns source=NAME target=NAME",
+        "data.source_language and data.target_language": "--languages",
+        "data.root": "--root",
+    }.items():
+        message = message.replace(f"{key}=FOLDER", key).replace(key, f"{flag} (in training, {key})")
+    return message
+
+
+if __name__ == "__main__":
+    sys.exit(command())

@@ -1,0 +1,51 @@
+"""Write a model for use elsewhere: python tools/export.py RUN --out FOLDER"""
+
+import argparse
+import sys
+from pathlib import Path
+
+if not __package__:
+    sys.path[0] = str(Path(__file__).resolve().parents[1])
+
+from frostline.core import store
+from frostline.core.errors import InputError, located
+from frostline.tools.flags import refuse_existing, run_tool
+
+
+def command(argv: list[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(description="Write a folder with all that it takes to run a trained model.")
+    parser.add_argument("run", type=Path, metavar="RUN", help="a run, a checkpoint or an average")
+    parser.add_argument("--out", required=True, type=Path, metavar="FOLDER")
+    parser.add_argument(
+        "--format",
+        choices=["transformers", "frostline"],
+        help="default: transformers for Whisper, wav2vec2 and T5; frostline for our own models",
+    )
+    parser.add_argument("--force", action="store_true", help="replace an earlier export")
+    return run_tool(_export, parser.parse_args(argv))
+
+
+def _export(flags: argparse.Namespace) -> None:
+    from frostline.recipes.common.origin import read_config
+    from frostline.recipes.common.schema import to_config
+    from frostline.tools.tasks import recipe_of
+
+    source, out = flags.run.expanduser().resolve(), flags.out.expanduser().resolve()
+    if (checkpoint := store.find_final(source)) is None:
+        fault = "is a sweep. Name one of its jobs" if (source / "multirun.yaml").exists() else "is no run or checkpoint"
+        raise InputError(f"{flags.run} {fault if source.exists() else 'does not exist'}.")
+    if (saved := read_config(store.Stored(checkpoint))) is None:
+        raise InputError(f"{checkpoint} was not saved by a recipe. tools/convert_checkpoint.py writes its weights.")
+    refuse_existing(out, flags.force)
+    recipe = recipe_of(saved)
+    with located(str(checkpoint)):
+        config = to_config(recipe.schema, {key: value for key, value in saved.items() if key not in ("run", "merge")})
+    from frostline.recipes.common.exporting import check_target, export
+
+    check_target(out)
+    export(config, checkpoint, recipe.build, out, flags.format, recipe.usage)
+    print(f"Exported to {flags.out}")
+
+
+if __name__ == "__main__":
+    sys.exit(command())
