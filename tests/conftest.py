@@ -1,4 +1,5 @@
 import os
+from importlib import import_module
 
 import pytest
 import torch
@@ -24,6 +25,11 @@ def isolated(tmp_path_factory):
         yield
 
 
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda") and not torch.cuda.is_available():
+        pytest.skip("no GPU")
+
+
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
@@ -47,6 +53,17 @@ def average(train):
     from frostline.recipes.asr.average import command
 
     return lambda *arguments, **options: train(*arguments, command=command, **options)
+
+
+@pytest.fixture
+def script(train):
+    """Runs any script of the project in this process, as in script("asr/evaluate", "run=x")."""
+
+    def run(name, *arguments, **options):
+        module = f"recipes.{name.replace('/', '.')}" if "/" in name else f"tools.{name}"
+        return train(*arguments, command=import_module(f"frostline.{module}").command, **options)
+
+    return run
 
 
 @pytest.fixture

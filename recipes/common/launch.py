@@ -57,7 +57,10 @@ def _arguments(typed: Sequence[str], schema: type) -> list[str]:
         return [*flags, *parsed.overrides]
     roots = [Path(root) for root in (*conf.__path__, parsed.config_dir, parsed.config_path) if root]
     groups = {folder.name for root in roots for folder in root.glob("*/")}
-    if not parsed.multirun and any(word.lstrip("+").startswith("launcher=") for word in parsed.overrides):
+    modes = [f"--{name}" for name in ("run", "multirun", "cfg", "info") if getattr(parsed, name)]
+    if modes[1:]:
+        raise InputError(f"{' and '.join(modes)} exclude each other. Give one.")
+    if not modes and any(word.lstrip("+").startswith("launcher=") for word in parsed.overrides):
         flags, parsed.multirun = [*flags, "--multirun"], True  # Hydra uses a launcher only for sweeps
     sweeping = parsed.multirun or "hydra.mode=MULTIRUN" in parsed.overrides
     return [*flags, *normalise(parsed.overrides, schema, groups, sweeping)]

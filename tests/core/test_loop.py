@@ -24,7 +24,7 @@ from frostline.core import (
 from ranks import stopping_anywhere_changes_nothing
 from toy import Toy, assert_same, changed, moments, staged_run, weights
 
-DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))]
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
 
 
 def sgd(task, lr=0.1):

@@ -1,6 +1,7 @@
 import json
 import random
 
+import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
@@ -41,9 +42,9 @@ def test_no_more_than_a_block_of_each_input_is_made_at_once(tmp_path, monkeypatc
     paths, sizes, empty = (
         files(tmp_path, *({"w": torch.randn(1, 3 * blocks.BLOCK + 5)} for _ in range(2))),
         [],
-        torch.empty,
+        np.empty,
     )
-    monkeypatch.setattr(torch, "empty", lambda size, **options: sizes.append(size) or empty(size, **options))
+    monkeypatch.setattr(np, "empty", lambda size, kind: sizes.append(size) or empty(size, kind))
     merge(paths, tmp_path / "out.safetensors")
     assert sizes == [4 * blocks.BLOCK] * 6 + [20] * 2
 

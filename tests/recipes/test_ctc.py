@@ -11,6 +11,7 @@ from frostline.core import Shard, read_weights
 from frostline.recipes.asr import audio, ctc_task
 from frostline.recipes.asr.build import build_task
 from frostline.recipes.asr.schema import AsrConfig, AsrDataConfig, AsrModelConfig
+from frostline.recipes.common import vocabulary
 from frostline.recipes.common.schema import TokenizerConfig
 from frostline.recipes.common.starting_weights import load_into
 
@@ -101,7 +102,7 @@ def test_a_resume_is_exact_and_never_retrains_the_tokenizer(pretrain, train, mon
         "trainer.save_every=1",
         "hydra.run.dir=whole",
     )
-    monkeypatch.setattr(ctc_task, "train_tokenizer", None)
+    monkeypatch.setattr(vocabulary, "train_tokenizer", None)
     train(f"resume={checkpoint('whole', 3)}", "hydra.run.dir=run")
     for file in ("weights.safetensors", "average.safetensors"):
         assert_same(*(load_file(checkpoint(run, 6) / file) for run in ("run", "whole")))

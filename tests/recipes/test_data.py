@@ -1,7 +1,6 @@
 import functools
 import gzip
 import http.server
-import json
 import os
 import shutil
 import tarfile
@@ -18,22 +17,10 @@ from frostline.recipes.asr.manifest import Limits, read_manifest
 from frostline.recipes.common import demo
 from frostline.recipes.common.batching import by_length
 
+from clips import manifest, tone
 from commands import lines, results
 
 ANY = Limits(30, len)
-
-
-def tone(file, seconds=0.5, rate=16000, channels=1, **options):
-    wave = 0.4 * np.sin(2 * np.pi * 440 * np.arange(round(seconds * rate)) / rate)
-    Path(file).parent.mkdir(parents=True, exist_ok=True)
-    soundfile.write(file, wave if channels == 1 else np.stack([2 * wave, 0 * wave], 1), rate, **options)
-    return wave
-
-
-def manifest(file, *rows):
-    rows = [row if isinstance(row, dict) else {"audio_filepath": row[0], "text": row[1]} for row in rows]
-    Path(file).write_text("".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows), "utf-8")
-    return Path(file)
 
 
 def test_any_rate_and_channel_count(smoke):

@@ -13,4 +13,4 @@ schedule:
 average:
   decay: 0.998
 trainer:
-  epochs: 10
+  epochs: 6

@@ -1,0 +1,105 @@
+"""What every recipe must do, from one test."""
+
+import functools
+
+import pytest
+import torch
+
+from frostline.core import read_weights
+
+from commands import checkpoint, lines, results
+from toy import assert_same, changed
+
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
+
+
+@pytest.fixture(params=["asr", "translation"])
+def task(request):
+    return request.param
+
+
+@pytest.fixture
+def run(task, script):
+    return functools.partial(script, f"{task}/train", f"+experiment={task}/smoke", "trainer.max_steps=8")
+
+
+def losses(run):
+    return [row["train/loss"] for row in lines(f"{run}/metrics.jsonl")]
+
+
+def encoder_moved(run, first, last):
+    names = changed(*(read_weights(checkpoint(run, step)) for step in (first, last)))
+    return any(name.startswith("model.encoder") for name in names)
+
+
+def test_resume_changed_freeze_and_averaging(run, task, script):
+    settings = ["+freeze=gradual", "average=ema", "trainer.save_every=2", "trainer.device=cpu"]
+    run(*settings, "hydra.run.dir=whole")
+    run(*settings, "trainer.stop_at=3", "hydra.run.dir=run")
+    run("resume=run")
+    assert_same(read_weights("run"), read_weights("whole"))
+    assert losses("run") == losses("whole")
+
+    assert " 0 parked" not in run("resume=run", "+freeze=encoder", "trainer.max_steps=10").err
+    assert "0 fresh, 0 parked" in run("resume=run", "+freeze=none", "trainer.max_steps=12").err
+    assert (encoder_moved("run", 8, 10), encoder_moved("run", 10, 12)) == (False, True)
+
+    script(f"{task}/average", "run=run", "merge=last", "merge.k=2", "hydra.run.dir=mean")
+    first, second = (read_weights(checkpoint("run", step)) for step in (10, 12))
+    torch.testing.assert_close(read_weights("mean"), {name: (first[name] + second[name]) / 2 for name in first})
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_the_cache_changes_no_loss_and_stops_at_an_unfreeze(run, device):
+    settings = ["+freeze=encoder", "freeze.until=7", "optim=sgd", f"trainer.device={device}", "trainer.precision=fp32"]
+    cold = run(*settings, "cache.dir=cache", "hydra.run.dir=cold")
+    warm = run(*settings, "cache.dir=cache", "data.workers=2", "hydra.run.dir=warm")
+    assert "Cache: off (cache.enabled=false)" in run(*settings, "cache.enabled=false", "hydra.run.dir=off").out
+    assert losses("cold") == pytest.approx(losses("off"), abs=1e-5 if device == "cpu" else 1e-3)
+    assert losses("cold") == pytest.approx(losses("warm"), abs=0 if device == "cpu" else 1e-5)
+    assert "Cache: on" in cold.out
+    assert "no longer cached" in cold.err
+    assert " 0 computed" not in cold.err
+    assert " 0 computed" in warm.err
+
+
+def test_memory_options_give_the_plain_result(run):
+    settings = ["+freeze=gradual", "groups=no_decay", "trainer.device=cpu"]
+    run(*settings, "trainer.clip=null", "hydra.run.dir=plain")
+    done = run(
+        *settings, "trainer.step_in_backward=true", "trainer.activation_checkpointing=true", "hydra.run.dir=lean"
+    )
+    assert "trainer.clip is switched off" in done.err
+    assert_same(read_weights("lean"), read_weights("plain"))
+    assert losses("lean") == pytest.approx(losses("plain"))
+    for key, named in [("clip=1", "clip"), ("accumulate=2", "accumulate"), ("precision=fp16", "fp16")]:
+        assert named in run("trainer.step_in_backward=true", f"trainer.{key}", status=1).err
+
+
+def test_compiled_layers_give_the_plain_losses(run, monkeypatch):
+    graphs = []
+
+    def backend(graph, inputs):  # traces as the real one does, without minutes of C++
+        graphs.append(graph)
+        return graph
+
+    monkeypatch.setattr(torch, "compile", functools.partial(torch.compile, backend=backend))
+    monkeypatch.setenv("CXX", "sh")
+    run("trainer.max_steps=3", "hydra.run.dir=plain")
+    run("trainer.max_steps=3", "trainer.compile=true", "hydra.run.dir=compiled")
+    assert graphs
+    assert losses("compiled") == pytest.approx(losses("plain"), abs=1e-4)
+    assert read_weights("compiled").keys() == read_weights("plain").keys()
+
+
+@pytest.mark.parametrize(
+    ("device", "precision"),
+    [("cpu", "bf16"), *(pytest.param("cuda", p, marks=pytest.mark.cuda) for p in ("bf16", "fp16"))],
+)
+def test_mixed_precision_with_the_cache_and_an_offloaded_average(run, device, precision):
+    settings = ["+freeze=encoder", "average=ema", "optim=sgd", f"trainer.device={device}", "cache.dir=cache"]
+    run(*settings, "trainer.precision=fp32", "hydra.run.dir=exact")
+    done = run(*settings, f"trainer.precision={precision}", "average.offload=true", "hydra.run.dir=mixed")
+    assert " 0 computed" not in done.err
+    assert losses("mixed") == pytest.approx(losses("exact"), rel=0.05)
+    assert results("mixed")["candidates"].keys() == {"live", "averaged"}
