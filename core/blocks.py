@@ -2,14 +2,17 @@
 
 import json
 import math
+import os
 from collections import deque
-from collections.abc import Callable, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
@@ -17,6 +20,7 @@ from .errors import InputError
 
 BLOCK = 1 << 17
 _MOST_THREADS = 4
+_SECONDS_BETWEEN_SYNCS = 0.03
 _DTYPES = {
     "F64": torch.float64,
     "F32": torch.float32,
@@ -38,14 +42,21 @@ class Entry:
     dtype: torch.dtype
     shape: tuple[int, ...]
 
-    def block(self, start: int) -> Tensor:
-        """Up to ``BLOCK`` of its flat values, from ``start``."""
-        raw = np.empty(min(BLOCK, math.prod(self.shape) - start) * self.dtype.itemsize, np.uint8)
-        with open(self.file, "rb") as stream:
+    def read(self, start: int, raw: NDArray[np.uint8] | None = None) -> NDArray[np.uint8]:
+        """The bytes of up to ``BLOCK`` of its flat values, from ``start``; in ``raw``, if that is given."""
+        if raw is None:
+            raw = np.empty(min(BLOCK, math.prod(self.shape) - start) * self.dtype.itemsize, np.uint8)
+        with open(self.file, "rb", buffering=0) as stream:
             stream.seek(self.offset + start * self.dtype.itemsize)
-            if stream.readinto(raw.data) != len(raw):
-                raise InputError(f"{self.file} changed while it was read.")
-        return torch.from_numpy(raw).view(self.dtype)
+            done = 0
+            while done < len(raw):
+                if not (count := stream.readinto(raw.data[done:])):
+                    raise InputError(f"{self.file} changed while it was read.")
+                done += count
+        return raw
+
+    def block(self, start: int) -> Tensor:
+        return torch.from_numpy(self.read(start)).view(self.dtype)
 
 
 def list_entries(file: Path) -> dict[str, Entry]:
@@ -74,23 +85,37 @@ def write_blocks(
     # The widest types come first, which keeps every tensor aligned.
     order = sorted(tensors, key=lambda name: -tensors[name].dtype.itemsize)
     header: dict[str, object] = {"__metadata__": {"format": "pt", **metadata}}
-    end = 0
+    end, places = 0, {}
     for name in order:
         like = tensors[name]
         start, end = end, end + math.prod(like.shape) * like.dtype.itemsize
+        places[name] = start
         header[name] = {"dtype": codes[like.dtype], "shape": like.shape, "data_offsets": [start, end]}
     text = json.dumps(header).encode()
     text += b" " * (-len(text) % 8)
-    threads, pending = min(torch.get_num_threads(), _MOST_THREADS), deque[Future[Tensor]]()
-    with file.open("wb") as stream, ThreadPoolExecutor(threads) as pool:
+    file.write_bytes(head := len(text).to_bytes(8, "little") + text)
+    work = deque((name, start) for name in order for start in range(0, math.prod(tensors[name].shape), BLOCK))
 
-        def drain(left: int) -> None:
-            while len(pending) > left:
-                stream.write(pending.popleft().result().view(torch.uint8).numpy().data)
+    def write_some() -> None:
+        with file.open("r+b") as stream:
+            for name, start in _taken(work):
+                stream.seek(len(head) + places[name] + start * tensors[name].dtype.itemsize)
+                stream.write(block(name, start).view(torch.uint8).numpy().data)
 
-        stream.write(len(text).to_bytes(8, "little") + text)
-        for name in order:
-            for start in range(0, math.prod(tensors[name].shape), BLOCK):
-                pending.append(pool.submit(block, name, start))
-                drain(2 * threads)
-        drain(0)
+    threads = min(torch.get_num_threads(), _MOST_THREADS)
+    with ThreadPoolExecutor(threads) as pool, file.open("r+b") as synced:
+        try:
+            writers = {pool.submit(write_some) for _ in range(threads)}
+            while writers:
+                finished, writers = wait(writers, _SECONDS_BETWEEN_SYNCS)
+                for writer in finished:
+                    writer.result()
+                os.fsync(synced.fileno())  # the disk works while the threads do, and not after them
+        finally:
+            work.clear()  # after an error or Ctrl-C, the other threads stop too
+
+
+def _taken(work: deque[tuple[str, int]]) -> Iterator[tuple[str, int]]:
+    with suppress(IndexError):
+        while True:
+            yield work.popleft()

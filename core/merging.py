@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from . import store
@@ -127,16 +128,9 @@ def _mean(name: str, newest: Entry, entries: Sequence[Entry], shares: Sequence[f
     if not (newest.dtype.is_floating_point or newest.dtype.is_complex):
         return newest.block(start)
     used = [pair for pair in zip(entries, shares, strict=True) if pair[1]]
-    if all(entry.dtype == newest.dtype == torch.float32 and share > 0 for entry, share in used):
-        # Summed in float64, equal values round back to themselves, so none need comparing. NumPy keeps to its thread.
-        unit, summed = used[0][1], used[0][0].block(start).numpy().astype(np.float64)
-        with np.errstate(all="ignore"):
-            for entry, share in used[1:]:
-                values = entry.block(start).numpy()
-                summed += values if share == unit else values * np.float64(share / unit)
-            summed /= sum(shares) / unit
-        if np.isfinite(plain := summed.astype(np.float32)).all():
-            return torch.from_numpy(plain)
+    is_plain = all(entry.dtype == newest.dtype == torch.float32 and share > 0 for entry, share in used)
+    if is_plain and np.isfinite(plain := _plain_mean(used, start)).all():
+        return torch.from_numpy(plain)
     first = used[0][0].block(start)
     total = first.to(torch.promote_types(newest.dtype, torch.float64)) * used[0][1]
     same = torch.ones(len(first), dtype=torch.bool)
@@ -149,3 +143,17 @@ def _mean(name: str, newest: Entry, entries: Sequence[Entry], shares: Sequence[f
     if not (mean.isfinite() | same).all():
         raise InputError(f"The mean of {name} is not finite. Leave out the input that has diverged.")
     return mean
+
+
+@np.errstate(all="ignore")
+def _plain_mean(used: Sequence[tuple[Entry, float]], start: int) -> NDArray[np.float32]:
+    """Summed in float64, equal values round back to themselves, so none need comparing.
+
+    NumPy, unlike torch, keeps to the thread that calls it.
+    """
+    (first, unit), *others = used
+    summed = (raw := first.read(start)).view(np.float32).astype(np.float64)
+    for entry, share in others:
+        values = entry.read(start, raw).view(np.float32)
+        summed += values if share == unit else values * np.float64(share / unit)
+    return np.multiply(summed, unit / sum(share for _, share in used), out=raw.view(np.float32), casting="same_kind")

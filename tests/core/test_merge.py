@@ -46,7 +46,7 @@ def test_no_more_than_a_block_of_each_input_is_made_at_once(tmp_path, monkeypatc
     )
     monkeypatch.setattr(np, "empty", lambda size, kind: sizes.append(size) or empty(size, kind))
     merge(paths, tmp_path / "out.safetensors")
-    assert sizes == [4 * blocks.BLOCK] * 6 + [20] * 2
+    assert sizes == [4 * blocks.BLOCK] * 3 + [20]
 
 
 def test_counters_and_masks_come_from_the_newest_and_constants_stay_exact(tmp_path):
