@@ -18,7 +18,7 @@ from torch import Tensor
 
 from .errors import InputError
 
-BLOCK = 1 << 17
+BLOCK = 1 << 18
 _MOST_THREADS = 4
 _SECONDS_BETWEEN_SYNCS = 0.03
 _DTYPES = {

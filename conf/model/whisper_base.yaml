@@ -1,3 +1,3 @@
 # python recipes/asr/train.py model=whisper_base
 name: openai/whisper-base
-full_share: 0.1
+full_share: 0.06

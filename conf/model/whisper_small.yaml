@@ -1,3 +1,3 @@
 # python recipes/asr/train.py model=whisper_small
 name: openai/whisper-small
-full_share: 0.1
+full_share: 0.06

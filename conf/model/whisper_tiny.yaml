@@ -1,3 +1,3 @@
 # python recipes/asr/train.py model=whisper_tiny
 name: openai/whisper-tiny
-full_share: 0.1
+full_share: 0.06
