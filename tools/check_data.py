@@ -9,6 +9,7 @@ if not __package__:
     sys.path[0] = str(Path(__file__).resolve().parents[1])
 
 from frostline.core.errors import InputError
+from frostline.recipes.common.console import write_utf8
 from frostline.recipes.common.corpus import Reading
 from frostline.recipes.common.run_folder import json_line
 from frostline.tools.flags import run_tool
@@ -39,6 +40,7 @@ def _check(flags: argparse.Namespace) -> None:
 
     reading, is_speech = _read(flags)
     if flags.rows:
+        write_utf8()
         sys.stdout.writelines(
             map(json_line, map(data_summary.speech_row if is_speech else data_summary.pair_row, reading.examples))
         )
@@ -49,8 +51,10 @@ def _check(flags: argparse.Namespace) -> None:
         first = [*reading.faults, *reading.dropped, ""][0]
         raise InputError(_as_flags(f"{flags.path} has no usable row. The first: {first}\n{reading.advice}"))
     if reading.faults:
-        way_out = "Fix them, or train with data.skip_bad=true."
-        raise InputError(f"Rows that cannot be used: {len(reading.faults)}. {way_out}\n{reading.advice}")
+        count, way_out = len(reading.faults), "Fix them, or train with data.skip_bad=true."
+        raise InputError(
+            f"Rows that cannot be used: {count}. The first: {reading.faults[0]}\n{way_out} {reading.advice}"
+        )
 
 
 def _read(flags: argparse.Namespace) -> tuple[Reading[Any], bool]:

@@ -25,6 +25,12 @@ def say(text: str = "") -> None:
         print(text, flush=True)
 
 
+def write_utf8() -> None:
+    """For stdout that is data, and so must not depend on the locale."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
+
+
 def table(rows: Sequence[Sequence[str]], right: Sequence[int] = ()) -> str:
     """Aligned columns. Nothing is wrapped or cut, so that any cell can be copied."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
@@ -72,7 +78,7 @@ def our_messages_only() -> Iterator[None]:
     root.addHandler(silence)
     for name, value in _QUIET_LIBRARIES.items():
         os.environ.setdefault(name, value)
-    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors in ("strict", "surrogateescape"):
         sys.stdout.reconfigure(errors="backslashreplace")  # a path may have letters that the locale lacks
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")

@@ -1,10 +1,8 @@
 """The functions that Hydra calls for each job."""
 
 import gc
-import io
 import logging
 import signal
-import sys
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -15,7 +13,7 @@ from ...core.errors import InputError
 from ...core.signals import also_stopping_on
 from . import sweep
 from .averaging_config import resolve_averaging
-from .console import is_first_rank, our_messages_only, print_error
+from .console import is_first_rank, our_messages_only, print_error, write_utf8
 from .inference_config import resolve_model
 from .job import Ending, Job
 from .launch import error_message
@@ -85,8 +83,7 @@ def run_inference(
 
         loaded = load_task(config, checkpoint, build, (), pick_device(config.trainer.device))
         log.info("%s", "\n".join(loaded.describe()))
-        if isinstance(sys.stdout, io.TextIOWrapper):
-            sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
+        write_utf8()
         if not config.dry_run:
             with torch.no_grad(), Precision(loaded.model, config.trainer.precision).autocast():
                 write(loaded, config, given)

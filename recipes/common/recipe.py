@@ -44,7 +44,7 @@ class RecipeTask(Task[Any], Protocol):
     model: Any = None
     metric: str = ""
     higher_is_better: bool = False
-    #: Tensors that published weights may lack, and that are then left as built.
+    #: Tensors that play no part: published weights may lack them, or have them though the model does not.
     optional: Sequence[str] = ()
     #: Selectors of the layers whose stored weights belong to another tokenizer.
     outdated: Sequence[str] = ()

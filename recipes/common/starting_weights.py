@@ -50,7 +50,9 @@ def load_into(task: RecipeTask, source: Path, rename: Mapping[str, str], skip: S
     tensors = read_weights(source) if ours is None else store.Stored(ours).state_dict()
     own = Names(task.model).stored
     for name in task.optional:
-        if name in own and not any(key.endswith(name.rpartition(".")[2]) for key in tensors):
+        if name not in own:
+            tensors.pop(name, None)
+        elif not any(key.endswith(name.rpartition(".")[2]) for key in tensors):
             tensors[name] = own[name]
     with located(str(source)):
         return load_weights(task.model, tensors, rename, skip)

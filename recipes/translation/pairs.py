@@ -142,7 +142,7 @@ def _table(file: Path, chosen: Mapping[str, str | None], wanted: Languages) -> P
             if not recognised and len(pairs.faults) >= 20:
                 break
     if not recognised:
-        is_foreign = not pairs.faults or "choose two" not in pairs.faults[0]
+        is_foreign = pairs.faults and "choose two" not in pairs.faults[0]
         raise (UnknownColumnsError if is_foreign else InputError)(
             f"{pairs.faults[0] if pairs.faults else f'{file} has no rows'}.\n{_ADVICE}"
         )

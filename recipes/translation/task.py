@@ -37,6 +37,8 @@ _LANGUAGES = "languages.json"
 class TranslationTask(TextTask[Pair]):
     metric, higher_is_better = "bleu", True
     cache: EncoderCache
+    # The first T5 files hold this, which no T5 has ever used.
+    optional = ("decoder.block.0.layer.1.EncDecAttention.relative_attention_bias.weight",)
 
     def __init__(self, config: TranslationConfig, inherited: Inherited | None, splits: Collection[str]) -> None:
         self._config, self._is_ours = config, config.model.family == "transformer"

@@ -252,3 +252,13 @@ def test_the_demo_corpus_from_its_makers(tmp_path, monkeypatch):
         "That is good.\n",
         "Das ist gut.\n",
     ]
+
+
+@pytest.mark.hub
+def test_t5_small_translates_as_transformers_does(hub, script):
+    folder, text = hub("google-t5/t5-small"), "A man's dog  runs, and barks."
+    tokenizer, model = AutoTokenizer.from_pretrained(folder), AutoModelForSeq2SeqLM.from_pretrained(folder)
+    tokens = model.generate(**tokenizer(f"translate English to French: {text}", return_tensors="pt"), max_length=99)
+    pair = ["data.source_language=English", "data.target_language=fr"]
+    done = script("translation/translate", "model=t5_small", f"input={write('a', text)}", *pair)
+    assert done.out == tokenizer.decode(tokens[0], skip_special_tokens=True) + "\n"
