@@ -28,10 +28,15 @@ class DamagedError(InputError):
     """A checkpoint's files are not what was written."""
 
 
+def expanded(path: PathLike) -> Path:
+    """Unlike Path.expanduser, this takes a name such as ~$notes.xlsx as it is."""
+    return Path(os.path.expanduser(path))
+
+
 def as_path(path: object) -> Path:
     if not isinstance(path, str | os.PathLike) or not os.fspath(path):
         raise InputError(f"Expected the path of a file or folder, not {path!r:.80}.")
-    return Path(path).expanduser()
+    return expanded(path)
 
 
 def file_digest(file: Path) -> str:

@@ -8,6 +8,7 @@ if not __package__:
     sys.path[0] = str(Path(__file__).resolve().parents[1])
 
 from frostline import core
+from frostline.core.store import expanded
 from frostline.tools.flags import WEIGHT_FILES, add_keymap_flags, refuse_existing, renames, run_tool
 
 
@@ -22,7 +23,7 @@ def command(argv: list[str] | None = None) -> int:
 
 
 def _average(flags: argparse.Namespace) -> None:
-    refuse_existing(flags.out.expanduser(), flags.force)
+    refuse_existing(expanded(flags.out), flags.force)
     print(f"{core.merge(flags.inputs, flags.out, flags.weights, renames(flags))}: the mean of {len(flags.inputs)}")
 
 

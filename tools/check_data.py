@@ -9,6 +9,7 @@ if not __package__:
     sys.path[0] = str(Path(__file__).resolve().parents[1])
 
 from frostline.core.errors import InputError
+from frostline.core.store import expanded
 from frostline.recipes.common.console import write_utf8
 from frostline.recipes.common.corpus import Reading
 from frostline.recipes.common.run_folder import json_line
@@ -68,9 +69,9 @@ def _read(flags: argparse.Namespace) -> tuple[Reading[Any], bool]:
     columns = {
         role: name if name not in ("", "null") else None for role, name in (c.split("=", 1) for c in flags.columns)
     }
-    path, root = flags.path.expanduser(), flags.root and str(flags.root.expanduser())
+    path, root = expanded(flags.path), flags.root and str(expanded(flags.root))
     if flags.target is not None:
-        return read_pairs([path, flags.target.expanduser()]), False
+        return read_pairs([path, expanded(flags.target)]), False
     try:
         if columns.keys() & {"source", "target"} or any(flags.languages):
             return read_pairs(path, columns, tuple(flags.languages)), False

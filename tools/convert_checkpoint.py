@@ -11,6 +11,7 @@ from frostline import core
 from frostline.core.errors import located, some
 from frostline.core.keymap import log_renames, map_keys, parse_rules
 from frostline.core.selectors import NameTree
+from frostline.core.store import expanded
 from frostline.tools.flags import WEIGHT_FILES, add_keymap_flags, refuse_existing, renames, run_tool
 
 
@@ -33,12 +34,12 @@ def _convert(flags: argparse.Namespace) -> None:
     from frostline.core import store
     from frostline.core.store_write import replace_file, write_safetensors
 
-    out: Path = flags.out.expanduser()
+    out: Path = expanded(flags.out)
     if out.suffix != ".safetensors":
         raise core.InputError(f"--out must name a .safetensors file, not {out}.")
     refuse_existing(out, flags.force)
     rules, tensors = parse_rules(renames(flags)), core.read_weights(flags.path)
-    found = store.find_final(Path(flags.path).expanduser())
+    found = store.find_final(expanded(flags.path))
     with located("--skip"):
         skipped = set(NameTree(tensors, store.Stored(found).meta["parts"] if found else None).select(flags.skip))
     targets = None if flags.like is None else core.read_weights(flags.like).keys()

@@ -9,6 +9,7 @@ if not __package__:
 
 from frostline.core import store
 from frostline.core.errors import InputError, located
+from frostline.core.store import expanded
 from frostline.tools.flags import refuse_existing, run_tool
 
 
@@ -30,7 +31,7 @@ def _export(flags: argparse.Namespace) -> None:
     from frostline.recipes.common.schema import to_config
     from frostline.tools.tasks import recipe_of
 
-    source, out = flags.run.expanduser().resolve(), flags.out.expanduser().resolve()
+    source, out = expanded(flags.run).resolve(), expanded(flags.out).resolve()
     if (checkpoint := store.find_final(source)) is None:
         fault = "is a sweep. Name one of its jobs" if (source / "multirun.yaml").exists() else "is no run or checkpoint"
         raise InputError(f"{flags.run} {fault if source.exists() else 'does not exist'}.")

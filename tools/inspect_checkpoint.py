@@ -15,6 +15,7 @@ from frostline.core import store
 from frostline.core.errors import require_int, some
 from frostline.core.keymap import log_renames, map_keys, parse_rules
 from frostline.core.selectors import NameTree
+from frostline.core.store import expanded
 from frostline.recipes.common.console import count, table
 from frostline.tools.flags import WEIGHT_FILES, add_keymap_flags, renames, run_tool
 
@@ -45,7 +46,7 @@ def command(argv: list[str] | None = None) -> int:
 def _inspect(flags: argparse.Namespace) -> None:
     if flags.depth is not None:
         require_int("--depth", flags.depth, 1)
-    tensors, meta = core.read_weights(flags.path), _describe(Path(flags.path).expanduser())
+    tensors, meta = core.read_weights(flags.path), _describe(expanded(flags.path))
     tree = NameTree(tensors, meta.get("parts"))
     # A tie counts once, under its first name.
     unique: dict[object, str] = {}

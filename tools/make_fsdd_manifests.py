@@ -11,6 +11,7 @@ if not __package__:
     sys.path[0] = str(Path(__file__).resolve().parents[1])
 
 from frostline.core.errors import InputError, require_choice
+from frostline.core.store import expanded
 from frostline.tools.flags import run_tool
 
 _WORDS = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"]
@@ -31,7 +32,7 @@ def command(argv: list[str] | None = None) -> int:
 
 
 def _write(flags: argparse.Namespace) -> None:
-    files = sorted(flags.clone.expanduser().resolve().glob("recordings/*.wav"))
+    files = sorted(expanded(flags.clone).resolve().glob("recordings/*.wav"))
     clips = [(file, m[1], m[2], m[3]) for file in files if (m := re.fullmatch(r"(\d)_(.+)_(\d+)", file.stem))]
     if not clips:
         raise InputError(f"{flags.clone} has no recordings/DIGIT_SPEAKER_TAKE.wav. Give the root of the clone.")
@@ -44,7 +45,7 @@ def _write(flags: argparse.Namespace) -> None:
         else:
             split = {0: "test", 1: "valid"}.get(int(take) // 5, "train")
         splits[split].append(json.dumps({"id": file.stem, "audio_filepath": str(file), "text": _WORDS[int(digit)]}))
-    out: Path = flags.out.expanduser()
+    out: Path = expanded(flags.out)
     if taken := [file for split in splits if (file := out / f"{split}.jsonl").exists()]:
         raise InputError(f"{taken[0]} exists. Choose another --out.")
     out.mkdir(parents=True, exist_ok=True)

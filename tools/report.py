@@ -8,6 +8,7 @@ if not __package__:
     sys.path[0] = str(Path(__file__).resolve().parents[1])
 
 from frostline.core.errors import InputError
+from frostline.core.store import expanded
 from frostline.tools.flags import run_tool
 
 
@@ -22,10 +23,10 @@ def _report(flags: argparse.Namespace) -> None:
     from frostline.tools.reporting.page import render
     from frostline.tools.reporting.runs import read_runs
 
-    out: Path = flags.out.expanduser()
+    out: Path = expanded(flags.out)
     if out.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"--out must name an .html file, not {out}.")
-    folders = [folder.expanduser() for folder in flags.folders]
+    folders = [expanded(folder) for folder in flags.folders]
     page = render(", ".join(folder.resolve().name for folder in folders), read_runs(folders))
     out.parent.mkdir(parents=True, exist_ok=True)
     out.write_text(page, "utf-8", errors="backslashreplace")

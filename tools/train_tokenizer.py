@@ -9,6 +9,7 @@ if not __package__:
     sys.path[0] = str(Path(__file__).resolve().parents[1])
 
 from frostline.core.errors import InputError
+from frostline.core.store import expanded
 from frostline.recipes.common.json_rows import parse_object
 from frostline.recipes.common.tables import find_column
 from frostline.recipes.common.text_files import check_text, read_lines
@@ -40,13 +41,13 @@ def command(argv: list[str] | None = None) -> int:
 
 
 def _train(flags: argparse.Namespace) -> None:
-    out: Path = flags.out.expanduser()
+    out: Path = expanded(flags.out)
     if out.is_dir():
         raise InputError(f"--out names a folder. Give a file, such as {out / 'tokenizer.json'}")
-    base = None if flags.base is None else load_tokenizer(flags.base.expanduser())
-    in_place = base is not None and out.exists() and out.samefile(flags.base.expanduser())
+    base = None if flags.base is None else load_tokenizer(expanded(flags.base))
+    in_place = base is not None and out.exists() and out.samefile(expanded(flags.base))
     refuse_existing(out, flags.force or in_place)
-    texts = [text for file in flags.files for text in _texts(file.expanduser())]
+    texts = [text for file in flags.files for text in _texts(expanded(file))]
     kind, options = flags.model or (None if base else "bpe"), dict(map(_option, flags.options))
     tokenizer = train_tokenizer(texts, kind, flags.vocab_size, flags.special_tokens, options, base)
     from frostline.core.store_write import replace_file  # only now, since it imports torch

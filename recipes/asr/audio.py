@@ -75,8 +75,11 @@ def read(clip: Clip) -> Samples:
         if clip.needs_ffmpeg:
             samples = ffmpeg.read(clip.path, clip.start, clip.frames, clip.rate)
         else:
-            with open(clip.path, "rb") as stream:
-                samples, _ = soundfile.read(stream, clip.frames, clip.start, dtype="float32", always_2d=True)
+            with open(clip.path, "rb") as stream, soundfile.SoundFile(stream) as file:
+                lead = min(clip.start, clip.rate // 2) if file.format == "MP3" else 0  # its frames lean on earlier ones
+                if clip.start > lead:
+                    file.seek(clip.start - lead)
+                samples = file.read(lead + clip.frames, dtype="float32", always_2d=True)[lead:]
     except (soundfile.SoundFileError, OSError) as error:
         raise InputError(_unreadable(clip.path, error)) from None
     if len(samples) < clip.frames - _END_TOLERANCE_SECONDS * clip.rate:

@@ -31,8 +31,8 @@ def measure(path: str) -> tuple[int, int, int]:
 
 def read(path: str, start: int, frames: int, rate: int) -> NDArray[np.float32]:
     """(frames, channels)."""
-    # A lossy codec needs the frames before the first one that is wanted.
-    jump = max(start // rate - 1, 0)
+    # A lossy codec needs the frames before the first one that is wanted. In WMA a seek lands off its mark.
+    jump = 0 if path.lower().endswith(".wma") else max(start // rate - 1, 0)
     skip, seek = start - jump * rate, ["-ss", str(jump)] if jump else []
     with _decoding(path, "pcm_f32be", seek, ["-t", str((skip + frames) / rate + 0.1)]) as (stream, _, channels):
         samples = np.frombuffer(stream.read(), ">f4")

@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 
 #: So many rows decide which folder relative paths start from.
 _SAMPLE = 100
+_LONGEST_PATH = 1000
 _PATH_ADVICE = (
     "Relative paths were tried from the manifest's folder, its clips/ and wavs/, the folders above it and the "
     "working folder. If the audio is elsewhere, pass data.root=FOLDER."
@@ -66,7 +67,9 @@ def read_manifest(path: Path, limits: Limits, columns: object = None, root: str 
     top = list(islice(source.rows, _SAMPLE))
     if not top:
         raise InputError(f"{path} has no rows.")
-    locator = Locator(source, [row.audio for row in top if isinstance(row, Row)], root)
+    locator = Locator(
+        source, [row.audio for row in top if isinstance(row, Row) and len(row.audio) <= _LONGEST_PATH], root
+    )
     reading = Reading[Example](source.format)
     for found in _examples(chain(top, source.rows), locator, limits):
         if isinstance(found, str):
@@ -89,7 +92,11 @@ def _examples(rows: Iterator[Row | str], locator: Locator, limits: Limits) -> It
         try:
             if "://" in row.audio:
                 raise InputError(f"{row.audio:.100} is an address, and nothing is downloaded; list a local file")
+            if len(row.audio) > _LONGEST_PATH:
+                raise InputError(f"the audio is {len(row.audio)} characters, and so no path; save it as a file")
             clip = prober.clip(locator.find(row.audio), row.start, row.end, row.channel, row.in_frames)
+            if row.end is not None and clip.seconds < 0.01:
+                raise InputError(f"the segment has only {clip.frames} samples; check the unit of its times")
             if clip.seconds > limits.seconds:
                 raise InputError(
                     f"{clip.path} lasts {clip.seconds:.2f} s, past the model's {limits.seconds:g} s window; "

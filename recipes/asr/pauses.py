@@ -11,15 +11,20 @@ from .audio import RATE, Clip
 # Short pieces, since a model that was tuned on short clips stops early on long ones.
 _SHORTEST, _LONGEST = 4, 15
 _FRAME, _PAUSE_FRAMES = RATE // 100, 40
-# Whisper makes up words for silence. This is 60 dB below full scale.
-_SILENT = 1e-3
+# Whisper makes up words for silence. This is 50 dB below the recording's peak.
+_SILENT = 3e-3
 
 
-def pieces(whole: Clip, window: float) -> Iterator[Clip]:
+def pieces(whole: Clip, window: float) -> list[Clip]:
     """The recording itself if it fits the window. Else all of it but its silences, piece by piece."""
     if whole.seconds <= window:
-        yield whole
-        return
+        return [whole]
+    found = list(_with_peaks(whole, window))
+    loudest = max(peak for _, peak in found)
+    return [piece for piece, peak in found if peak > _SILENT * loudest]
+
+
+def _with_peaks(whole: Clip, window: float) -> Iterator[tuple[Clip, float]]:
     start, end, longest = whole.start, whole.start + whole.frames, int(min(_LONGEST, window) * whole.rate)
     while start < end:
         piece = replace(whole, start=start, frames=min(longest, end - start))
@@ -32,6 +37,5 @@ def pieces(whole: Clip, window: float) -> Iterator[Clip]:
             loudness = np.convolve(energy[first:last], np.ones(_PAUSE_FRAMES), "valid")
             cut = (first + int(loudness.argmin()) + _PAUSE_FRAMES // 2) * _FRAME
             piece, samples = replace(piece, frames=cut * whole.rate // RATE), samples[:cut]
-        if len(samples) and np.abs(samples).max() > _SILENT:
-            yield piece
+        yield piece, float(np.abs(samples).max(initial=0))
         start += piece.frames

@@ -22,8 +22,9 @@ def whisper(text: WhisperFiles, language: str, mels: int) -> Published:
     generation = text.generation_settings(language) | {"num_beams": 1, "do_sample": False, "return_timestamps": False}
     # The pipeline's own limit of 256 new tokens gives way only to this key.
     generation["max_new_tokens"] = text.max_length - len(text.prompt(language or "en"))
+    generation.pop("max_length", None)
     records = {
-        CONFIG: {key: value for key, value in text.config.items() if key != "forced_decoder_ids"},
+        CONFIG: {key: value for key, value in text.config.items() if key not in ("forced_decoder_ids", "max_length")},
         GENERATION: generation,
         PREPROCESSOR: {
             "feature_extractor_type": "WhisperFeatureExtractor",

@@ -12,7 +12,7 @@ from ...core.errors import located
 from ...core.task import Prediction, Shard
 from ..common.batching import by_length, prefetch
 from ..common.corpus import Corpus
-from ..common.encoder_cache import EncoderCache, Inputs, code_digest, digest_of
+from ..common.encoder_cache import EncoderCache, Inputs, digest_of
 from ..common.text_task import Batch, TextTask
 from . import audio, scoring
 from .manifest import Example
@@ -85,7 +85,7 @@ class SpeechTask(TextTask[Example]):
 
     def scoring_key(self, split: str) -> object:
         content = [(self._digest(e.clip, partial(audio.read, e.clip)), e.text) for e in self._corpus.splits[split]]
-        return digest_of(code_digest(__package__), content, self._view, self.files())
+        return digest_of(self.cache.settings, content, self._view, self.files())
 
     def trial(self) -> tuple[str, str, str] | None:
         return "transcribe", "audio", self._corpus.splits["valid"][0].clip.path

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ...core.errors import InputError
+from ...core.store import expanded
 from ..common.console import print_error, progress
 from ..common.text_files import one_line
 from . import pauses
@@ -24,7 +25,7 @@ def find_recordings(config: TranscribeConfig) -> list[str]:
     if not named or None in named:
         raise InputError("Name what to transcribe: audio=FILE_OR_FOLDER.")
     files = []
-    for path in (Path(str(name)).expanduser() for name in named):
+    for path in (expanded(str(name)) for name in named):
         if not path.exists():
             raise InputError(f"audio: {path} does not exist.")
         inside = (str(Path(parent, name)) for parent, names in walk(path) for name in names)
@@ -55,7 +56,7 @@ def _outcomes(task: SpeechTask, files: list[str], at_once: int) -> Iterator[tupl
     prober, waiting = Prober(), list[tuple[str, list[Clip]]]()
     for place, file in enumerate(files, 1):
         try:
-            waiting.append((file, list(pauses.pieces(prober.clip(file), task.max_seconds))))
+            waiting.append((file, pauses.pieces(prober.clip(file), task.max_seconds)))
         except InputError as error:
             yield file, error
         if place == len(files) or sum(len(clips) for _, clips in waiting) >= at_once or not task.knows_language():

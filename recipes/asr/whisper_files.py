@@ -56,7 +56,9 @@ class WhisperFiles:
         self.suppressed: list[int] = self._setting("suppress_tokens", [])
         self.suppressed_first: list[int] = self._setting("begin_suppress_tokens", [])
         self._positions: int = self._setting("max_target_positions", 448)
-        self.max_length = min(self.generation.get("max_length") or self._positions, self._positions)
+        new_tokens = self.generation.get("max_new_tokens")
+        longest = self.generation.get("max_length") or (new_tokens and new_tokens + (4 if self.multilingual else 2))
+        self.max_length: int = min(longest or self._positions, self._positions)
         self.max_seconds: float = self._setting("max_source_positions", 1500) / 50
 
     def languages(self) -> dict[str, int]:
@@ -112,7 +114,7 @@ class WhisperFiles:
         settings |= {"decoder_start_token_id": self.start, "no_timestamps_token_id": self._mark("notimestamps")}
         settings |= {f"{name}_token_id": self.end for name in ("bos", "eos", "pad")}
         settings |= {"suppress_tokens": self.suppressed, "begin_suppress_tokens": self.suppressed_first}
-        settings |= {"max_length": self.max_length, "is_multilingual": self.multilingual}
+        settings["is_multilingual"] = self.multilingual
         if self.multilingual:
             settings["lang_to_id"] = {f"<|{code}|>": token for code, token in self.languages().items()}
             settings.setdefault("task_to_id", {"transcribe": self._mark("transcribe")})

@@ -7,6 +7,7 @@ from omegaconf import DictConfig, ListConfig
 
 from ...core import store
 from ...core.errors import InputError, located, require_choice, require_int
+from ...core.store import expanded
 from .inference_config import refuse_idle_keys
 from .job import Job
 from .origin import Origin, resolve_from_run
@@ -22,7 +23,7 @@ def resolve_averaging(schema: type[Config], composed: DictConfig, job: Job) -> t
     named = list(composed.run) if isinstance(composed.run, ListConfig) else [composed.run]
     if not named or None in named:
         raise InputError("Name the run to average: run=RUN. For merge=soup, name a sweep or a list of runs.")
-    paths = [Path(str(path)).expanduser().resolve() for path in named]
+    paths = [expanded(str(path)).resolve() for path in named]
     runs = [RunFolder(run) for run in dict.fromkeys(run for path in paths for run in _runs_in(path))]
     config: Any = resolve_from_run(schema, composed, job, runs[0].path, _OWN)
     config.run = [str(path) for path in paths] if len(paths) > 1 else str(paths[0])

@@ -53,6 +53,7 @@ def _quoted(
     file: Path, delimiter: str, first: int, width: int, row_mark: re.Pattern[str] | None
 ) -> Iterator[tuple[int, list[str] | str, str]]:
     lines, ahead = dropwhile(lambda item: item[0] < first, all_lines(file)), deque[tuple[int, str]]()
+    warned = False
     while item := (ahead.popleft() if ahead else next(lines, None)):
         number, line = item
         if '"' not in line:
@@ -71,6 +72,11 @@ def _quoted(
             if '"' in more:
                 cells = _parsed(taken, delimiter)
                 is_open = cells is None and _parsed([*taken[:-1], more + '"'], delimiter) is not None
+        if cells is not None and taken[1:] and all(more.count(delimiter) >= width - 1 for more in taken) and not warned:
+            warned = True
+            log.warning(
+                "%s:%d: a quoted cell spans %d lines. If they are rows, a quote is stray.", file, number, len(taken)
+            )
         for _ in taken[1:] if cells is not None else ():
             ahead.popleft()
         yield number, _BAD_QUOTE if cells is None else cells, line if cells is None else "\n".join(taken)

@@ -15,6 +15,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
+from ...core.modes import modes_restored
+from ...core.store import expanded
 from ...core.store_write import content_digest
 from .cache import cache_root
 from .disk_cache import DiskCache
@@ -28,7 +30,7 @@ _HEADER = struct.Struct("<4Q")
 
 
 def open_cache(config: CacheConfig) -> DiskCache | None:
-    folder = Path(config.dir).expanduser() if config.dir else cache_root() / "encoder"
+    folder = expanded(config.dir) if config.dir else cache_root() / "encoder"
     return DiskCache(folder, int(config.max_gb * 1e9)) if config.enabled else None
 
 
@@ -39,10 +41,8 @@ def digest_of(*parts: object) -> str:
 @cache
 def code_digest(package: str) -> str:
     """Changes with a task's source and the libraries under it, so that an edit or an upgrade finds no stale entry."""
-    folder = Path(sys.modules[package].__file__ or "").parent
-    return digest_of(
-        [file.read_bytes() for file in sorted(folder.glob("*.py"))], torch.__version__, version("transformers")
-    )
+    files = [*sorted(Path(sys.modules[package].__file__ or "").parent.glob("*.py")), Path(__file__)]
+    return digest_of([file.read_bytes() for file in files], torch.__version__, version("transformers"))
 
 
 def own_randomness(device: torch.device) -> AbstractContextManager[None]:
@@ -66,7 +66,7 @@ class EncoderCache:
         augmented: str | None,
     ) -> None:
         self.disk, self._config = open_cache(config), config
-        self._encoder, self._encode, self._settings, self._augmented = encoder, encode, digest_of(settings), augmented
+        self._encoder, self._encode, self.settings, self._augmented = encoder, encode, digest_of(settings), augmented
         self._weights: tuple[object, str] = (None, "")
         #: As of the last batch. Loading threads read it, and must not look at the model.
         self.last_scope: str | None = None
@@ -79,8 +79,10 @@ class EncoderCache:
         if self.disk is None:
             return "Cache: off (cache.enabled=false)"
         if not self.is_frozen():
-            is_partly = not all(parameter.requires_grad for parameter in self._encoder.parameters())
-            return f"Cache: off, since {'tensors of the encoder train' if is_partly else 'the encoder trains'}"
+            return "Cache: off, since the encoder is not wholly frozen"
+        with modes_restored(self._encoder):
+            if self._encoder.train().training:
+                return "Cache: off, since the encoder's own dropout is on. Freeze it as a whole, with +freeze=encoder"
         if self._augmented:
             return f"Cache: off, since {self._augmented} changes the encoder's input in each epoch"
         return f"Cache: on while the encoder is frozen, up to {self._config.max_gb:g} GB in {self.disk.folder}"
@@ -90,7 +92,8 @@ class EncoderCache:
         if self.disk is None or self._augmented or self._encoder.training or not self.is_frozen():
             if self.last_scope is not None:
                 log.info("The encoder trains now, so its outputs are no longer cached.")
-            self.last_scope = None
+            # A fused optimizer changes a tensor without raising its version, so the digest must not outlive this.
+            self.last_scope, self._weights = None, (None, "")
             return None
         tensors = dict(self._encoder.named_parameters()) | dict(self._encoder.named_buffers())
         state = [(tensor.data_ptr(), tensor._version) for tensor in tensors.values()]
@@ -98,7 +101,7 @@ class EncoderCache:
             self._weights = state, content_digest(tensors)
         kind = self._device().type
         precision = torch.is_autocast_enabled(kind) and torch.get_autocast_dtype(kind)
-        self.last_scope = digest_of(self._weights[1], self._settings, kind, precision)
+        self.last_scope = digest_of(self._weights[1], self.settings, kind, precision)
         return self.last_scope
 
     def read(self, key: str) -> Tensor | None:

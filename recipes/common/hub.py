@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ...core.errors import InputError
+from ...core.store import expanded
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +25,7 @@ def fetch(name: str, choices: Sequence[Sequence[str]]) -> Path:
 
     A choice is a list of patterns, and the model has it if it has the choice's first file.
     """
-    folder = Path(name).expanduser()
+    folder = expanded(name)
     if folder.is_dir():
         return folder
     if folder.exists():

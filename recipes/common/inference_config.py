@@ -12,6 +12,7 @@ from omegaconf import DictConfig
 
 from ...core import store
 from ...core.errors import InputError
+from ...core.store import expanded
 from .job import Job
 from .origin import make_paths_absolute, resolve_from_run, resolved
 from .overrides import argument
@@ -40,7 +41,7 @@ def resolve_model(schema: type[Config], composed: DictConfig, job: Job) -> tuple
     if not isinstance(composed.run, str | None):
         raise InputError("run takes one folder. To go through several, sweep: -m run=A,B")
     refuse_idle_keys(job, [*own, *schema.inference_keys(), *(["model"] if composed.run is None else [])])
-    path = Path(composed.run or composed.model.name).expanduser().resolve()
+    path = expanded(composed.run or composed.model.name).resolve()
     if (checkpoint := store.find_final(path)) is not None:
         config: Any = resolve_from_run(schema, composed, job, checkpoint, own)
         config.run = str(path)

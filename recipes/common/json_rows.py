@@ -22,8 +22,8 @@ def read_json(file: Path, head: str, is_header: Callable[[Sequence[str]], bool])
         return "JSON list", _Scanner(file).items()
     if first := re.match(r'\{\s*"(?:[^"\\]|\\.)*"\s*:\s*(?=\{)', head):
         try:
-            outer = parse_object(head.partition("\n")[0])
-            is_row = isinstance(outer, dict) and is_header(list(outer))
+            line, _, rest = head.partition("\n")
+            is_row = isinstance(outer := parse_object(line), dict) and (rest.strip() or is_header(list(outer)))
             if not is_row and is_header(list(_DECODER.raw_decode(head, first.end())[0])):
                 return "JSON by id", _Scanner(file).members()
         except (ValueError, RecursionError):

@@ -13,6 +13,7 @@ from yaml import YAMLError
 
 from ...core import store
 from ...core.errors import InputError, located
+from ...core.store import expanded
 from .job import Job
 from .overlay import FORGOTTEN, overlay
 from .overrides import argument
@@ -50,7 +51,7 @@ def resolve(schema: type[ConfigT], composed: DictConfig, job: Job) -> Origin[Con
             raise InputError(f"resume: {source} is an evaluation, and holds no weights. Name the run that it scored.")
         with located(str(source / CONFIG)):
             base = to_config(schema, _of_this_task(schema, saved, job))
-        config = to_config(schema, overlay(asdict(base), values, job))
+        config = to_config(schema, overlay(asdict(base), values, job, flatten(saved)))
         if job.names("init") and _absolute(config.init) != base.init and store.find_checkpoint(source):
             raise InputError("init starts from step 0 and resume from a checkpoint. Give one of them.")
     elif source is not None and RunFolder(source).is_used() and store.find_checkpoint(source) is None:
@@ -58,7 +59,7 @@ def resolve(schema: type[ConfigT], composed: DictConfig, job: Job) -> Origin[Con
             f"resume: {source} has no {CONFIG} and no checkpoint, so it is not a run. Choose another folder."
         )
     elif config.init is not None:
-        _inherit_model(schema, composed, Path(config.init).expanduser(), job)
+        _inherit_model(schema, composed, expanded(config.init), job)
         config = to_config(schema, resolved(composed))
     make_paths_absolute(config)
     origin = Origin(config, RunFolder(folder), source, [] if base is None else _changed_keys(base, config))
@@ -162,7 +163,7 @@ def _resume_source(resume: str | None, job: Job) -> Path | None:
         if job.timestamped and not job.names("launcher"):  # a requeued job keeps its folder
             log.warning("resume=auto has nothing to find in a new folder. Give hydra.run.dir (or hydra.sweep.dir).")
         return job.folder.resolve()
-    path = Path(resume).expanduser().resolve()
+    path = expanded(resume).resolve()
     if path.name == "checkpoints" and RunFolder(path.parent).is_used():
         return path.parent
     if not path.exists():

@@ -1,32 +1,41 @@
 """The command line over a saved config."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from ...core.errors import InputError
 from .job import Job
+from .schema import flatten
 
 FORGOTTEN: dict[str, object] = {"trainer.stop_at": None, "trainer.reset_optimizer": False, "dry_run": False}
 _ABSENT = object()
 
 
-def overlay(saved: dict[str, Any], composed: Mapping[str, Any], job: Job) -> dict[str, Any]:
-    """The saved config, with whatever the command line names taken from the composed one."""
+def overlay(
+    saved: dict[str, Any], composed: Mapping[str, Any], job: Job, known: Collection[str] = ()
+) -> dict[str, Any]:
+    """The saved config, with whatever the command line names taken from the composed one.
+
+    ``known`` lists the keys that the run was saved with. A later key changes only if named itself, never
+    through a preset, so that repeating a run's first command continues that run.
+    """
+    newer = {
+        k: v
+        for k, v in flatten(saved).items()
+        if known and k not in known and not any(f"{n}.".startswith(f"{k}.") for n in job.settings())
+    }
     for key, value in FORGOTTEN.items():
         _set(saved, key, value)
     if job.names("trainer.epochs"):
         saved["trainer"]["max_steps"] = None
     for override in job.overrides:
-        for key in _leaves(override.key_or_group, override.value()):
+        for key in flatten({override.key_or_group: override.value()}) or [override.key_or_group]:
             if key.split(".")[0] in saved:
                 _set(saved, key, _get(composed, key))
+    for key, value in newer.items():
+        if key.count(".") == 1:
+            _set(saved, key, value)
     return saved
-
-
-def _leaves(key: str, value: object) -> list[str]:
-    if isinstance(value, dict) and value:
-        return [leaf for name, item in value.items() for leaf in _leaves(f"{key}.{name}", item)]
-    return [key]
 
 
 def _get(values: Any, key: str) -> object:

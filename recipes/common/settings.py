@@ -50,16 +50,20 @@ def check_loading(config: Config) -> None:
         raise InputError(f"cache.max_gb must be above 0, not {config.cache.max_gb}. cache.enabled=false turns it off.")
 
 
-def settle_clipping(trainer: TrainerConfig, is_named: bool) -> None:
-    """Clipping is on by default, and gives way. Asked for by name, it is refused with the other conflicts."""
-    if trainer.step_in_backward and trainer.clip is not None and not is_named:
-        log.warning("trainer.clip is switched off: trainer.step_in_backward never holds all gradients at once.")
-        trainer.clip = None
+def check_clipping(trainer: TrainerConfig, is_named: bool) -> None:
+    """Clipping is on by default, and gives way. The config keeps it, for a resume with the plain step."""
+    if trainer.step_in_backward and trainer.clip is not None:
+        reason = "trainer.step_in_backward never holds all gradients at once"
+        if is_named:
+            raise InputError(f"trainer.clip must be null: {reason}.")
+        log.warning("trainer.clip is switched off: %s.", reason)
 
 
 def fit_options(config: Config) -> FitOptions:
+    options = {field.name: getattr(config.trainer, field.name) for field in fields(FitOptions)}
+    options["clip"] = None if config.trainer.step_in_backward else config.trainer.clip
     with located("trainer."):
-        return FitOptions(**{field.name: getattr(config.trainer, field.name) for field in fields(FitOptions)})
+        return FitOptions(**options)
 
 
 def schedule(config: Config) -> Schedule:

@@ -1,12 +1,14 @@
 """Any table (JSON, CSV, TSV, xlsx) as rows of column -> value. Its kind is read from its content."""
 
 import re
+import sys
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
+from statistics import multimode
 from typing import Any
 
 from ...core.errors import InputError, some
@@ -33,6 +35,8 @@ class Layout:
     #: What to say when neither fits.
     advice: str
     row_mark: re.Pattern[str] | None = None
+    #: True of a header that could be a row. It counts only above all the rows.
+    is_doubtful: Callable[[Sequence[str]], bool] = lambda names: False
 
 
 @dataclass(frozen=True)
@@ -49,8 +53,10 @@ def column_key(name: str) -> str:
 def find_column(names: Iterable[str], aliases: Iterable[str]) -> str | None:
     """The first of ``aliases`` that is among ``names``, whatever its case and spacing."""
     keyed = [(column_key(name), name) for name in names]
-    for alias in map(column_key, aliases):
-        if len(found := [name for key, name in keyed if key == alias]) > 1:
+    for alias in aliases:
+        found = [name for key, name in keyed if key == column_key(alias)]
+        found = [name for name in found if name.strip().lower() == alias.lower()] or found
+        if len(found) > 1:
             raise InputError(f"two columns are named {found[0].strip()!r}; rename one")
         if found:
             return found[0]
@@ -95,22 +101,35 @@ def read_table(file: Path, layout: Layout) -> Table:
     top = list(islice(read_lines(file), _TOP))
     if not top:
         raise InputError(f"{file} is empty.")
-    for number, line in top:
+    samples = {delimiter: [delimited.split(line, delimiter) for _, line in top] for delimiter in _DELIMITERS}
+    for place, (number, line) in enumerate(top):
         if line.startswith('{"'):  # JSON Lines below a title, which is then a bad row
             return Table(*read_json(file, line, layout.is_header))
         for delimiter, kind in _DELIMITERS.items():
-            if delimiter in line and layout.is_header(names := delimited.split(line, delimiter)):
+            if delimiter in line and _heads(layout, samples[delimiter], place):
+                names, below = samples[delimiter][place], samples[delimiter][place + 1 :]
                 records = delimited.read_records(file, delimiter, number, len(names), layout.row_mark)
-                header = next(records)[1]
-                return Table(kind, _named(records, names if isinstance(header, str) else header))
+                header, usual = next(records)[1], usual_width(below) if below[1:] else 0
+                return Table(kind, _named(records, names if isinstance(header, str) else header, usual))
     for delimiter, kind in _DELIMITERS.items():
-        sample = [delimited.split(line, delimiter) for _, line in top if line.strip(delimiter)]
-        if found := layout.without_header(sample, delimiter):
+        if found := layout.without_header(rows := [row for row in samples[delimiter] if any(row)], delimiter):
             records = delimited.read_records(file, delimiter, top[0][0], len(found), layout.row_mark)
-            return Table(f"{kind} without a header", _named(records, found))
+            return Table(f"{kind} without a header", _named(records, found, usual_width(rows)))
     raise UnknownColumnsError(
         f"{file}:{top[0][0]}: no known columns; the file begins {top[0][1][:100]!r}.\n{layout.advice}"
     )
+
+
+def usual_width(rows: Sequence[Sequence[str]]) -> int:
+    """The commonest number of cells above one; of two as common, the smaller."""
+    return min(multimode(len(row) for row in rows if row[1:]), default=0)
+
+
+def _heads(layout: Layout, rows: Sequence[Sequence[str]], place: int) -> bool:
+    names = rows[place]
+    if not layout.is_header(names):
+        return False
+    return not (layout.is_doubtful(names) and any(sum(map(bool, row)) >= sum(map(bool, names)) for row in rows[:place]))
 
 
 def _workbook(file: Path, layout: Layout) -> Table:
@@ -118,7 +137,7 @@ def _workbook(file: Path, layout: Layout) -> Table:
     tops = {name: rows for name, top in tops.items() if (rows := [item for item in top if any(item[1])])}
     found: dict[str, tuple[int, Sequence[str]]] = {}
     for name, top in tops.items():
-        if header := next((item for item in top if layout.is_header(item[1])), None):
+        if header := next((item for n, item in enumerate(top) if _heads(layout, [cells for _, cells in top], n)), None):
             found[name] = header
     for name, top in tops.items() if not found else ():
         if names := layout.without_header([cells for _, cells in top], "\t"):
@@ -130,10 +149,11 @@ def _workbook(file: Path, layout: Layout) -> Table:
         raise UnknownColumnsError(f"{file}: no known columns{first}.\n{layout.advice}")
     ((name, (start, names)),) = found.items()
     records = (item for item in spreadsheet.read_sheet(file, name) if item[0] > start)
-    return Table(f"xlsx, sheet {name!r}{'' if start else ', without a header'}", _named(records, names))
+    return Table(f"xlsx, sheet {name!r}{'' if start else ', without a header'}", _named(records, names, sys.maxsize))
 
 
-def _named(records: delimited.Records, header: Sequence[str]) -> Rows:
+def _named(records: delimited.Records, header: Sequence[str], usual: int) -> Rows:
+    """A row may have empty cells past the last name, up to the header's width or the ``usual`` one."""
     names: list[str] = []
     for name in header:
         # A repeated name stays a column of its own, for find_column to object to.
@@ -143,8 +163,10 @@ def _named(records: delimited.Records, header: Sequence[str]) -> Rows:
     for number, cells in records:
         if isinstance(cells, str):
             yield number, cells
-        elif len(cells) > len(names) and "".join(cells[len(names) :]).strip():
+        elif not "".join(cells).strip():
+            continue
+        elif len(cells) > len(names) and ("".join(cells[len(names) :]).strip() or len(cells) > max(len(header), usual)):
             yield number, f"the row has {len(cells)} cells, not {len(names)}; quote any text that holds the separator"
-        elif "".join(cells).strip() and cells != header:
+        elif cells != header:
             padded = [*cells, *[""] * (len(names) - len(cells))]
             yield number, {name: c.strip() if type(c) is str else c for name, c in zip(names, padded, strict=False)}

@@ -8,7 +8,7 @@ import logging
 import re
 import zlib
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
@@ -29,13 +29,18 @@ _NOT_TEXT = {
 _STRAY_BYTE = re.compile("[\udc80-\udcff]")
 _PROPER_LETTER = re.compile("[\x80-\ud7ff\ue000-\U0010ffff]")
 # Other code pages, read as Windows-1252, give long runs of accents, or symbols inside words.
-_NOT_WESTERN = re.compile("[\udca1-\udcff]{4}|[a-z][\udca3\udca5\udcb3\udcb9\udcbf\udc8e\udc88][a-z]")
+_NOT_WESTERN = re.compile(
+    "[\udca1-\udcff]{4}|[a-z][\udca3\udca5\udcb3\udcb9\udcbf\udc88][a-z]|[A-Za-z][\udc8a\udc8e\udc9f](?![A-Z])"
+)
+# Some pairs of its bytes pass for UTF-8: ß before a quotation mark gives a letter of N'Ko.
+_LOOKALIKE = re.compile("[a-z][\u07c0-\u07ff]")
+_BEYOND_LATIN = re.compile("[^\x00-\u017f\u2000-\u20ff]")
 _UNUSABLE = re.compile("[\x00-\x08\x0e-\x1b\x7f\ud800-\udfff]")
 
 
 def all_lines(file: Path) -> Iterator[tuple[int, str]]:
     """Each line with its number, without its ending. Only a line feed ends one, if the file has any."""
-    with _opened(file) as text:
+    with _opened(file) as (text, decode):
         for number, line in enumerate(iter(lambda: text.readline(MAX_LINE + 3), ""), 1):
             # Files joined with cat can have a byte order mark on any line.
             is_cut, line = len(line) > MAX_LINE + 2, line.rstrip("\r\n").lstrip("\ufeff")
@@ -43,7 +48,7 @@ def all_lines(file: Path) -> Iterator[tuple[int, str]]:
                 raise InputError(
                     f"{file}:{number}: the line is over {MAX_LINE:,} characters. Write one example a line."
                 )
-            yield number, line if line.isascii() else _decoded(line, file, number)
+            yield number, line if line.isascii() else decode(line, number)
 
 
 def read_lines(file: Path) -> Iterator[tuple[int, str]]:
@@ -54,9 +59,9 @@ def read_lines(file: Path) -> Iterator[tuple[int, str]]:
 def chunks(file: Path) -> Iterator[str]:
     """The text in pieces of any length, for formats in which lines mean nothing."""
     number = 1
-    with _opened(file) as text:
+    with _opened(file) as (text, decode):
         while piece := text.read(_HEAD):
-            yield piece if piece.isascii() else _decoded(piece, file, number)
+            yield piece if piece.isascii() else decode(piece, number)
             number += piece.count("\n")
 
 
@@ -73,7 +78,7 @@ def one_line(text: str) -> str:
 
 
 @contextmanager
-def _opened(file: Path) -> Iterator[io.TextIOWrapper]:
+def _opened(file: Path) -> Iterator[tuple[io.TextIOWrapper, "_Decoder"]]:
     try:
         with ExitStack() as held:
             raw: io.BufferedReader | gzip.GzipFile = held.enter_context(file.open("rb"))
@@ -90,7 +95,10 @@ def _opened(file: Path) -> Iterator[io.TextIOWrapper]:
             if sample.count("\0") > max(len(sample) // 500, 3):
                 raise InputError(f"{file} is not a text file. Unpack it, or save it as UTF-8.")
             ending = "\r" if "\r" in sample and "\n" not in sample else "\n"
-            yield io.TextIOWrapper(raw, encoding, errors="surrogateescape", newline=ending)
+            yield (
+                io.TextIOWrapper(raw, encoding, errors="surrogateescape", newline=ending),
+                _Decoder(file, head, encoding),
+            )
     except UnicodeError:
         raise InputError(f"{file} is not valid UTF-16 text. Save it as UTF-8.") from None
     except (EOFError, zlib.error, gzip.BadGzipFile):
@@ -99,19 +107,32 @@ def _opened(file: Path) -> Iterator[io.TextIOWrapper]:
         raise InputError(f"Cannot read {file}: {error.strerror}.") from None
 
 
-def _decoded(text: str, file: Path, number: int) -> str:
-    """Stray bytes among good UTF-8 stay, for ``check_text`` to find. On their own they are Windows-1252."""
-    stray = len(_STRAY_BYTE.findall(text)) if _STRAY_BYTE.search(text) else 0
-    if stray <= (len(_PROPER_LETTER.findall(text)) if stray else 0):
-        return text
-    try:
-        if not _NOT_WESTERN.search(text):
-            western = text.encode("utf-8", "surrogateescape").decode("cp1252")
-            _note_western(file.absolute())
-            return western
-    except UnicodeError:
-        pass
-    raise InputError(f"{file}:{number}: the text is not UTF-8, UTF-16 or Windows-1252. Save the file as UTF-8.")
+class _Decoder:
+    """Mends text that was read as UTF-8 and is Windows-1252. A stray byte in good UTF-8 stays, for ``check_text``."""
+
+    def __init__(self, file: Path, head: bytes, encoding: str) -> None:
+        self._file = file
+        self._is_western = encoding == "utf-8" and _is_mostly_stray(head[:-3].decode(errors="surrogateescape"))
+
+    def __call__(self, text: str, number: int) -> str:
+        # Files get joined, so a line of plain Latin UTF-8 counts as that even in a Windows-1252 file.
+        if not (_BEYOND_LATIN.search(text) if self._is_western else _is_mostly_stray(text)):
+            return text
+        raw = text.encode("utf-8", "surrogateescape")
+        with suppress(UnicodeError):
+            if not _NOT_WESTERN.search(raw.decode("ascii", "surrogateescape")):
+                western, self._is_western = raw.decode("cp1252"), True
+                _note_western(self._file.absolute())
+                return western
+        if not _STRAY_BYTE.search(text):
+            return text
+        raise InputError(f"{self._file}:{number}: the text is not UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
+
+
+def _is_mostly_stray(text: str) -> bool:
+    lookalikes = len(_LOOKALIKE.findall(text))
+    stray = len(_STRAY_BYTE.findall(text)) + lookalikes
+    return stray > 0 and stray > len(_PROPER_LETTER.findall(text)) - lookalikes
 
 
 @cache

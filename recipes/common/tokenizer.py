@@ -73,6 +73,13 @@ def without_dropout(tokenizer: Tokenizer) -> Tokenizer:
     return Tokenizer.from_str(json.dumps(content))
 
 
+def with_dropout(tokenizer: Tokenizer, dropout: object) -> Tokenizer:
+    content = json.loads(tokenizer.to_str())
+    _check_options(_kind(None, content), {"dropout": dropout})
+    content["model"]["dropout"] = dropout or None
+    return Tokenizer.from_str(json.dumps(content))
+
+
 def train_tokenizer(
     texts: Sequence[str],
     kind: str | None,

@@ -34,7 +34,7 @@ log = logging.getLogger(__name__)
 
 def train(origin: Origin[Any], job: Job, build: BuildTask) -> Ending:
     with workspace(origin, job) as (device, tracker):
-        settings.settle_clipping(origin.config.trainer, job.names("trainer.clip"))
+        settings.check_clipping(origin.config.trainer, job.names("trainer.clip"))
         settings.check_early(origin.config)
         check_compiler(origin.config.trainer, device)
         found, damaged = on_first(lambda: _find_checkpoint(origin))
@@ -100,7 +100,9 @@ class _Training:
     def _note_data(self) -> None:
         now = {split: self.task.fingerprint(split) for split in self.splits}
         if self.run.restored is not None and self.notes.get("data", now)["valid"] != now["valid"]:
-            log.warning("The valid set has changed, so earlier checkpoints no longer compete for best.")
+            log.warning(
+                "The valid set has changed, or how it is decoded, so earlier checkpoints no longer compete for best."
+            )
             forget_scores(self.run.restored)
         self.notes["data"] = now
 

@@ -14,7 +14,7 @@ from ...core.distributed import on_first
 from ...core.errors import InputError, located
 from .recipe import Inherited
 from .schema import Config, TokenizerConfig
-from .tokenizer import Defaults, load_tokenizer, train_tokenizer, without_dropout
+from .tokenizer import Defaults, load_tokenizer, train_tokenizer, with_dropout, without_dropout
 
 log = logging.getLogger(__name__)
 
@@ -48,6 +48,8 @@ def choose_tokenizer(
     if old is not None and (unchanged or wanted == TokenizerConfig()):
         return old
     with located("tokenizer"):
+        if old is not None and wanted == TokenizerConfig(options={"dropout": wanted.options.get("dropout")}):
+            return with_dropout(old, wanted.options["dropout"])
         base = None if wanted.path is None else load_tokenizer(Path(wanted.path))
         if base is not None and wanted == TokenizerConfig(path=wanted.path):
             base.add_special_tokens([token for token in defaults.special_tokens if base.token_to_id(token) is None])

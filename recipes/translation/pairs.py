@@ -10,7 +10,17 @@ from typing import Any
 
 from ...core.errors import InputError, some
 from ..common.corpus import Reading
-from ..common.tables import Layout, UnknownColumnsError, chosen_columns, column_key, find_column, read_table, text_of
+from ..common.tables import (
+    Layout,
+    UnknownColumnsError,
+    chosen_columns,
+    column_key,
+    find_column,
+    has_column,
+    read_table,
+    text_of,
+    usual_width,
+)
 from ..common.text_files import all_lines, check_text
 from . import languages
 
@@ -113,28 +123,31 @@ def _table(file: Path, chosen: Mapping[str, str | None], wanted: Languages) -> P
 
     def is_header(names: Sequence[str]) -> bool:
         try:
-            return columns(tuple(names)) is not None or "translation" in names
+            return columns(tuple(names)) is not None
         except InputError:
             return True
 
     def without_header(rows: Sequence[Sequence[str]], delimiter: str) -> Sequence[str] | None:
         if chosen and all(str(name).isdigit() for name in chosen.values()):
-            widest = max(map(len, rows), default=0)
-            return [str(place + 1) for place in range(widest)] if widest > 1 else None
+            return [str(place + 1) for place in range(usual_width(rows))]
         # With commas, any prose would pass for a table.
         is_paired = not chosen and delimiter == "\t" and 2 * sum(len(row) == 2 for row in rows) > len(rows)
         return _ROLES if is_paired else None
 
-    table = read_table(file, Layout(is_header, without_header, _ADVICE))
-    pairs, recognised = Pairs(table.kind), False
+    def is_doubtful(names: Sequence[str]) -> bool:
+        return not chosen and not has_column(names, _NAMES[0][:5])
+
+    table = read_table(file, Layout(is_header, without_header, _ADVICE, is_doubtful=is_doubtful))
+    pairs, recognised = Pairs(table.kind), None
     for number, row in _unnested(table.rows):
         try:
             if isinstance(row, str):
                 raise InputError(row)
-            if (found := columns(tuple(row))) is None:
+            # The first row decides: in JSON the order of the keys may change.
+            if (found := recognised or columns(tuple(row))) is None or not (found[0] in row and found[1] in row):
                 raise InputError(f"no source and target; the row has {some(row) or 'no keys'}")
             if not recognised:
-                recognised, pairs.format = True, f"{table.kind}; source: {found[0]}, target: {found[1]}"
+                recognised, pairs.format = found, f"{table.kind}; source: {found[0]}, target: {found[1]}"
                 pairs.languages = languages.known_code(found[0]), languages.known_code(found[1])
             pairs.add(text_of(row, found[0]), text_of(row, found[1]), (str(file), str(file)), number)
         except InputError as error:
@@ -171,5 +184,6 @@ def _find_columns(names: Sequence[str], chosen: Mapping[str, str | None], wanted
             raise InputError(f"it has {some(spoken)}; choose two with data.source_language and data.target_language")
         rest = [name for name in spoken if name not in found]
         found = [name or (rest.pop(0) if rest else None) for name in found]
+        found = found if len({codes[name] for name in spoken}) > 1 else [None, None]
     source, target = found
     return (source, target) if source and target and source != target else None

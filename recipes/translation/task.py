@@ -43,6 +43,12 @@ class TranslationTask(TextTask[Pair]):
     def __init__(self, config: TranslationConfig, inherited: Inherited | None, splits: Collection[str]) -> None:
         self._config, self._is_ours = config, config.model.family == "transformer"
         self._corpus, self._languages = load_pairs(config.data, splits, _trained_languages(config, inherited, splits))
+        if (
+            inherited
+            and (old := _stored_languages(inherited)) != self._languages
+            and None not in (*old, *self._languages)
+        ):
+            log.warning("These weights were trained on %s to %s, and this is %s to %s.", *old, *self._languages)
         train = self._corpus.splits.get("train", [])
         if self._is_ours:
             texts = lambda: [one_line(side) for pair in train for side in (pair.source, pair.text)]  # noqa: E731
@@ -218,5 +224,9 @@ def _trained_languages(config: TranslationConfig, inherited: Inherited | None, s
         return (None, None) if "train" in splits else publishing.languages_of(config.model.name)
     if "train" in splits and inherited.config["data"]["train"] != config.data.train:
         return None, None
+    return _stored_languages(inherited)
+
+
+def _stored_languages(inherited: Inherited) -> Languages:
     source, target = json.loads(inherited.checkpoint.file(_LANGUAGES).read_bytes())
     return source, target

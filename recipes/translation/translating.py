@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ...core.errors import InputError, located
+from ...core.store import expanded
 from ..common.console import progress
 from ..common.text_files import all_lines, check_text
 from .schema import TranslateConfig
@@ -20,7 +21,7 @@ _LINES_AT_ONCE = 1000
 def read_input(config: TranslateConfig) -> list[str]:
     if config.input is None:
         raise InputError("Name what to translate: input=FILE, or input=- for standard input.")
-    file = Path(config.input).expanduser()
+    file = expanded(config.input)
     with located("input"), tempfile.TemporaryDirectory() as scratch:
         if config.input == "-" or file.is_fifo():
             with (

@@ -63,6 +63,14 @@ def test_the_cache_changes_no_loss_and_stops_at_an_unfreeze(run, device):
     assert " 0 computed" in warm.err
 
 
+def test_an_encoder_that_is_frozen_again_gets_entries_of_its_own(run):
+    rules = [f"freeze.rules.{rule},match:[encoder],tied:freeze}}" for rule in ("a={until:2", "b={start:4")]
+    for name, settings in {"again": rules, "later": ["+freeze=encoder"]}.items():
+        run(*settings, "cache.dir=cache", f"hydra.run.dir={name}")
+        run(*settings, "cache.enabled=false", f"hydra.run.dir={name}-off")
+        assert losses(name) == pytest.approx(losses(f"{name}-off"), abs=1e-4)
+
+
 def test_memory_options_give_the_plain_result(run):
     settings = ["+freeze=gradual", "groups=no_decay", "trainer.device=cpu"]
     run(*settings, "trainer.clip=null", "hydra.run.dir=plain")

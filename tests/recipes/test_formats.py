@@ -285,3 +285,59 @@ def test_without_ffmpeg_the_message_asks_for_it(monkeypatch):
     monkeypatch.setenv("PATH", "")
     write("a.m4a", b"\0\0\0\x1cftypM4A " + bytes(99))
     assert "needs ffmpeg, which is not installed" in read(manifest("m.jsonl", ("a.m4a", "x"))).faults[0]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "wav,start,stop,text\nclips/d.wav,0,1,x\nclips/d.wav,1,1.5,y\n",
+        "audio,Start (s),End (s),text\nclips/d.wav,0,1,x\nclips/d.wav,1,1.5,y\n",
+        "audio,onset,offset,text\nclips/d.wav,0,1,x\nclips/d.wav,1,1.5,y\n",
+    ],
+)
+def test_seconds_under_other_names(content):
+    assert [span[1:] for span in spans(write("corpus/t.csv", content))] == [(0, 16000, "x"), (16000, 8000, "y")]
+
+
+def test_windows_1252_that_passes_for_utf_8():
+    texts = ["Ich weiß…", "schöne Grüße", "Er sagte „Gruß“", "«\xa0café\xa0»"]
+    for chosen in (texts, texts[:1]):
+        file = write("corpus/t.csv", table([("clips/d.wav", text) for text in chosen]).encode("cp1252"))
+        assert [text for _, text in found(file)] == chosen
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("clips/d.wav|hello there|0\nclips/d.wav|good day|1\n", "data.columns"),
+        ("audio,text\nclips/d.wav,schöne Mädchen\n".encode("mac-roman"), "not UTF-8"),
+        ("audio,text,notes\nclips/d.wav,hello, world,\n", "4 cells, not 3"),
+        (json.dumps({"audio": "AA/" * 9999, "text": "x"}), "no path"),
+        (json.dumps({"audio": "clips/d.wav", "text": "", "raw_text": "x"}), "'text' is empty"),
+    ],
+    ids=range(5),
+)
+def test_what_would_be_misread_is_refused(content, cause):
+    try:
+        message = read(write("corpus/t.csv", content)).faults[0]
+    except InputError as error:
+        message = str(error)
+    assert cause in message
+
+
+def test_spare_keys_and_files_change_nothing():
+    spare = {"_id": 1, "id": "a", "sources": [], "sampling_rate": 1, "start": 50, "end": 60}
+    assert spans(manifest("corpus/m.json", {"audio_filepath": "clips/d.wav", "text": "x", **spare})) == [
+        ("a", 0, 32000, "x")
+    ]
+    write("corpus/clips/metadata.json", '{"licence": "CC0"}')
+    write("corpus/clips/d.txt", "1 2 3")
+    write("corpus/clips/é.txt", "0.000000\t1.500000\thello")
+    reading = read("corpus/clips")
+    assert ([example.text for example in reading.examples], "timed labels" in reading.faults[1]) == (["1 2 3"], True)
+
+
+def test_a_segment_of_an_mp3_is_that_part_of_the_whole():
+    soundfile.write("a.mp3", np.random.default_rng(0).uniform(-0.3, 0.3, 48000), 16000)
+    whole, part = (audio.read(audio.Prober().clip("a.mp3", *times)) for times in [(), (1.7, 2)])
+    np.testing.assert_allclose(part, whole[27200:32000], atol=1e-4)

@@ -201,3 +201,18 @@ def test_each_rule_has_steps_of_its_own_which_a_resume_can_move(smoke, train):
     train("resume=run", "freeze.rules.a.until=3")
     sizes = [row["trainable"] for row in lines("run/metrics.jsonl")]
     assert [size > sizes[0] for size in sizes] == [False, False, False, True, False, False]
+
+
+def test_a_preset_gives_an_older_run_no_key_that_it_lacked(train):
+    command = [
+        "model=whisper_tiny",
+        "model.name=smoke",
+        "data=smoke",
+        "data.batch_size=1",
+        "resume=auto",
+        "hydra.run.dir=run",
+    ]
+    train(*command, "model.full_share=0", "trainer.stop_at=2")
+    Path("run/config.yaml").write_text(Path("run/config.yaml").read_text().replace("  full_share: 0.0\n", ""))
+    assert "starts again" not in train(*command, "trainer.stop_at=3").err
+    assert "starts again" in train(*command, "model.full_share=0.1", "trainer.stop_at=4").err

@@ -14,7 +14,7 @@ from frostline.core import InputError, Shard, read_weights
 from frostline.recipes.common import demo
 from frostline.recipes.common.batching import by_tokens
 from frostline.recipes.common.tokenizer import train_tokenizer
-from frostline.recipes.translation import ding
+from frostline.recipes.translation import ding, search
 from frostline.recipes.translation import smoke as smoke_data
 from frostline.recipes.translation.build import build_task
 from frostline.recipes.translation.pairs import read_pairs
@@ -80,6 +80,9 @@ def test_tables(train):
     nested = "".join(json.dumps({"id": 1, "translation": {"de": de, "en": en}}) + "\n" for en, de in PAIRS)
     assert read(write("a.tsv", plain)) == read(write("b.tsv", f"Title\n\n Source \tTARGET\n{plain}")) == PAIRS
     assert read(write("a.jsonl", nested), wanted=("en", None)) == PAIRS
+    words = [("dog", "Hund"), ("it", "es"), ("translation", "Übersetzung")]
+    assert read(write("c.tsv", "".join(f"{en}\t{de}\n" for en, de in words))) == words
+    assert read(write("b.jsonl", '{"en": "a", "de": "b"}\n{"de": "d", "en": "c"}')) == [("a", "b"), ("c", "d")]
     file = write("a.csv", "id,English,German,French\n1,one,eins,un\n")
     assert read(file, wanted=("fr", "de")) == [("un", "eins")]
     assert read(file, columns=["id", "French"]) == [("1", "un")]
@@ -112,7 +115,9 @@ def test_empty_and_long_pairs_are_counted_and_every_line_is_translated(smoke, sc
     written = {row["id"]: row["hypothesis"] for row in lines("run/predictions/valid.jsonl")}
     out = script("translation/translate", "run=run", "input=é.en").out.split("\n")
     assert [out[n] for n in (0, 1, 3, 4, 5)] == [written["é.en:1"], "", written["é.en:4"], written["é.en:5"], ""]
-    assert len(written["é.en:5"].split()) >= 3 * len(written["é.en:1"].split()) > 0
+    pieces = search.pieces(long, lambda text: len(text) < 50)
+    assert (" ".join(pieces), {piece[-6:] for piece in pieces}) == (long.strip(), {"three."})
+    assert written["é.en:5"].count(".") > 1
 
 
 def test_scores_equal_the_sacrebleu_command(train):
@@ -197,7 +202,7 @@ def test_t5_with_its_tied_embedding_and_its_export(train, script):
         script, "translation/train", "model=t5_small", "model.name=t5", "data=smoke", "model.max_length=32"
     )
     assert "freeze.tied=freeze" in t5("freeze.patterns=[encoder]", status=1).err
-    assert "tensors of the encoder train" in t5("+freeze=encoder", "freeze.tied=train", "dry_run=true").out
+    assert "not wholly frozen" in t5("+freeze=encoder", "freeze.tied=train", "dry_run=true").out
     write("a.tsv", "a\tb\nc\td\n")
     assert "data.source_language=en" in t5("data.train=a.tsv", status=1).err
     out = t5(
@@ -232,6 +237,9 @@ def test_another_tokenizer_and_bpe_dropout(smoke, script):
     assert "not repeatable" in smoke("tokenizer.options.dropout=0.2", "trainer.max_steps=2", "hydra.run.dir=run").err
     tune = functools.partial(script, "translation/train", "+experiment=translation/finetune", "data=smoke", "init=run")
     assert "tokenizer.options.dropout changes" in tune("+freeze=encoder", "trainer.max_steps=1").out
+    other = f"data.train={two_files('other', PAIRS)}"
+    assert "not repeatable" in tune(other, "tokenizer.options.dropout=0.3", "dry_run=true").err
+    assert "trained on en to de, and this is de to en" in tune("data.source_language=de", "dry_run=true").err
     assert "keymap.skip=[embeddings]" in tune("tokenizer.model=char", status=1).err
 
 

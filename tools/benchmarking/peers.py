@@ -76,6 +76,8 @@ def train(spec: Spec) -> dict[str, float]:
             disable_tqdm=True,
         )
         trainer = Seq2SeqTrainer(model=model, args=arguments, train_dataset=data, data_collator=collate)
+        with torch.no_grad():  # untimed, like our scoring before the first step: a device's first use is slow
+            model(**{key: value.to(model.device) for key, value in collate(valid[:1]).items()})
         started = time.perf_counter()
         trainer.train()
         seconds += time.perf_counter() - started

@@ -1,9 +1,11 @@
 """Which format a file or a folder is in."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from ....core.errors import InputError, some
+from ...common.tables import UnknownColumnsError
 from . import folders, kaldi, table
 from .rows import Source
 
@@ -36,7 +38,9 @@ def _folder(folder: Path, columns: Mapping[str, str | None]) -> Source:
         metadata = [name for name in tables if name.lower().startswith("metadata.")]
         is_kaldi = kaldi.find(Path(parent), kaldi.FILES[0]) is not None
         if Path(parent) == folder and (is_kaldi or len(metadata) == 1):
-            return kaldi.read(folder) if is_kaldi else table.read(folder / metadata[0], columns)
+            # It may be about something else. If the folder has nothing better, it is read again below.
+            with suppress(UnknownColumnsError):
+                return kaldi.read(folder) if is_kaldi else table.read(folder / metadata[0], columns)
         manifests += [Path(parent)] if is_kaldi else [Path(parent, name) for name in metadata or tables]
         chapters += [Path(parent, name) for name in files if name.endswith(folders.CHAPTER)]
         has_transcripts = has_transcripts or folders.has_transcripts(files)

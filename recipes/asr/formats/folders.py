@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import unicodedata
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -15,6 +16,8 @@ from .rows import Row, Source
 log = logging.getLogger(__name__)
 
 CHAPTER = ".trans.txt"
+# Audacity writes seconds with a fraction, and HTK ten-millionths of one.
+_TIMED = re.compile(r"(\d+[.,]\d+\s+\d+[.,]\d+|\d+\s+\d{5,})\s+\S")
 _TRANSCRIPTS = (".txt", ".lab")
 
 
@@ -80,10 +83,12 @@ def _with_text(clip: str, parent: Path, clips: list[str], texts: list[str]) -> R
     if where.name != clips[0]:
         return f"{where}: its transcript already belongs to {clips[0]}; keep one clip"
     try:
-        contents = {" ".join(line for _, line in read_lines(parent / text)) for text in texts}
+        found = [[line for _, line in read_lines(parent / text)] for text in texts]
     except InputError as error:
         return str(error)
-    if len(contents) > 1:
+    if found[0] and all(map(_TIMED.match, found[0])):
+        return f"{parent / texts[0]}:1: it holds timed labels, not a transcript; put them in a table with start and end"
+    if len(contents := {" ".join(lines) for lines in found}) > 1:
         return f"{where}: {' and '.join(texts)} differ; keep one"
     return _checked(Row(str(parent / texts[0]), 1, clip, contents.pop()))
 

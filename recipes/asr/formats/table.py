@@ -1,8 +1,10 @@
 """Tables with an audio and a text column: NeMo, SpeechBrain, Common Voice, audiofolder, LJSpeech, or anyone's."""
 
+import logging
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from difflib import SequenceMatcher
 from functools import lru_cache
 from itertools import chain, islice
 from pathlib import Path
@@ -10,11 +12,23 @@ from typing import Any
 
 from ....core.errors import InputError, some
 from ...common.json_rows import Rows
-from ...common.tables import Layout, UnknownColumnsError, column_key, find_column, has_column, read_table, text_of
+from ...common.tables import (
+    Layout,
+    UnknownColumnsError,
+    column_key,
+    find_column,
+    has_column,
+    read_table,
+    text_of,
+    usual_width,
+)
 from ..audio import SUFFIXES
 from . import lhotse
 from .rows import Row, Source, refuse_command, seconds
 
+log = logging.getLogger(__name__)
+
+_IN_SECONDS = ("", "_time", "_s", "_sec", "_secs", "_seconds", "_time_s")
 _ALIASES = {
     "audio": (
         *("audio_filepath", "wav", "audio", "audio_path", "audio_file", "audio_filename", "wav_path", "wav_file"),
@@ -22,15 +36,18 @@ _ALIASES = {
     ),
     "text": ("text", "sentence", "transcription", "transcript", "wrd", "words", "raw_text", "normalized_text"),
     "id": ("id", "utt_id", "utterance_id"),
-    "start": ("offset", "start", "start_time", "begin_time", "begin"),
-    "end": ("end", "stop", "end_time"),
-    "duration": ("duration",),
+    "start": ("onset", "offset", *(f"{word}{unit}" for word in ("start", "begin") for unit in _IN_SECONDS)),
+    "end": tuple(f"{word}{unit}" for unit in _IN_SECONDS for word in ("end", "stop")),
+    "duration": tuple(f"duration{unit}" for unit in _IN_SECONDS),
 }
+#: LJSpeech's second column. Its third spells numbers out, as they are spoken, and may be empty.
+_AS_WRITTEN = "text as written"
 ROLES = tuple(_ALIASES)
 _ADVICE = (
     "A table needs an audio and a text column, such as audio_filepath and text. For other names, pass "
     "'data.columns={audio:NAME,text:NAME}'; without a header, their numbers from 1."
 )
+_TIME_NAME = re.compile("start|begin|stop|end")
 _AUDIO_NAME = re.compile(rf"\S({'|'.join(map(re.escape, SUFFIXES))})\b", re.IGNORECASE)
 # A file whose first rows are all of another format is refused without reading the rest.
 _FOREIGN_ROWS = 20
@@ -55,18 +72,13 @@ def read(file: Path, chosen: Mapping[str, str | None]) -> Source:
         return has_column(names, wanted["audio"]) and has_column(names, wanted["text"])
 
     def without_header(rows: Sequence[Sequence[str]], delimiter: str) -> Sequence[str] | None:
-        width = max(map(len, rows), default=0)
+        width = usual_width(rows)
         if all((chosen.get(role) or "").isdigit() for role in ROLES[:2]):
             return [str(place + 1) for place in range(width)] if width > 1 else None
         if chosen or 2 * sum(len(row) > 1 for row in rows) <= len(rows):
             return None
-        if (
-            delimiter == "|"
-            and width in (2, 3)
-            and all(" " not in row[0].strip() or _is_audio(row[0]) for row in rows if row[1:])
-        ):
-            # LJSpeech's last column spells numbers out, as they are spoken.
-            return ["audio", "text"] if width == 2 else ["audio", "raw_text", "text"]
+        if delimiter == "|" and (names := _ljspeech_columns([row for row in rows if row[1:]])):
+            return names
         sides = [[_is_audio(cell) for cell in row] for row in rows if len(row) > 1]
         if sides and len(sides[0]) == 2 and sum(sides[0]) == 1 and 2 * sides.count(sides[0]) > len(sides):
             return ["audio", "text"] if sides[0][0] else ["text", "audio"]
@@ -75,7 +87,7 @@ def read(file: Path, chosen: Mapping[str, str | None]) -> Source:
     table = read_table(file, Layout(is_header, without_header, _ADVICE, _AUDIO_NAME))
     top = list(islice(table.rows, _FOREIGN_ROWS))
     rows, objects = chain(top, table.rows), [row for _, row in top if isinstance(row, dict)]
-    if objects and (source := lhotse.read(file, objects[0], rows)):
+    if objects and not is_header(list(objects[0])) and (source := lhotse.read(file, objects[0], rows)):
         return source
     if (names := next((list(row) for row in objects if is_header(list(row))), None)) is None:
         if not top:
@@ -86,15 +98,32 @@ def read(file: Path, chosen: Mapping[str, str | None]) -> Source:
 
     @lru_cache(256)
     def columns(names: tuple[str, ...]) -> _Columns:
-        return _find_columns(names, wanted, chosen, is_json="JSON" in table.kind)
+        found = _find_columns(names, wanted, chosen, is_json="JSON" in table.kind)
+        return replace(found, in_frames=found.in_frames and _are_samples([row.get(found.end or "") for row in objects]))
 
     try:
         first = columns(tuple(names))
     except InputError as error:
         raise InputError(f"{file}: {error}.") from None
+    wanted |= {"audio": [first.audio], "text": [first.text]}  # a row that lacks one must not fall back on another
+    is_nemo = "JSON" in table.kind and column_key(first.audio) == "audiofilepath"
+    idle = [name for name in names if _TIME_NAME.match(column_key(name)) and name not in (first.start, first.end)]
+    if idle and not (is_nemo or (first.start and first.end) or chosen.keys() & {"start", "end"}):
+        log.warning("%s: %s is not used. If it is a time in seconds, name it in data.columns.", file, some(idle))
     times = f", from: {first.start}" * bool(first.start) + f", to: {first.end}" * bool(first.end)
     label = f"{_toolkit(file, table.kind, names, first)}{table.kind}; audio: {first.audio}, text: {first.text}{times}"
     return Source(label + " (in samples)" * first.in_frames, _rows(str(file), rows, columns), file.parent)
+
+
+def _ljspeech_columns(rows: Sequence[Sequence[str]]) -> list[str] | None:
+    """Other lists of three columns have a speaker in one of them, and only the user can say in which."""
+    if any(" " in row[0].strip() and not _is_audio(row[0]) for row in rows) or max(map(len, rows)) > 3:
+        return None
+    if max(map(len, rows)) == 2:
+        return ["audio", "text"]
+    sides = [(row[1].lower()[:200], row[2].lower()[:200]) for row in rows if "".join(row[2:])]
+    alike = sum(SequenceMatcher(None, one, other, autojunk=False).ratio() > 0.25 for one, other in sides)
+    return ["audio", _AS_WRITTEN, "text"] if 2 * alike >= len(sides) else None
 
 
 def _is_audio(cell: str) -> bool:
@@ -126,8 +155,16 @@ def _find_columns(
         # NeMo knows only offset and duration. Other times tell where a finished clip was cut from.
         start = start if "start" in chosen or column_key(start or "") == "offset" else None
         end = end if "end" in chosen else None
+    if column_key(start or "") == "onset" and "end" not in chosen:
+        end = end or find_column(names, ["offset"])
     in_frames = column_key(audio) == "wav" and (column_key(start or ""), column_key(end or "")) == ("start", "stop")
     return _Columns(audio, text, name, start, end, duration, in_frames)
+
+
+def _are_samples(stops: Sequence[object]) -> bool:
+    """Some recipes write seconds under SpeechBrain's names for samples. Those are small, or have a fraction."""
+    texts = [str(stop).strip() for stop in stops if stop]
+    return all(text.isdecimal() for text in texts) and not 0 < max(map(float, texts), default=0) < 1000
 
 
 def _rows(file: str, rows: Rows, columns: Any) -> Iterator[Row | str]:
@@ -145,8 +182,8 @@ def _row(file: str, number: int, cells: dict[str, Any], columns: _Columns) -> Ro
     if isinstance(inner, dict):  # SpeechBrain's {"file", "start", "stop"}, or Hugging Face's {"path"}
         cells = cells | {columns.audio: inner.get("file", inner.get("path"))}
     row = Row(file, number, text_of(cells, columns.audio), text_of(cells, columns.text))
-    if not row.text and "raw_text" in cells:  # LJSpeech's second column
-        row.text = text_of(cells, "raw_text")
+    if not row.text and _AS_WRITTEN in cells:
+        row.text = text_of(cells, _AS_WRITTEN)
     for column, value in ((columns.audio, row.audio), (columns.text, row.text)):
         if not value or value.isspace():
             raise InputError(f"{column!r} is empty")
@@ -160,9 +197,7 @@ def _row(file: str, number: int, cells: dict[str, Any], columns: _Columns) -> Ro
     duration = seconds(cells[columns.duration], columns.duration) if columns.duration and start is not None else None
     row.start = start or 0
     if columns.in_frames and row.end is not None:
-        # Recipes that write seconds under these names write them with a decimal point.
-        row.in_frames = not any(re.search("[.,:]", str(cells[name])) for name in (columns.start, columns.end) if name)
-        row.end = None if row.end == row.start else row.end
+        row.in_frames, row.end = True, None if row.end == row.start else row.end
     if row.end is not None:
         row.duration = duration
     elif duration is not None and not columns.in_frames:
