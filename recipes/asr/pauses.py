@@ -8,31 +8,31 @@ import numpy as np
 from . import audio
 from .audio import RATE, Clip
 
-# Short pieces, since a model that was tuned on short clips stops early on long ones.
-_SHORTEST, _LONGEST = 4, 15
+#: The bounds of the longest piece, in seconds. The shorter it is, the fewer pauses there are to choose from.
+LEAST, MOST = 5.0, 15.0
 _FRAME, _PAUSE_FRAMES = RATE // 100, 40
 # Whisper makes up words for silence. This is 50 dB below the recording's peak.
 _SILENT = 3e-3
 
 
-def pieces(whole: Clip, window: float) -> list[Clip]:
+def pieces(whole: Clip, window: float, longest: float = MOST) -> list[Clip]:
     """The recording itself if it fits the window. Else all of it but its silences, piece by piece."""
     if whole.seconds <= window:
         return [whole]
-    found = list(_with_peaks(whole, window))
+    found = list(_with_peaks(whole, min(longest, window)))
     loudest = max(peak for _, peak in found)
     return [piece for piece, peak in found if peak > _SILENT * loudest]
 
 
-def _with_peaks(whole: Clip, window: float) -> Iterator[tuple[Clip, float]]:
-    start, end, longest = whole.start, whole.start + whole.frames, int(min(_LONGEST, window) * whole.rate)
+def _with_peaks(whole: Clip, seconds: float) -> Iterator[tuple[Clip, float]]:
+    start, end, longest = whole.start, whole.start + whole.frames, int(seconds * whole.rate)
     while start < end:
         piece = replace(whole, start=start, frames=min(longest, end - start))
         samples = audio.read(piece)
         if start + piece.frames < end:
             energy = np.square(samples[: len(samples) // _FRAME * _FRAME], dtype=float).reshape(-1, _FRAME).sum(1)
             # Neither this piece nor the last one may be a scrap.
-            first = min(_SHORTEST * 100, len(energy) // 3)
+            first = len(energy) // 4
             last = min(len(energy), int((end - start) / whole.rate * 100) - 100)
             loudness = np.convolve(energy[first:last], np.ones(_PAUSE_FRAMES), "valid")
             cut = (first + int(loudness.argmin()) + _PAUSE_FRAMES // 2) * _FRAME

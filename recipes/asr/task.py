@@ -14,7 +14,7 @@ from ..common.batching import by_length, prefetch
 from ..common.corpus import Corpus
 from ..common.encoder_cache import EncoderCache, Inputs, digest_of
 from ..common.text_task import Batch, TextTask
-from . import audio, scoring
+from . import audio, pauses, scoring
 from .manifest import Example
 from .schema import AsrConfig
 
@@ -25,6 +25,8 @@ class SpeechTask(TextTask[Example]):
     cache: EncoderCache
     #: The longest clip that the model takes.
     max_seconds: float
+    #: The longest piece to cut from a recording that is longer than that.
+    piece_seconds = pauses.MOST
 
     def __init__(self, config: AsrConfig, corpus: Corpus[Example]) -> None:
         self._config, self._corpus, self._view = config, corpus, ""

@@ -56,7 +56,7 @@ def _outcomes(task: SpeechTask, files: list[str], at_once: int) -> Iterator[tupl
     prober, waiting = Prober(), list[tuple[str, list[Clip]]]()
     for place, file in enumerate(files, 1):
         try:
-            waiting.append((file, pauses.pieces(prober.clip(file), task.max_seconds)))
+            waiting.append((file, pauses.pieces(prober.clip(file), task.max_seconds, task.piece_seconds)))
         except InputError as error:
             yield file, error
         if place == len(files) or sum(len(clips) for _, clips in waiting) >= at_once or not task.knows_language():

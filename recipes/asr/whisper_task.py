@@ -21,7 +21,7 @@ from ..common.layers import wrap_layers
 from ..common.recipe import Inherited, Published
 from ..common.schema import TokenizerConfig
 from ..common.text_task import Batch
-from . import audio, publishing, whisper
+from . import audio, pauses, publishing, whisper
 from .corpus import demo_language, load_clips
 from .features import WhisperLogMel, spec_augment
 from .manifest import Example, Limits
@@ -32,6 +32,7 @@ from .whisper_files import WhisperFiles, find_files
 log = logging.getLogger(__name__)
 
 _CLIPS_FOR_LANGUAGE = 8
+_PIECE = "frostline_piece_seconds"
 
 
 class WhisperTask(SpeechTask):
@@ -45,6 +46,10 @@ class WhisperTask(SpeechTask):
         self._language, self._language_source = _known_language(config, inherited, splits, text)
         super().__init__(config, load_clips(config.data, splits, Limits(text.max_seconds, text.encode)))
         self._view, self.max_seconds = config.model.window, text.max_seconds
+        if lengths := sorted(example.clip.seconds for example in self._corpus.splits.get("train", [])):
+            # Tuned on short clips, Whisper stops early on long ones. So it is told what it is used to.
+            text.generation[_PIECE] = round(min(max(lengths[len(lengths) * 95 // 100], pauses.LEAST), pauses.MOST), 1)
+        self.piece_seconds = text.generation.get(_PIECE, pauses.MOST)
         self._given_window = inherited.config["model"]["window"] if inherited else "full"
         self.model = model = whisper.build_model(text.config, config.model.dropout)
         wrap_layers([*model.model.encoder.layers, *model.model.decoder.layers], config.trainer, whisper.LAYER)

@@ -154,6 +154,7 @@ def test_exports_give_our_transcripts_in_plain_transformers(smoke, train, script
             n: expected[n] for n in names
         }
         assert any(theirs.values())
+    assert json.loads(Path("a/generation_config.json").read_text())["frostline_piece_seconds"] == 5
     card = Path("a/README.md").read_text()
     assert f"| {results('full')['after']['valid']['wer']:.1f} |" in card.partition("30 s window")[2]
     assert str(Path.cwd()) not in card
