@@ -5,7 +5,8 @@ import json
 import os
 import shutil
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -70,7 +71,11 @@ def _write_and_publish(
     try:
         shutil.rmtree(draft, ignore_errors=True)
         draft.mkdir()
-        records = {name: _write_tensors(draft / name, content) for name, content in tensors.items()}
+        # Side by side, one file is hashed while another waits for the disk. From a GPU each needs a copy, so in turn.
+        on_cpu = all(not callable(content) and all(t.is_cpu for t in content.values()) for content in tensors.values())
+        with ThreadPoolExecutor(3) if on_cpu else nullcontext() as pool:
+            written = (pool.map if pool else map)(_write_tensors, [draft / name for name in tensors], tensors.values())
+            records = dict(zip(tensors, written, strict=True))
         records |= {name: _write_bytes(draft / name, content) for name, content in files.items()}
         complete = {"format": store.FORMAT, **meta, "files": records}
         complete["checksum"] = store.meta_checksum(complete)

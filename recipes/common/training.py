@@ -15,6 +15,7 @@ from ...core.evaluation import Evaluation
 from ...core.loop import Outcome
 from ...core.start import forget_scores
 from . import settings
+from .allocator import keep_freed_memory
 from .commands import recipe_command, report_command, shortest_path, train_command
 from .console import progress, say
 from .job import Ending, Job
@@ -33,6 +34,7 @@ log = logging.getLogger(__name__)
 
 
 def train(origin: Origin[Any], job: Job, build: BuildTask) -> Ending:
+    keep_freed_memory()
     with workspace(origin, job) as (device, tracker):
         settings.check_clipping(origin.config.trainer, job.names("trainer.clip"))
         settings.check_early(origin.config)
