@@ -16,8 +16,6 @@ defaults:
 
 schedule:
   warmup: 100
-trainer:
-  epochs: 8
 
 hydra:
   help:
