@@ -2,6 +2,7 @@
 
 import io
 import json
+import multiprocessing
 import subprocess
 import sys
 from contextlib import redirect_stderr, redirect_stdout
@@ -12,6 +13,17 @@ from unittest import mock
 ROOT = Path(__file__).resolve().parents[1]
 TRAIN = ROOT / "recipes/asr/train.py"
 SMALL_CONFORMER = ["model.dim=32", "model.layers=2", "model.heads=2"]
+# A fork server pays for the imports once, not in each process that a test starts.
+FORKS = multiprocessing.get_context("forkserver")
+FORKS.set_forkserver_preload(
+    [
+        "torch._dynamo",
+        "transformers.models.whisper.modeling_whisper",
+        "transformers.models.whisper.tokenization_whisper",
+        "hydra",
+        "pytest",
+    ]
+)
 
 
 @dataclass

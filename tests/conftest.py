@@ -1,3 +1,4 @@
+import gc
 import os
 from importlib import import_module
 
@@ -28,6 +29,13 @@ def isolated(tmp_path_factory):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("cuda") and not torch.cuda.is_available():
         pytest.skip("no GPU")
+
+
+@pytest.fixture(autouse=True)
+def small_heap():
+    """A sweep collects garbage after each job, which is slow if it walks all that the earlier tests imported."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

@@ -9,12 +9,14 @@ import torch.distributed as dist
 
 from frostline.core import FitOptions, FreezeRule, FreezeSchedule, build_optimizer, evaluate, fit, save_checkpoint
 
+from commands import FORKS
 from toy import Net, Toy, assert_same, changed, moments, staged_run, take_steps, weights
 
 
 def on_two_ranks(check, *arguments):
     with tempfile.TemporaryDirectory() as folder:
-        torch.multiprocessing.spawn(_rank, (Path(folder, "meet").as_uri(), check, arguments), nprocs=2)
+        given = (Path(folder, "meet").as_uri(), check, arguments)
+        torch.multiprocessing.start_processes(_rank, given, nprocs=2, start_method=FORKS.get_start_method())
 
 
 def _rank(rank, address, check, arguments):

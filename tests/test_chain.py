@@ -13,7 +13,7 @@ def test_the_whole_chain(tmp_path):
     def run(*arguments):
         return run_python(*arguments, cwd=tmp_path)
 
-    data = ["data=smoke", "data.batch_size=4"]
+    data = ["data=smoke", "data.batch_size=4", "trainer.epochs=6"]
     run(TRAIN, "+experiment=asr/pretrain", *data, *SMALL_CONFORMER, "schedule.warmup=5", "hydra.run.dir=base")
     run(TRAIN, "+experiment=asr/finetune", *data, "init=base", "+freeze=encoder", "hydra.run.dir=tuned")
     before = {file: file.stat().st_mtime_ns for file in (tmp_path / "tuned").rglob("*")}

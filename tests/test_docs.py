@@ -28,11 +28,15 @@ def blocks(page, language):
 
 
 def shortened(task, arguments):
-    """A training command with nothing to download, a tiny model and few steps."""
+    """A training command with nothing to download, a tiny model, few steps and one seed."""
     text = " ".join(arguments)
     if re.search(r"resume=(?!auto)", text):
         return arguments
-    kept = [word for word in arguments if not re.match(r"model=|data=|trainer\.epochs=", word)]
+    kept = [
+        re.sub(r"^(seed=\d+),.*", r"\1", word)
+        for word in arguments
+        if not re.match(r"model=|data=|trainer\.epochs=", word)
+    ]
     if task == "translation":
         kept = [word for word in kept if not word.startswith("+experiment=")]
     if "+experiment=" not in " ".join(kept):

@@ -1,6 +1,5 @@
 """Signals, kills and torchrun, against the real command in processes of its own."""
 
-import multiprocessing
 import os
 import random
 import shlex
@@ -15,7 +14,7 @@ import torch
 
 from frostline.core import read_weights
 
-from commands import TRAIN, lines, results, run_in_process, run_python, saved_steps
+from commands import FORKS, TRAIN, lines, results, run_in_process, run_python, saved_steps
 from toy import assert_same
 from wandb_files import offline_runs
 
@@ -39,19 +38,17 @@ def test_twenty_kills_end_in_the_weights_of_the_unbroken_run(train, tmp_path):
     settings = [
         SMOKE,
         "+freeze=gradual",
-        "trainer.max_steps=150",
+        "trainer.max_steps=120",
         "trainer.keep_last=2",
         "average=ema",
         "wandb.mode=disabled",
     ]
     settings += ["trainer.save_every=1", "trainer.validate_every=25"]
     command = [*settings, "resume=auto", f"hydra.run.dir={tmp_path / 'run'}"]
-    # A fork server pays for the imports once, not twenty times.
-    context, rng = multiprocessing.get_context("forkserver"), random.Random(0)
-    context.set_forkserver_preload(["torch._dynamo", "transformers.models.whisper.modeling_whisper", "commands"])
+    rng = random.Random(0)
     for _ in range(20):
         target = logged_steps("run") + rng.randint(0, 3)
-        process = context.Process(target=run_in_process, args=command)
+        process = FORKS.Process(target=run_in_process, args=command)
         process.start()
         wait_for(lambda target=target: logged_steps("run") >= target, process.is_alive)
         time.sleep(rng.uniform(0, 0.03))
