@@ -48,6 +48,8 @@ def train(tmp_path, monkeypatch):
     """Runs the ASR recipe's command line in this process, in an empty folder, without W&B."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("WANDB_MODE", "disabled")
+    # Hydra composes each config once more only to look for a hydra.mode, which no preset sets.
+    monkeypatch.setattr("hydra._internal.hydra.Hydra.get_mode", lambda *arguments, **options: None)
     return run_in_process
 
 
