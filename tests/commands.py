@@ -3,6 +3,7 @@
 import io
 import json
 import multiprocessing
+import re
 import subprocess
 import sys
 from contextlib import redirect_stderr, redirect_stdout
@@ -68,3 +69,12 @@ def saved_steps(run):
 
 def checkpoint(run, step):
     return Path(run, "checkpoints", f"step-{step:08d}")
+
+
+def blocks(page, language):
+    """The page's fenced code in that language."""
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.MULTILINE | re.DOTALL)
+
+
+def hypotheses(run, split="test"):
+    return {row["id"]: row["hypothesis"] for row in lines(f"{run}/predictions/{split}.jsonl")}
