@@ -8,62 +8,40 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .checkpoint import load_checkpoint, save_checkpoint
-    from .errors import InputError
-    from .evaluation import evaluate
-    from .freezing import freeze
-    from .groups import Group, build_optimizer
-    from .loop import fit
-    from .merging import merge
-    from .options import FitOptions
-    from .reader import read_weights
-    from .recalibration import recalibrate_norms
-    from .running_average import RunningAverage
-    from .schedule import Schedule
-    from .stages import FreezeRule, FreezeSchedule
-    from .task import Shard, Task
-    from .weights import accept_legacy_keys, load_weights
-
-__all__ = [
-    "FitOptions",
-    "FreezeRule",
-    "FreezeSchedule",
-    "Group",
-    "InputError",
-    "RunningAverage",
-    "Schedule",
-    "Shard",
-    "Task",
-    "accept_legacy_keys",
-    "build_optimizer",
-    "evaluate",
-    "fit",
-    "freeze",
-    "load_checkpoint",
-    "load_weights",
-    "merge",
-    "read_weights",
-    "recalibrate_norms",
-    "save_checkpoint",
-]
+    from .averaging.merging import merge as merge
+    from .averaging.recalibration import recalibrate_norms as recalibrate_norms
+    from .averaging.running_average import RunningAverage as RunningAverage
+    from .checkpoint import load_checkpoint as load_checkpoint, save_checkpoint as save_checkpoint
+    from .errors import InputError as InputError
+    from .freezing.frozen import freeze as freeze
+    from .freezing.stages import FreezeRule as FreezeRule, FreezeSchedule as FreezeSchedule
+    from .loading.reader import read_weights as read_weights
+    from .loading.weights import accept_legacy_keys as accept_legacy_keys, load_weights as load_weights
+    from .optim.groups import Group as Group, build_optimizer as build_optimizer
+    from .optim.schedule import Schedule as Schedule
+    from .training.evaluation import evaluate as evaluate
+    from .training.loop import fit as fit
+    from .training.options import FitOptions as FitOptions
+    from .training.task import Shard as Shard, Task as Task
 
 _HOMES = {
+    "averaging.merging": ["merge"],
+    "averaging.recalibration": ["recalibrate_norms"],
+    "averaging.running_average": ["RunningAverage"],
     "checkpoint": ["load_checkpoint", "save_checkpoint"],
     "errors": ["InputError"],
-    "evaluation": ["evaluate"],
-    "freezing": ["freeze"],
-    "groups": ["Group", "build_optimizer"],
-    "loop": ["fit"],
-    "merging": ["merge"],
-    "options": ["FitOptions"],
-    "reader": ["read_weights"],
-    "recalibration": ["recalibrate_norms"],
-    "running_average": ["RunningAverage"],
-    "schedule": ["Schedule"],
-    "stages": ["FreezeRule", "FreezeSchedule"],
-    "task": ["Shard", "Task"],
-    "weights": ["accept_legacy_keys", "load_weights"],
+    "freezing.frozen": ["freeze"],
+    "freezing.stages": ["FreezeRule", "FreezeSchedule"],
+    "loading.reader": ["read_weights"],
+    "loading.weights": ["accept_legacy_keys", "load_weights"],
+    "optim.groups": ["Group", "build_optimizer"],
+    "optim.schedule": ["Schedule"],
+    "training.evaluation": ["evaluate"],
+    "training.loop": ["fit"],
+    "training.options": ["FitOptions"],
+    "training.task": ["Shard", "Task"],
 }
+__all__ = sorted(name for names in _HOMES.values() for name in names)
 
 
 def __getattr__(name: str) -> Any:

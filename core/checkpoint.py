@@ -9,16 +9,17 @@ from typing import Any
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from . import optim_state, store
+from .averaging.running_average import EARLIER, RunningAverage
 from .errors import Fix, InputError, located, require_int
-from .freezing import frozen_names
+from .freezing.frozen import frozen_names
+from .loading.weights import LoadPlan, LoadReport, MisfitError
 from .names import Names
-from .packing import pack, unpack
-from .running_average import EARLIER, RunningAverage
+from .optim import optim_state
 from .selectors import Selectors
-from .store import PathLike
-from .store_write import write_checkpoint
-from .weights import LoadPlan, LoadReport, MisfitError
+from .storage import store
+from .storage.packing import pack, unpack
+from .storage.store import PathLike
+from .storage.store_write import write_checkpoint
 
 log = logging.getLogger(__name__)
 

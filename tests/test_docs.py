@@ -11,9 +11,9 @@ from pathlib import Path
 import pytest
 
 from frostline import core
-from frostline.recipes.asr import smoke
+from frostline.recipes.asr.demos import smoke
 from frostline.recipes.asr.schema import AsrAverageConfig
-from frostline.recipes.translation import smoke as text_smoke
+from frostline.recipes.translation.data import smoke as text_smoke
 from frostline.recipes.translation.schema import TranslationAverageConfig
 
 from clips import write

@@ -9,8 +9,8 @@ import torch
 from torch import nn
 
 from frostline.core import RunningAverage, build_optimizer, load_checkpoint, read_weights
-from frostline.recipes.asr import smoke as speech
-from frostline.recipes.translation import smoke as text
+from frostline.recipes.asr.demos import smoke as speech
+from frostline.recipes.translation.data import smoke as text
 from frostline.tools import cli
 
 from commands import hypotheses, lines, results

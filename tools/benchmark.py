@@ -16,7 +16,7 @@ if not __package__:
     sys.path[0] = str(Path(__file__).resolve().parents[1])
 
 from frostline.core.errors import InputError, require_choice, require_int
-from frostline.core.options import PRECISIONS
+from frostline.core.training.options import PRECISIONS
 from frostline.tools.benchmarking import results
 from frostline.tools.benchmarking.jobs import JOBS, Spec
 from frostline.tools.flags import run_tool

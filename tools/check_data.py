@@ -9,10 +9,10 @@ if not __package__:
     sys.path[0] = str(Path(__file__).resolve().parents[1])
 
 from frostline.core.errors import InputError
-from frostline.core.store import expanded
-from frostline.recipes.common.console import write_utf8
-from frostline.recipes.common.corpus import Reading
-from frostline.recipes.common.run_folder import json_line
+from frostline.core.storage.store import expanded
+from frostline.recipes.common.cli.console import write_utf8
+from frostline.recipes.common.data.corpus import Reading
+from frostline.recipes.common.run.folder import json_line
 from frostline.tools.flags import run_tool
 
 
@@ -60,9 +60,9 @@ def _check(flags: argparse.Namespace) -> None:
 
 def _read(flags: argparse.Namespace) -> tuple[Reading[Any], bool]:
     """The examples, and whether they are speech."""
-    from frostline.recipes.asr.manifest import Limits, read_manifest
-    from frostline.recipes.common.tables import UnknownColumnsError
-    from frostline.recipes.translation.pairs import read_pairs
+    from frostline.recipes.asr.formats.manifest import Limits, read_manifest
+    from frostline.recipes.common.data.tables import UnknownColumnsError
+    from frostline.recipes.translation.data.pairs import read_pairs
 
     if not all("=" in item for item in flags.columns):
         raise InputError(f"--columns takes ROLE=NAME, as in audio=Clip text=Words; not {' '.join(flags.columns)!r}.")

@@ -4,7 +4,7 @@ import sys
 from importlib import import_module
 
 from ..core.errors import did_you_mean
-from ..recipes.common.console import print_error
+from ..recipes.common.cli.console import print_error
 
 _COMMANDS = {
     "train asr": ("..recipes.asr.train", "fine-tune a speech recogniser, as in: frostline train asr +freeze=encoder"),

@@ -9,9 +9,9 @@ if not __package__:
 
 from frostline import core
 from frostline.core.errors import located, some
-from frostline.core.keymap import log_renames, map_keys, parse_rules
+from frostline.core.loading.keymap import log_renames, map_keys, parse_rules
 from frostline.core.selectors import NameTree
-from frostline.core.store import expanded
+from frostline.core.storage.store import expanded
 from frostline.tools.flags import WEIGHT_FILES, add_keymap_flags, refuse_existing, renames, run_tool
 
 
@@ -31,8 +31,8 @@ def command(argv: list[str] | None = None) -> int:
 
 
 def _convert(flags: argparse.Namespace) -> None:
-    from frostline.core import store
-    from frostline.core.store_write import replace_file, write_safetensors
+    from frostline.core.storage import store
+    from frostline.core.storage.store_write import replace_file, write_safetensors
 
     out: Path = expanded(flags.out)
     if out.suffix != ".safetensors":

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from ..recipes.asr.corpus import describe_rates
-from ..recipes.asr.manifest import Example
-from ..recipes.common.corpus import Reading
-from ..recipes.translation.pairs import Pair
+from ..recipes.asr.formats.manifest import Example
+from ..recipes.common.data.corpus import Reading
+from ..recipes.translation.data.pairs import Pair
 
 _BINS, _BAR, _MOST_SHOWN = 10, 40, 10
 _RARE = 1e-4

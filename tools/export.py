@@ -7,9 +7,9 @@ from pathlib import Path
 if not __package__:
     sys.path[0] = str(Path(__file__).resolve().parents[1])
 
-from frostline.core import store
 from frostline.core.errors import InputError, located
-from frostline.core.store import expanded
+from frostline.core.storage import store
+from frostline.core.storage.store import expanded
 from frostline.tools.flags import refuse_existing, run_tool
 
 
@@ -27,7 +27,7 @@ def command(argv: list[str] | None = None) -> int:
 
 
 def _export(flags: argparse.Namespace) -> None:
-    from frostline.recipes.common.origin import read_config
+    from frostline.recipes.common.run.origin import read_config
     from frostline.recipes.common.schema import to_config
     from frostline.tools.tasks import recipe_of
 
@@ -41,7 +41,7 @@ def _export(flags: argparse.Namespace) -> None:
     recipe = recipe_of(saved)
     with located(str(checkpoint)):
         config = to_config(recipe.schema, {key: value for key, value in saved.items() if key not in ("run", "merge")})
-    from frostline.recipes.common.exporting import check_target, export
+    from frostline.recipes.common.jobs.export import check_target, export
 
     check_target(out)
     export(config, checkpoint, recipe.build, out, flags.format, recipe.usage)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from .. import conf
 from ..core.errors import Fix, InputError, require_choice
-from ..recipes.common.console import explain, our_messages_only, print_error
+from ..recipes.common.cli.console import explain, our_messages_only, print_error
 
 WEIGHT_FILES = "a run, a checkpoint, a Hugging Face folder, or a .safetensors, .pt, .ckpt or .bin file"
 

@@ -11,12 +11,12 @@ if not __package__:
     sys.path[0] = str(Path(__file__).resolve().parents[1])
 
 from frostline import core
-from frostline.core import store
 from frostline.core.errors import require_int, some
-from frostline.core.keymap import log_renames, map_keys, parse_rules
+from frostline.core.loading.keymap import log_renames, map_keys, parse_rules
 from frostline.core.selectors import NameTree
-from frostline.core.store import expanded
-from frostline.recipes.common.console import count, table
+from frostline.core.storage import store
+from frostline.core.storage.store import expanded
+from frostline.recipes.common.cli.console import count, table
 from frostline.tools.flags import WEIGHT_FILES, add_keymap_flags, renames, run_tool
 
 if TYPE_CHECKING:

@@ -11,7 +11,7 @@ if not __package__:
     sys.path[0] = str(Path(__file__).resolve().parents[1])
 
 from frostline.core.errors import InputError, require_choice
-from frostline.core.store import expanded
+from frostline.core.storage.store import expanded
 from frostline.tools.flags import run_tool
 
 _WORDS = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"]

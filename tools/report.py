@@ -8,7 +8,7 @@ if not __package__:
     sys.path[0] = str(Path(__file__).resolve().parents[1])
 
 from frostline.core.errors import InputError
-from frostline.core.store import expanded
+from frostline.core.storage.store import expanded
 from frostline.tools.flags import run_tool
 
 

@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from ..recipes.asr import build as asr
+from ..recipes.asr import recipe as asr
 from ..recipes.asr.schema import AsrConfig
 from ..recipes.common.recipe import BuildTask
 from ..recipes.common.schema import Config
-from ..recipes.translation import build as translation
+from ..recipes.translation import recipe as translation
 from ..recipes.translation.schema import TranslationConfig
 
 

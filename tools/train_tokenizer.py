@@ -9,11 +9,11 @@ if not __package__:
     sys.path[0] = str(Path(__file__).resolve().parents[1])
 
 from frostline.core.errors import InputError
-from frostline.core.store import expanded
-from frostline.recipes.common.json_rows import parse_object
-from frostline.recipes.common.tables import find_column
-from frostline.recipes.common.text_files import check_text, read_lines
-from frostline.recipes.common.tokenizer import OPTIONS, load_tokenizer, train_tokenizer
+from frostline.core.storage.store import expanded
+from frostline.recipes.common.data.json_rows import parse_object
+from frostline.recipes.common.data.tables import find_column
+from frostline.recipes.common.data.text_files import check_text, read_lines
+from frostline.recipes.common.text.tokenizer import OPTIONS, load_tokenizer, train_tokenizer
 from frostline.tools.flags import refuse_existing, run_tool
 
 _TEXT_OPTIONS = ("unk_token", "continuing_subword_prefix", "end_of_word_suffix")
@@ -50,7 +50,7 @@ def _train(flags: argparse.Namespace) -> None:
     texts = [text for file in flags.files for text in _texts(expanded(file))]
     kind, options = flags.model or (None if base else "bpe"), dict(map(_option, flags.options))
     tokenizer = train_tokenizer(texts, kind, flags.vocab_size, flags.special_tokens, options, base)
-    from frostline.core.store_write import replace_file  # only now, since it imports torch
+    from frostline.core.storage.store_write import replace_file
 
     replace_file(out, lambda file: file.write_text(tokenizer.to_str(pretty=True), "utf-8"))
     print(f"{out}: {tokenizer.get_vocab_size()} tokens from {len(texts)} lines")

@@ -7,11 +7,11 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from ...core.errors import InputError, require_choice
-from ..common.corpus import Corpus, Reading, load_corpus, sources, uses_demo
+from ..common.data.corpus import Corpus, Reading, load_corpus, sources, uses_demo
 from ..common.schema import SPLITS
-from . import prompts, smoke
 from .audio import RATE, Clip
-from .manifest import Example, Limits, read_manifest
+from .demos import prompts, smoke
+from .formats.manifest import Example, Limits, read_manifest
 from .schema import AsrDataConfig
 
 log = logging.getLogger(__name__)

@@ -8,7 +8,7 @@ if not __package__:
 
 from omegaconf import DictConfig
 
-from frostline.recipes.asr.build import build_task
+from frostline.recipes.asr.recipe import build_task
 from frostline.recipes.asr.schema import AsrConfig
 from frostline.recipes.common.entry import run_training
 from frostline.recipes.common.launch import launch

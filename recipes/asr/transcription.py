@@ -6,14 +6,13 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ...core.errors import InputError
-from ...core.store import expanded
-from ..common.console import print_error, progress
-from ..common.text_files import one_line
-from . import pauses
-from .audio import SUFFIXES, Clip, Prober
+from ...core.storage.store import expanded
+from ..common.cli.console import print_error, progress
+from ..common.data.text_files import one_line
+from .audio import SUFFIXES, Clip, Prober, pauses
+from .batches import SpeechTask
 from .formats.folders import walk
 from .schema import TranscribeConfig
-from .task import SpeechTask
 
 log = logging.getLogger(__name__)
 

@@ -5,13 +5,13 @@ from typing import Any
 
 from omegaconf import DictConfig, ListConfig
 
-from ...core import store
 from ...core.errors import InputError, located, require_choice, require_int
-from ...core.store import expanded
-from .inference_config import refuse_idle_keys
-from .job import Job
-from .origin import Origin, resolve_from_run
-from .run_folder import RunFolder
+from ...core.storage import store
+from ...core.storage.store import expanded
+from .cli.job import Job
+from .run.folder import RunFolder
+from .run.origin import Origin, resolve_from_run
+from .run.trained import refuse_idle_keys
 from .schema import Config, MergeConfig
 
 _OWN = ("run", "merge", "keymap", "dry_run")

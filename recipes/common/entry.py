@@ -10,18 +10,18 @@ from omegaconf import DictConfig
 from omegaconf.errors import OmegaConfBaseException
 
 from ...core.errors import InputError
-from ...core.signals import also_stopping_on
-from . import sweep
+from ...core.training.signals import also_stopping_on
 from .averaging_config import resolve_averaging
-from .console import is_first_rank, our_messages_only, print_error, write_utf8
-from .inference_config import resolve_model
-from .job import Ending, Job
+from .cli import sweep
+from .cli.console import is_first_rank, our_messages_only, print_error, write_utf8
+from .cli.job import Ending, Job
 from .launch import error_message
-from .origin import Origin, resolve
 from .recipe import Build, BuildTask, TaskT
-from .run_folder import RunFolder
+from .run.folder import RunFolder
+from .run.origin import Origin, resolve
+from .run.tracking import check_wandb
+from .run.trained import resolve_model
 from .schema import Config, ConfigT
-from .tracking import check_wandb
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +33,7 @@ def run_training(task: str, schema: type[Config], composed: DictConfig, build: B
         origin = resolve(schema, composed, job)
         check_wandb(origin.config.wandb)
         # Imported only now, so that a wrong key or path is reported without waiting for torch.
-        from .training import train
+        from .jobs.train import train
 
         return train(origin, job, build)
 
@@ -44,7 +44,7 @@ def run_averaging(task: str, schema: type[Config], composed: DictConfig, build: 
     def work(job: Job) -> Ending:
         origin, runs = resolve_averaging(schema, composed, job)
         check_wandb(origin.config.wandb)
-        from .averaging import average
+        from .jobs.average import average
 
         return average(origin, runs, job, build)
 
@@ -55,7 +55,7 @@ def run_evaluation(task: str, schema: type[Config], composed: DictConfig, build:
     def work(job: Job) -> Ending:
         config, checkpoint = resolve_model(schema, composed, job)
         check_wandb(config.wandb)
-        from .evaluating import evaluate_model
+        from .jobs.evaluate import evaluate_model
 
         return evaluate_model(Origin(config, RunFolder(job.folder.resolve()), None), checkpoint, job, build)
 
@@ -77,9 +77,9 @@ def run_inference(
         given = read(config)
         import torch
 
-        from ...core.distributed import pick_device
-        from ...core.precision import Precision
-        from .inference import load_task
+        from ...core.training.precision import Precision
+        from ...core.training.ranks import pick_device
+        from .jobs.infer import load_task
 
         loaded = load_task(config, checkpoint, build, (), pick_device(config.trainer.device))
         log.info("%s", "\n".join(loaded.describe()))

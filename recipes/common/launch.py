@@ -17,9 +17,9 @@ from yaml import YAMLError
 
 from ... import conf
 from ...core.errors import InputError, did_you_mean, located
-from . import sweep
-from .console import explain, our_messages_only, print_error
-from .overrides import normalise, spell_fix
+from .cli import sweep
+from .cli.console import explain, our_messages_only, print_error
+from .cli.overrides import normalise, spell_fix
 from .schema import check_key, describe
 
 _VALUE_FLAGS = ("cfg", "package", "config_path", "config_name", "config_dir", "info")

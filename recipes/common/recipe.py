@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
-from ...core.store import Stored
-from ...core.task import Prediction, Task
+from ...core.storage.store import Stored
+from ...core.training.task import Prediction, Task
 
 if TYPE_CHECKING:
-    from .encoder_cache import EncoderCache
+    from .models.prefix import EncoderCache
 
 
 @dataclass(frozen=True)

@@ -9,15 +9,15 @@ from typing import Any
 import torch
 from tokenizers import Tokenizer
 
-from ...core import store
 from ...core.errors import InputError
-from ..common import hub
+from ...core.storage import store
+from ..common.models import hub
 from ..common.recipe import Inherited
 from ..common.schema import TokenizerConfig
-from ..common.tokenizer import Defaults, load_tokenizer
-from ..common.vocabulary import Vocabulary, choose_tokenizer, earlier_tokenizer
-from . import languages
-from .pairs import Languages
+from ..common.text.tokenizer import Defaults, load_tokenizer
+from ..common.text.vocabulary import Vocabulary, choose_tokenizer, earlier_tokenizer
+from .data import languages
+from .data.pairs import Languages
 from .schema import TranslationConfig
 
 log = logging.getLogger(__name__)

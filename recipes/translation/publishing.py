@@ -4,10 +4,10 @@ import json
 import re
 from pathlib import Path
 
-from ...core import store
+from ...core.storage import store
 from ..common.recipe import Published
+from .data.pairs import Languages
 from .networks import CONFIG, Network
-from .pairs import Languages
 from .schema import TranslationConfig
 from .search import generation_settings
 

@@ -9,7 +9,7 @@ from sacrebleu.metrics.base import Metric
 from sacrebleu.metrics.bleu import BLEU
 from sacrebleu.metrics.chrf import CHRF
 
-from ..common.text_files import one_line
+from ..common.data.text_files import one_line
 
 # The usual tokenizer splits at spaces, which these scripts lack.
 _TOKENIZERS = {"zh": "zh", "yue": "zh", **dict.fromkeys(("ja", "th", "lo", "km", "my", "bo"), "char")}

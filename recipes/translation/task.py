@@ -12,20 +12,20 @@ from torch import Tensor
 from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
-from ...core import store
 from ...core.errors import InputError, some
-from ...core.task import Prediction, Shard
-from ..common import hub
-from ..common.batching import by_tokens, prefetch
-from ..common.corpus import sources
-from ..common.encoder_cache import EncoderCache, Inputs, code_digest, digest_of, real_places, send
-from ..common.layers import wrap_layers
+from ...core.storage import store
+from ...core.training.task import Prediction, Shard
+from ..common.data.batching import by_tokens, prefetch
+from ..common.data.corpus import sources
+from ..common.data.text_files import one_line
+from ..common.models import hub
+from ..common.models.layers import wrap_layers
+from ..common.models.prefix import EncoderCache, Inputs, code_digest, digest_of, real_places, send
+from ..common.parts import Batch, TextTask
 from ..common.recipe import Inherited, Published
-from ..common.text_files import one_line
-from ..common.text_task import Batch, TextTask
 from . import networks, publishing, search
-from .corpus import load_pairs
-from .pairs import Languages, Pair
+from .data.corpus import load_pairs
+from .data.pairs import Languages, Pair
 from .schema import TranslationConfig
 from .scoring import Scorer
 

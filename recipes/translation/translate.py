@@ -10,7 +10,7 @@ from omegaconf import DictConfig
 
 from frostline.recipes.common.entry import run_inference
 from frostline.recipes.common.launch import launch
-from frostline.recipes.translation.build import build_task
+from frostline.recipes.translation.recipe import build_task
 from frostline.recipes.translation.schema import TranslateConfig
 from frostline.recipes.translation.translating import read_input, translate_all
 

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ...core.errors import InputError, located
-from ...core.store import expanded
-from ..common.console import progress
-from ..common.text_files import all_lines, check_text
+from ...core.storage.store import expanded
+from ..common.cli.console import progress
+from ..common.data.text_files import all_lines, check_text
 from .schema import TranslateConfig
 
 if TYPE_CHECKING:

@@ -10,10 +10,11 @@ import soundfile
 import torch
 from safetensors.torch import save_file
 
-from ...recipes.asr import prompts, smoke, whisper
 from ...recipes.asr.audio import RATE
-from ...recipes.asr.whisper_files import WhisperFiles, find_files
-from ...recipes.common import hub
+from ...recipes.asr.demos import prompts, smoke
+from ...recipes.asr.whisper import model as whisper
+from ...recipes.asr.whisper.files import WhisperFiles, find_files
+from ...recipes.common.models import hub
 from .jobs import BATCH, JOBS, Spec
 
 MODEL, LANGUAGE = "openai/whisper-tiny", "fr"
@@ -59,7 +60,7 @@ def _weight_files(folder: Path, is_small: bool) -> None:
 
 
 def _model(folder: Path, inputs: str) -> None:
-    from ...recipes.asr.publishing import whisper as published
+    from ...recipes.asr.whisper.publishing import whisper as published
 
     if inputs == "real":
         text = WhisperFiles(find_files(MODEL, None), MODEL)

@@ -5,7 +5,7 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from ...recipes.common.console import table
+from ...recipes.common.cli.console import table
 from .jobs import JOBS
 
 #: Job -> side -> each repeat's figures.

@@ -13,9 +13,9 @@ from typing import Any
 import torch
 
 from ...core import InputError
-from ...core.distributed import pick_device
-from ...core.precision import Precision
-from ...recipes.common.console import print_error
+from ...core.training.precision import Precision
+from ...core.training.ranks import pick_device
+from ...recipes.common.cli.console import print_error
 from . import inputs, ours, peers
 from .jobs import Spec
 

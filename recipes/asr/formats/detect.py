@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ....core.errors import InputError, some
-from ...common.tables import UnknownColumnsError
+from ...common.data.tables import UnknownColumnsError
 from . import folders, kaldi, table
 from .rows import Source
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from ....core.errors import InputError, some
-from ...common.text_files import check_text, read_lines
+from ...common.data.text_files import check_text, read_lines
 from ..audio import SUFFIXES
 from .kaldi import keyed_lines
 from .rows import Row, Source

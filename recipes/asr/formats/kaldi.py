@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ....core.errors import InputError
-from ...common.text_files import check_text, read_lines
+from ...common.data.text_files import check_text, read_lines
 from .rows import Row, Source, refuse_command, seconds
 
 FILES = ("wav.scp", "text", "segments", "utt2spk")

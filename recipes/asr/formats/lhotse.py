@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from ....core.errors import InputError
-from ...common.json_rows import Rows
-from ...common.tables import Layout, read_table, text_of
+from ...common.data.json_rows import Rows
+from ...common.data.tables import Layout, read_table, text_of
 from .rows import Row, Source, refuse_command, seconds
 
 _HARMLESS_TRANSFORMS = ("Resample", "Volume")

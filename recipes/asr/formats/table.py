@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from ....core.errors import InputError, some
-from ...common.json_rows import Rows
-from ...common.tables import (
+from ...common.data.json_rows import Rows
+from ...common.data.tables import (
     Layout,
     UnknownColumnsError,
     column_key,

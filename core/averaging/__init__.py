@@ -1,0 +1,1 @@
+"""Running averages, merges of stored weights, and fresh norm statistics for both."""

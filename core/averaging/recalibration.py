@@ -1,0 +1,47 @@
+"""Fresh BatchNorm statistics for averaged weights."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+from torch import nn
+
+from ..errors import InputError
+from ..freezing.frozen import held_names
+from ..names import Names, join
+
+
+@torch.no_grad()
+def recalibrate_norms(model: nn.Module, batches: Iterable[Any], forward: Callable[[Any], object] | None = None) -> None:
+    """Measure each unfrozen BatchNorm's statistics anew over ``forward(batch)``, by default ``model(batch)``.
+
+    All else runs in eval mode. A failure changes nothing.
+    """
+    index = Names(model)
+    frozen = held_names(index)
+    norms = {
+        module: (module.momentum, {name: buffer.clone() for name, buffer in module.named_buffers()})
+        for path, module in index.modules.items()
+        if isinstance(module, nn.modules.batchnorm._BatchNorm)
+        and module.track_running_stats
+        and join(path, "running_mean") not in frozen
+    }
+    modes = {module: module.training for module in index.modules.values()}
+    done = 0
+    try:
+        for module in modes:
+            module.training = module in norms
+        for norm in norms:
+            norm.reset_running_stats()
+            norm.momentum = None
+        done = len([(forward or model)(batch) is None for batch in batches])
+    finally:
+        for module, training in modes.items():
+            module.training = training
+        for norm, (momentum, buffers) in norms.items():
+            norm.momentum = momentum
+            # A norm that no batch reached keeps what it had.
+            for name, buffer in () if done and norm.num_batches_tracked else buffers.items():
+                norm.get_buffer(name).copy_(buffer)
+    if not done:
+        raise InputError("There were no batches to recalibrate on.")

@@ -1,0 +1,1 @@
+"""Freezing tensors, at once or in stages."""

@@ -1,0 +1,199 @@
+"""Strict loading of weights into a model, through the key map."""
+
+import logging
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils.hooks import RemovableHandle
+
+from ..errors import Fix, InputError, located, some
+from ..names import EXTRA_STATE, Names
+from ..selectors import NameTree, Selectors, as_selectors, cover
+from ..storage import store
+from ..storage.store import PathLike
+from .keymap import Rule, log_renames, map_keys, parse_rules, propose_renames
+from .reader import read_weights
+
+log = logging.getLogger(__name__)
+
+
+class MisfitError(InputError):
+    """A tensor of the source has another shape or type than the model's."""
+
+
+@dataclass(frozen=True)
+class LoadReport:
+    """``loaded`` and ``skipped`` name the model's tensors; ``renamed`` and ``ignored`` the source's keys."""
+
+    loaded: tuple[str, ...]
+    renamed: Mapping[str, str]
+    skipped: tuple[str, ...]
+    ignored: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return (
+            f"{len(self.loaded)} loaded, {len(self.renamed)} renamed, "
+            f"{len(self.skipped)} left as they were, {len(self.ignored)} ignored"
+        )
+
+
+class LoadPlan:
+    """A load that has passed every check. Nothing changes until ``apply``."""
+
+    def __init__(
+        self, index: Names, tensors: Mapping[str, Tensor], rename: Mapping[str, str] | None, skip: Selectors
+    ) -> None:
+        self._index, self._rules = index, parse_rules(rename)
+        extras = map_keys([key for key in tensors if key.endswith(EXTRA_STATE)], index.stateful(), self._rules)
+        self._extras = {to.key: tensors[key] for key, to in extras.items()}
+        self._tensors = {key: tensor for key, tensor in tensors.items() if key not in extras}
+        self._skip = as_selectors(skip)
+        self._skipped, unwanted = self._resolve_skips()
+        self._mapping = map_keys([key for key in self._tensors if key not in unwanted], index.stored, self._rules)
+        #: Source key -> model name, for the keys that will be loaded.
+        self.routes = {
+            key: to.key for key, to in self._mapping.items() if to.key in index.stored and to.key not in self._skipped
+        }
+        self._check(rename or {})
+
+    def apply(self) -> LoadReport:
+        log_renames(self._mapping, self._rules)
+        # A source that is the model's own state_dict must not be overwritten while it is read.
+        own = {tensor.untyped_storage().data_ptr() for tensor in self._index.stored.values()}
+        values = {name: self._tensors[key] for key, name in self.routes.items()}
+        values = {n: v.clone() if v.untyped_storage().data_ptr() in own else v for n, v in values.items()}
+        with torch.no_grad():
+            for name, value in values.items():
+                self._index.stored[name].copy_(value)
+        for key, module in self._index.stateful().items():
+            if key in self._extras and not self._skipped.intersection(
+                self._index.tree.find(key.rpartition(".")[0] or "**")
+            ):
+                module.set_extra_state(self._extras[key])
+        return LoadReport(
+            loaded=tuple(name for name in self._index.stored if name not in self._skipped),
+            renamed={key: name for key, name in self.routes.items() if key != name},
+            skipped=tuple(name for name in self._index.stored if name in self._skipped),
+            ignored=tuple(key for key in self._tensors if key not in self.routes),
+        )
+
+    def _resolve_skips(self) -> tuple[set[str], set[str]]:
+        """The model's names, and the source's keys, that ``skip`` takes out of the load."""
+        index, source = self._index, NameTree(self._tensors)
+        skipped: set[str] = set()
+        unwanted: set[str] = set()
+        for selector in self._skip:
+            names, keys = index.tree.find(selector), source.find(selector)
+            if not names and not keys:
+                advice = index.tree.advice(selector)
+                raise InputError(Fix("skip", [selector]), f" matches no tensor of the model or the source.{advice}")
+            skipped |= index.with_aliases(names)
+            if tied := sorted(index.with_aliases(names).difference(names)):
+                log.warning("skip %r also leaves %s unloaded: they are tied.", selector, some(tied))
+            for key in keys:
+                # A key that a rule takes elsewhere is wanted there, though its old name is reused.
+                if not names or map_keys([key], index.stored, self._rules)[key].key not in index.stored:
+                    unwanted.add(key)
+        return skipped, unwanted
+
+    def _check(self, rename: Mapping[str, str]) -> None:
+        index, tensors = self._index, self._tensors
+        filled = index.with_aliases(self.routes.values())
+        missing = [name for name in index.stored if name not in filled and name not in self._skipped]
+        unexpected = [key for key, to in self._mapping.items() if to.key not in index.stored]
+        misfits = {
+            name: misfit for key, name in self.routes.items() if (misfit := _misfit(tensors[key], index.stored[name]))
+        }
+        if missing or unexpected or misfits:
+            raise self._mismatch(missing, unexpected, misfits, rename)
+        first: dict[str, str] = {}
+        for key, name in self.routes.items():
+            other = first.setdefault(index.aliases[name][0], key)
+            if not _same(tensors[other], tensors[key]):
+                raise InputError(
+                    f"{other} and {key} differ, but the model ties them into one tensor. "
+                    "Untie them in the model, or remove one from the source."
+                )
+
+    def _mismatch(
+        self, missing: list[str], unexpected: list[str], misfits: dict[str, str], rename: Mapping[str, str]
+    ) -> InputError:
+        pieces: list[str | Fix] = ["The weights do not fit the model, so nothing was loaded."]
+        for label, items in [("Missing", missing), ("Unexpected", unexpected)]:
+            pieces += [f"\n{label} ({len(items)}): {some(items)}"] if items else []
+        if misfits:
+            pieces += [f"\nAnother shape or type ({len(misfits)}): {some(f'{n} {m}' for n, m in misfits.items())}"]
+        if missing and unexpected:
+            source = {key: tuple(self._tensors[key].shape) for key in self._mapping}
+            model = {name: tuple(tensor.shape) for name, tensor in self._index.stored.items()}
+            if proposed := propose_renames(source, model, rename):
+                pieces += ["\nIf a layer was renamed, pass ", Fix("rename", {**rename, **proposed})]
+        skip = cover([*missing, *misfits], self._index.stored) + cover(unexpected, self._mapping)
+        if len(skip) <= 12 and self.routes:
+            pieces += ["\nTo leave them out, pass ", Fix("skip", list(dict.fromkeys([*self._skip, *skip])))]
+        elif len(pieces) <= 4:
+            pieces += ["\nAre these the weights of this model?"]
+        return (MisfitError if misfits else InputError)(*pieces)
+
+
+def _misfit(value: Tensor, target: Tensor) -> str:
+    if nn.parameter.is_lazy(target):
+        return "is lazy, and has no shape until the model has run once"
+    if target.is_meta or value.is_meta:
+        return "is on the meta device, which holds no values"
+    if value.shape != target.shape:
+        return f"has shape {list(value.shape)} in the source and {list(target.shape)} in the model"
+    if not torch.can_cast(value.dtype, target.dtype) or (target.is_floating_point() > value.is_floating_point()):
+        return f"is {value.dtype} in the source and {target.dtype} in the model"
+    if any(stride == 0 and size > 1 for size, stride in zip(target.shape, target.stride(), strict=True)):
+        return "is an expanded view in the model, which cannot be written to"
+    if target.dtype == torch.float16 != value.dtype and value.to(target.dtype).isinf().sum() > value.isinf().sum():
+        return "has values too large for the model's float16"
+    return ""
+
+
+def _same(a: Tensor, b: Tensor) -> bool:
+    return a is b or bool(((a == b) | (a.isnan() & b.isnan())).all())
+
+
+def load_weights(
+    model: nn.Module,
+    source: PathLike | Mapping[str, Tensor],
+    rename: Mapping[str, str] | None = None,
+    skip: Selectors = (),
+) -> LoadReport:
+    """Load a weight file or a state dict, strictly. A failed load changes nothing.
+
+    ``skip`` selects tensors of the model to leave as they are, and keys of the source to ignore.
+    """
+    if isinstance(source, Mapping):
+        if odd := [
+            str(key)
+            for key, value in source.items()
+            if not isinstance(value, Tensor) and not str(key).endswith(EXTRA_STATE)
+        ]:
+            raise InputError(f"These entries are not tensors: {some(odd)}. Pass the state dict itself, or a path.")
+        return LoadPlan(Names(model), source, rename, skip).apply()
+    ours = store.find_final(store.as_path(source))
+    tensors = read_weights(source) if ours is None else store.Stored(ours).state_dict()
+    with located(os.fspath(source)):
+        return LoadPlan(Names(model), tensors, rename, skip).apply()
+
+
+def accept_legacy_keys(model: nn.Module, rename: Mapping[str, str] | None = None) -> RemovableHandle:
+    """Give the model's own ``load_state_dict`` the key map, until ``remove()`` is called on the result."""
+    handle: RemovableHandle = model.register_load_state_dict_pre_hook(partial(_rename_in_place, parse_rules(rename)))
+    return handle
+
+
+def _rename_in_place(rules: Sequence[Rule], module: nn.Module, state: dict[str, Any], prefix: str, *_: object) -> None:
+    # torch hands its hooks a copy, so the caller's dict is untouched.
+    keys = [key.removeprefix(prefix) for key in state if key.startswith(prefix)]
+    mapping = map_keys(keys, module.state_dict(), rules)
+    log_renames(mapping)
+    state.update({prefix + to.key: state.pop(prefix + key) for key, to in mapping.items() if to.rules})

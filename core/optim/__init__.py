@@ -1,0 +1,1 @@
+"""Param groups, schedules, and optimizer state by name."""

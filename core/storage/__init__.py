@@ -1,0 +1,1 @@
+"""Checkpoints on disk: their type, their writing and their retention."""

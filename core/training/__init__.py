@@ -1,0 +1,1 @@
+"""The loop, its step and its options, on any number of ranks."""

@@ -1,0 +1,68 @@
+"""Scoring a split, over all ranks."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import zip_longest
+from typing import Any
+
+import torch
+
+from ..errors import InputError
+from ..freezing.modes import modes_restored
+from .precision import Precision
+from .ranks import current_shard, gather
+from .task import Prediction, Task
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    scores: dict[str, float]
+    predictions: list[Prediction]
+
+
+def evaluate(
+    task: Task[Any], split: str, *, precision: str = "auto", report: Callable[[int], None] | None = None
+) -> Evaluation:
+    """Score every example of ``split`` once, in eval mode. All ranks get the same result.
+
+    ``report`` is told how many batches are done.
+    """
+    result = evaluate_unless(lambda: False, task, split, precision, report)
+    assert result is not None
+    return result
+
+
+def evaluate_unless(
+    stopped: Callable[[], bool],
+    task: Task[Any],
+    split: str,
+    precision: str,
+    report: Callable[[int], None] | None = None,
+) -> Evaluation | None:
+    """As ``evaluate``, but None on all ranks if ``stopped`` turns true on any."""
+    if not task.batch_count(split):
+        raise InputError(f"The task has no {split!r} split to score.")
+    mine = []
+    with modes_restored(task.model), torch.no_grad(), Precision(task.model, precision).autocast():
+        task.model.eval()
+        for batch in task.batches(split, current_shard(), 0, 0):
+            if stopped():
+                break
+            totals, predictions = task.score(batch)
+            mine.append(({key: float(value) for key, value in totals.items()}, predictions))
+            if report is not None:
+                report(min(len(mine) * current_shard().size, task.batch_count(split)))
+    shards = gather(None if stopped() else mine)
+    if None in shards:
+        return None
+    # Back in the order of a lone process, so that sums do not depend on the number of ranks.
+    results = [result for row in zip_longest(*filter(None, shards)) for result in row if result is not None]
+    summed: dict[str, float] = defaultdict(float)
+    for totals, _ in results:
+        for key, value in totals.items():
+            summed[key] += value
+    scores = task.scores(summed)
+    if task.metric not in scores:
+        raise InputError(f"The task's metric {task.metric!r} is not among its scores: {', '.join(scores)}.")
+    return Evaluation(scores, [item for _, predictions in results for item in predictions])

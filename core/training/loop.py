@@ -1,0 +1,273 @@
+"""The training loop. It knows a Task, and nothing of what the task is about."""
+
+import logging
+import math
+import time
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from torch.optim import Optimizer
+
+from ..averaging.running_average import RunningAverage
+from ..checkpoint import Restored, save_checkpoint
+from ..errors import InputError, some
+from ..freezing.stages import FreezeSchedule
+from ..names import Names
+from ..optim.schedule import Schedule
+from ..storage import store
+from ..storage.retention import prune
+from .evaluation import Evaluation, evaluate_unless
+from .options import FitOptions, Progress
+from .ranks import add_up, current_shard, gather, on_first
+from .signals import StopRequest
+from .start import check_start, claim_folder, starting_point
+from .step import MicroBatch, Stepper, StepResult, seed_all
+from .task import Shard, Task
+
+logger = logging.getLogger(__name__)
+
+#: A run stops after this many steps in a row whose loss or gradient is not finite.
+PATIENCE = 3
+_READING, _FORWARD, _SCORING = range(3)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How ``fit`` ended. ``signal`` is the one that stopped it, or 0. ``seconds`` leaves out validation."""
+
+    step: int
+    finished: bool
+    signal: int
+    skipped: int
+    seconds: float
+    checkpoint: Path | None
+    #: The validation of the final weights and of their running average, where there was one.
+    validation: Evaluation | None
+    averaged: Evaluation | None
+
+
+def fit(
+    task: Task[Any],
+    optimizer: Optimizer,
+    options: FitOptions | None = None,
+    *,
+    schedule: Callable[[int, int], float] | None = None,
+    freezing: FreezeSchedule | None = None,
+    average: RunningAverage | None = None,
+    folder: store.PathLike | None = None,
+    files: Mapping[str, bytes] | None = None,
+    resume: Restored | None = None,
+    seed: int = 0,
+    data_id: str = "",
+    log: Callable[[dict[str, float]], None] | None = None,
+) -> Outcome:
+    """Train ``task.model`` on the device that it is on, on every rank of any process group.
+
+    Checkpoints go into ``folder``, each with ``files``. ``resume`` is the result of
+    ``load_checkpoint``; its epoch starts again if ``data_id`` has changed. ``log`` gets one row of
+    metrics per step, on rank 0.
+    """
+    run = _Run(task, optimizer, options or FitOptions(), freezing or FreezeSchedule(task.model), average, seed)
+    run.progress = starting_point(task, resume, data_id)
+    parent = None if folder is None else store.as_path(folder)
+    if parent is not None and not on_first(lambda: claim_folder(parent, resume)):
+        run.progress.saved = {}
+    run.begin(resume)
+    return run.train(schedule or Schedule(), parent, files or {}, log)
+
+
+class _Run:
+    def __init__(
+        self,
+        task: Task[Any],
+        optimizer: Optimizer,
+        options: FitOptions,
+        freezing: FreezeSchedule,
+        average: RunningAverage | None,
+        seed: int,
+    ) -> None:
+        self.task, self.optimizer, self.options, self.freezing, self.seed = task, optimizer, options, freezing, seed
+        self.index, self.shard, self.batches = Names(task.model), current_shard(), task.batch_count("train")
+        self.stepper, self.average = Stepper(task, optimizer, options), average
+        self.progress = Progress()
+        self.total = 0
+        self.frozen: set[str] = set()
+
+    def begin(self, resume: Restored | None) -> None:
+        step = self.progress.step
+        self.total = self.progress.total_steps(self.options, self.batches, self.shard.size)
+        check_start(self.task, self.optimizer, self.options, self.freezing, step, self.total)
+        if resume is not None:
+            self.frozen = self.index.with_aliases(resume.frozen)
+            if resume.state.get("scaler"):
+                self.stepper.scaler.load_state_dict(resume.state["scaler"])
+            if resume.state.get("progress", {}).get("position", 0) > self.progress.position:
+                logger.warning("The training batches have changed, so epoch %d starts again.", self.progress.epoch + 1)
+        self._enter_stage()
+        self.task.model.train()
+
+    def train(
+        self,
+        schedule: Callable[[int, int], float],
+        parent: Path | None,
+        files: Mapping[str, bytes],
+        log: Callable[[dict[str, float]], None] | None,
+    ) -> Outcome:
+        progress, options = self.progress, self.options
+        end, windows = min(self.total, options.stop_at or self.total), self._windows()
+        signal, validation, averaged, checkpoint = 0, None, None, None
+        with StopRequest() as stop:
+            while progress.step < end and not signal:
+                started = time.perf_counter()
+                row = self._step(windows, schedule(progress.step, self.total))
+                progress.seconds += time.perf_counter() - started
+                validation, averaged = self._validate(stop)
+                for prefix, found in {"valid": validation, "valid_averaged": averaged}.items():
+                    row |= {f"{prefix}/{name}": value for name, value in found.scores.items()} if found else {}
+                if log is not None and self.shard.rank == 0:
+                    log(row)
+                if progress.step == self.total == progress.skipped:
+                    raise InputError(
+                        f"None of the {self.total} steps changed the model: the gradients were absent or not finite. "
+                        "Check that the loss depends on what trains; with fp16, run more steps or use bf16."
+                    )
+                signal = int(max(gather(stop.signal)))
+                due = self._due(options.save_every) and not progress.failing
+                if parent is not None and (due or signal or progress.step == end):
+                    checkpoint = self._save(parent, files, row.get(f"valid/{self.task.metric}", math.nan))
+        finished = progress.step >= self.total and not signal
+        return Outcome(
+            progress.step, finished, signal, progress.skipped, progress.seconds, checkpoint, validation, averaged
+        )
+
+    def _validate(self, stop: StopRequest) -> tuple[Evaluation | None, Evaluation | None]:
+        """The live weights' scores and the average's, if they are due."""
+
+        def score() -> Evaluation | None:
+            seed_all(self.seed, _SCORING)
+            return evaluate_unless(lambda: bool(stop.signal), self.task, "valid", self.options.precision)
+
+        if not (self._due(self.options.validate_every or self.options.save_every) and self.task.batch_count("valid")):
+            return None, None
+        if (live := score()) is None or self.average is None or not self.average.updates:
+            return live, None
+        with self.average.applied():
+            return live, score()
+
+    def _due(self, every: int | None) -> bool:
+        step = self.progress.step
+        return step == self.total or (step % every == 0 if every else self.progress.position == 0)
+
+    def _windows(self) -> Iterator[list[MicroBatch]]:
+        """This rank's batches for each step. Seeds follow a batch's place in the step, not its rank."""
+        progress, shard = self.progress, self.shard
+        while True:
+            stream = iter(self.task.batches("train", shard, progress.epoch, progress.position))
+            while progress.position < self.batches:
+                size = min(self.options.accumulate * shard.size, self.batches - progress.position)
+                window = []
+                for place in shard.take(range(size)):
+                    seed_all(self.seed, _READING, progress.step, place)
+                    if (batch := next(stream, stream)) is stream:
+                        raise InputError(f"The task gave fewer than the {self.batches} batches of its batch_count.")
+                    window.append(MicroBatch(batch, (self.seed, _FORWARD, progress.step, place)))
+                if not window:
+                    batch = next(iter(self.task.batches("train", Shard(), progress.epoch, 0)))
+                    window.append(MicroBatch(batch, (self.seed,), spare=True))
+                progress.position += size
+                if last := progress.position == self.batches:
+                    progress.epoch, progress.position = progress.epoch + 1, 0
+                yield window
+                if last:
+                    break
+
+    def _enter_stage(self) -> None:
+        frozen = {name for name, parameter in self.index.parameters.items() if not parameter.requires_grad}
+        released = [name for name in self.index.parameters if name in self.frozen and name not in frozen]
+        if released and self.shard.rank == 0:
+            logger.info("step %d: unfroze %d tensors (%s)", self.progress.step, len(released), some(released, 1))
+        self.progress.released.update(dict.fromkeys(released, self.progress.step))
+        self.frozen = frozen
+        self.stepper.rewrap()
+
+    def _step(self, windows: Iterator[list[MicroBatch]], factor: float) -> dict[str, float]:
+        progress, parameters, warmup = self.progress, self.index.parameters, self.freezing.warmup
+        if self.freezing.apply(progress.step):
+            self._enter_stage()
+        progress.released = {
+            name: step
+            for name, step in progress.released.items()
+            if progress.step - step < warmup and name in parameters
+        }
+        ramps = {id(parameters[name]): (progress.step - step + 1) / warmup for name, step in progress.released.items()}
+        window = next(windows)
+        result = self.stepper.step(window, factor, ramps)
+        if result.applied and self.average is not None:
+            self.average.update()
+        ids = [str(name) for micro in window if not micro.spare for name in self.task.example_ids(micro.batch)]
+        progress.step += 1
+        progress.samples += int(add_up([len(ids)], self.stepper.device)[0])
+        progress.skipped += not result.applied
+        progress.failing = progress.failing + 1 if result.failed else 0
+        if result.failed:
+            self._report_failure(result, [name for names in gather(ids) for name in names])
+        return self._row(result, factor, ramps)
+
+    def _report_failure(self, result: StepResult, ids: list[str]) -> None:
+        fault = f"loss is {result.loss:g} and the gradient norm {result.grad_norm:g}"
+        text = f"At step {self.progress.step} the {fault}, on the examples {some(ids, 32)}."
+        if self.progress.failing >= PATIENCE:
+            raise InputError(
+                f"{text}\nThat is {PATIENCE} such steps in a row, so training stopped. No checkpoint has them. "
+                "Lower the learning rate, or check those examples."
+            )
+        if self.shard.rank == 0:
+            logger.warning("%s The step was skipped.", text)
+
+    def _row(self, result: StepResult, factor: float, ramps: Mapping[int, float]) -> dict[str, float]:
+        progress = self.progress
+        row = {
+            "step": progress.step,
+            "epoch": progress.epoch + progress.position / self.batches,
+            "samples": progress.samples,
+            "train/loss": result.loss,
+            "train/grad_norm": result.grad_norm,
+            "skipped_steps": progress.skipped,
+            "trainable": sum(p.numel() for p in self.index.parameters.values() if p.requires_grad),
+        }
+        if self.stepper.scaler.is_enabled():
+            row["loss_scale"] = self.stepper.scaler.get_scale()
+        for place, group in enumerate(self.optimizer.param_groups):
+            name = group.get("name", place)
+            row[f"lr/{name}"] = float(group["lr"]) * factor
+            if warming := [ramps[id(parameter)] for parameter in group["params"] if id(parameter) in ramps]:
+                row[f"ramp/{name}"] = min(warming)
+        return row
+
+    def _save(self, parent: Path, files: Mapping[str, bytes], score: float) -> Path:
+        started, task, options = time.perf_counter(), self.task, self.options
+        folder = store.step_folder(parent, self.progress.step)
+        self.progress.saved[self.progress.step] = score
+        state = {"progress": asdict(self.progress), "scaler": self.stepper.scaler.state_dict()}
+
+        def write() -> None:
+            if broken := [n for n, p in self.index.parameters.items() if p.requires_grad and not p.isfinite().all()]:
+                raise InputError(
+                    f"{some(broken)} hold values that are not finite, so nothing was saved. Lower the rate."
+                )
+            save_checkpoint(
+                folder,
+                task.model,
+                self.optimizer,
+                average=self.average,
+                step=self.progress.step,
+                state=state,
+                files=files,
+            )
+            prune(parent, self.progress.saved, options.keep_last, options.keep_best, task.higher_is_better)
+
+        on_first(write)
+        self.progress.seconds += time.perf_counter() - started
+        return folder

@@ -1,0 +1,69 @@
+"""The loop's options, and its position in a run."""
+
+import math
+from dataclasses import dataclass, field
+
+from ..errors import InputError, require_choice, require_int
+
+PRECISIONS = ("auto", "fp32", "bf16", "fp16")
+
+
+@dataclass(frozen=True, kw_only=True)
+class FitOptions:
+    """Steps are optimizer steps. docs/configuration.md describes each option, under ``trainer``."""
+
+    epochs: int = 1
+    max_steps: int | None = None
+    stop_at: int | None = None
+    accumulate: int = 1
+    clip: float | None = None
+    precision: str = "auto"
+    save_every: int | None = None
+    validate_every: int | None = None
+    keep_last: int = 6
+    keep_best: int = 5
+    step_in_backward: bool = False
+
+    def __post_init__(self) -> None:
+        for name in ("epochs", "accumulate", "keep_last"):
+            require_int(name, getattr(self, name), 1)
+        for name in ("max_steps", "stop_at", "save_every", "validate_every"):
+            if getattr(self, name) is not None:
+                require_int(name, getattr(self, name), 1)
+        require_int("keep_best", self.keep_best, 0)
+        require_choice("precision", self.precision, PRECISIONS)
+        if self.clip is not None and not self.clip > 0:
+            raise InputError(f"clip must be above 0, not {self.clip!r}. A null clip turns clipping off.")
+        if self.step_in_backward and (self.clip is not None or self.accumulate > 1):
+            conflict = "accumulate must be 1" if self.clip is None else "clip must be null"
+            raise InputError(f"{conflict} with step_in_backward, which frees each gradient as soon as it arrives.")
+
+
+@dataclass
+class Progress:
+    """Where a run stands. ``position`` counts the epoch's finished batches over all ranks."""
+
+    step: int = 0
+    epoch: int = 0
+    position: int = 0
+    samples: int = 0
+    skipped: int = 0
+    #: Steps in a row whose loss or gradient was not finite.
+    failing: int = 0
+    seconds: float = 0.0
+    #: What the position refers to.
+    data: str = ""
+    #: The step at which each still warming parameter was unfrozen.
+    released: dict[str, int] = field(default_factory=dict)
+    #: The step of each checkpoint of this run, kept or not, with its validation score or NaN.
+    saved: dict[int, float] = field(default_factory=dict)
+
+    def total_steps(self, options: FitOptions, batches: int, ranks: int) -> int:
+        """Counted from here, since earlier steps may have had another size."""
+        if options.max_steps is not None:
+            return options.max_steps
+        if self.epoch >= options.epochs:
+            return self.step
+        per_step = options.accumulate * ranks
+        later_epochs = (options.epochs - self.epoch - 1) * math.ceil(batches / per_step)
+        return self.step + math.ceil((batches - self.position) / per_step) + later_epochs

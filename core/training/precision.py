@@ -1,0 +1,28 @@
+"""Mixed precision on the device that a model is on."""
+
+from contextlib import AbstractContextManager
+from itertools import chain
+
+import torch
+from torch import nn
+
+from ..errors import Fix, InputError, require_choice
+from .options import PRECISIONS
+
+
+class Precision:
+    """Resolves "auto" to fp32 on a CPU, and on a GPU to bf16 where it is native and fp16 otherwise."""
+
+    def __init__(self, model: nn.Module, name: str) -> None:
+        require_choice("precision", name, PRECISIONS)
+        self.device = next(chain(model.parameters(), model.buffers(), [torch.empty(0)])).device
+        on_gpu = self.device.type == "cuda"
+        if name == "auto":
+            name = "fp32" if not on_gpu else "bf16" if torch.cuda.is_bf16_supported(False) else "fp16"
+        elif name == "bf16" and on_gpu and not torch.cuda.is_bf16_supported():
+            raise InputError("This GPU has no bf16. Pass ", Fix("precision", "fp16"))
+        self.name = name
+
+    def autocast(self) -> AbstractContextManager[object]:
+        dtype = torch.float16 if self.name == "fp16" else torch.bfloat16
+        return torch.autocast(self.device.type, dtype, enabled=self.name != "fp32")

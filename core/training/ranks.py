@@ -1,0 +1,84 @@
+"""Ranks and devices. Each function also works in a lone process."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from ..errors import InputError, require_choice
+from .task import Shard
+
+Result = TypeVar("Result")
+
+
+def current_shard() -> Shard:
+    if dist.is_available() and dist.is_initialized():
+        return Shard(dist.get_rank(), dist.get_world_size())
+    return Shard()
+
+
+def pick_device(name: str) -> torch.device:
+    """The device for "auto", "cpu" or "cuda": under torchrun, this rank's GPU."""
+    require_choice("device", name, ["auto", "cpu", "cuda"])
+    if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
+        return torch.device("cpu")
+    local_rank, gpus = int(os.environ.get("LOCAL_RANK", "0")), torch.cuda.device_count()
+    if local_rank >= gpus:
+        raise InputError(f"device {name} needs GPU {local_rank}, and torch sees {gpus} GPUs. Use cpu, or fewer ranks.")
+    torch.cuda.set_device(local_rank)
+    return torch.device("cuda", local_rank)
+
+
+@contextmanager
+def process_group(device: torch.device) -> Iterator[None]:
+    """Join the other ranks, if torchrun started any."""
+    if int(os.environ.get("WORLD_SIZE", "1")) == 1 or dist.is_initialized():
+        yield
+        return
+    dist.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo")
+    try:
+        yield
+    finally:
+        dist.destroy_process_group()
+
+
+def add_up(values: Sequence[float], device: torch.device) -> list[float]:
+    """Each value summed over the ranks."""
+    if current_shard().size == 1:
+        return list(values)
+    totals = torch.tensor(values, dtype=torch.float64, device=device)
+    dist.all_reduce(totals)
+    return totals.tolist()
+
+
+def gather(value: Result) -> list[Result]:
+    """Every rank's value, in rank order."""
+    values: list[Any] = [value] * current_shard().size
+    if len(values) > 1:
+        dist.all_gather_object(values, value)
+    return values
+
+
+def copy_from_first(tensors: Sequence[Tensor]) -> None:
+    for tensor in tensors if current_shard().size > 1 else []:
+        dist.broadcast(tensor, 0)
+
+
+def on_first(action: Callable[[], Result]) -> Result:
+    """Run ``action`` on rank 0 alone. Every rank gets its result, or its input or disk error."""
+    shard = current_shard()
+    if shard.size == 1:
+        return action()
+    outcome: Any = None
+    try:
+        outcome = action() if shard.rank == 0 else None
+    except (InputError, OSError) as error:
+        outcome = error
+    first: Result = gather(outcome)[0]
+    if isinstance(first, InputError | OSError):
+        raise first
+    return first

@@ -1,0 +1,1 @@
+"""The CTC models: our Conformer, and wav2vec2."""

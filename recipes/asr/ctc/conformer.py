@@ -1,0 +1,136 @@
+"""A Conformer encoder with a CTC head.
+
+It normalises by layer and masks padding, so a clip gives the same result in any batch. Order comes
+from the convolutions; there is no position encoding, and so no length that it is tied to.
+"""
+
+from collections.abc import Sequence
+
+from torch import Tensor, nn
+from torch.nn import functional
+
+from ...common.models.prefix import real_places
+from ..audio import Samples
+from ..audio.features import HOP, LogMel, spec_augment
+from ..schema import AsrModelConfig
+
+_CHANNELS = 32
+
+
+def _halved(length: int) -> int:
+    return (length + 1) // 2
+
+
+class Frontend(nn.Module):
+    """Two strided convolutions: one state for every 40 ms."""
+
+    def __init__(self, mels: int, dim: int) -> None:
+        super().__init__()
+        self.conv1 = nn.Conv2d(1, _CHANNELS, 3, stride=2, padding=1)
+        self.conv2 = nn.Conv2d(_CHANNELS, _CHANNELS, 3, stride=2, padding=1)
+        self.project = nn.Linear(_CHANNELS * _halved(_halved(mels)), dim)
+        self.norm = nn.LayerNorm(dim)
+
+    def forward(self, features: Tensor, frames: Sequence[int]) -> Tensor:
+        states = (
+            self.conv1(features[:, None]).relu()
+            * real_places([_halved(n) for n in frames], features.device)[:, None, :, None]
+        )
+        output: Tensor = self.norm(self.project(self.conv2(states).relu().transpose(1, 2).flatten(2)))
+        return output
+
+
+class FeedForward(nn.Module):
+    def __init__(self, dim: int) -> None:
+        super().__init__()
+        self.norm, self.fc1, self.fc2 = nn.LayerNorm(dim), nn.Linear(dim, 4 * dim), nn.Linear(4 * dim, dim)
+
+    def forward(self, states: Tensor) -> Tensor:
+        output: Tensor = self.fc2(functional.silu(self.fc1(self.norm(states))))
+        return output
+
+
+class Attention(nn.Module):
+    def __init__(self, dim: int, heads: int) -> None:
+        super().__init__()
+        self.norm, self.qkv, self.out = nn.LayerNorm(dim), nn.Linear(dim, 3 * dim), nn.Linear(dim, dim)
+        self.heads = heads
+
+    def forward(self, states: Tensor, real: Tensor) -> Tensor:
+        queries, keys, values = self.qkv(self.norm(states)).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
+        mixed = functional.scaled_dot_product_attention(queries, keys, values, real[:, None, None])
+        output: Tensor = self.out(mixed.transpose(1, 2).flatten(2))
+        return output
+
+
+class Convolution(nn.Module):
+    def __init__(self, dim: int, kernel: int) -> None:
+        super().__init__()
+        self.norm, self.gate = nn.LayerNorm(dim), nn.Linear(dim, 2 * dim)
+        self.depthwise = nn.Conv1d(dim, dim, kernel, padding=kernel // 2, groups=dim)
+        self.inner_norm, self.out = nn.LayerNorm(dim), nn.Linear(dim, dim)
+
+    def forward(self, states: Tensor, real: Tensor) -> Tensor:
+        gated = functional.glu(self.gate(self.norm(states))) * real[..., None]
+        output: Tensor = self.out(functional.silu(self.inner_norm(self.depthwise(gated.mT).mT)))
+        return output
+
+
+class Block(nn.Module):
+    def __init__(self, dim: int, heads: int, kernel: int, dropout: float) -> None:
+        super().__init__()
+        self.ff1, self.attention, self.conv = FeedForward(dim), Attention(dim, heads), Convolution(dim, kernel)
+        self.ff2, self.norm, self.drop = FeedForward(dim), nn.LayerNorm(dim), nn.Dropout(dropout)
+
+    def forward(self, states: Tensor, real: Tensor) -> Tensor:
+        states = states + self.drop(self.ff1(states)) / 2
+        states = states + self.drop(self.attention(states, real))
+        states = states + self.drop(self.conv(states, real))
+        output: Tensor = self.norm(states + self.drop(self.ff2(states)) / 2)
+        return output
+
+
+class Encoder(nn.Module):
+    def __init__(self, sizes: AsrModelConfig) -> None:
+        super().__init__()
+        assert sizes.mels and sizes.dim and sizes.layers and sizes.heads and sizes.kernel
+        self.frontend = Frontend(sizes.mels, sizes.dim)
+        blocks = (Block(sizes.dim, sizes.heads, sizes.kernel, sizes.dropout or 0.0) for _ in range(sizes.layers))
+        self.layers = nn.ModuleList(blocks)
+
+    def forward(self, features: Tensor, frames: Sequence[int]) -> Tensor:
+        states: Tensor = self.frontend(features, frames)
+        real = real_places([_halved(_halved(length)) for length in frames], states.device)
+        for layer in self.layers:
+            states = layer(states, real)
+        return states
+
+
+class Conformer:
+    """The CTC task's view of the model."""
+
+    optional: Sequence[str] = ()
+
+    def __init__(self, sizes: AsrModelConfig, classes: int) -> None:
+        assert sizes.mels and sizes.dim
+        self.encoder = Encoder(sizes)
+        self.model = nn.ModuleDict({"encoder": self.encoder, "head": nn.Linear(sizes.dim, classes)})
+        self.layers, self.settings = self.encoder.layers, sizes.heads
+        self._log_mel = LogMel(sizes.mels)
+
+    def features(self, samples: Samples, augment_seed: str | None) -> Tensor:
+        features = self._log_mel(samples)
+        return features if augment_seed is None else spec_augment(features, len(features) / 100, augment_seed)
+
+    def frames_for(self, samples: int) -> int:
+        return _halved(_halved(1 + (samples + 2 * LogMel.MARGIN) // HOP))
+
+    def encode(self, features: Tensor, frames: Sequence[int]) -> tuple[Tensor, list[int]]:
+        return self.encoder(features, frames), [_halved(_halved(n)) for n in frames]
+
+    def head(self, states: Tensor) -> Tensor:
+        logits: Tensor = self.model["head"](states)
+        return logits
+
+    def files(self) -> dict[str, bytes]:
+        return {}

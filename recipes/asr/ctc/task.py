@@ -1,0 +1,155 @@
+"""Training a CTC model: our Conformer or wav2vec2."""
+
+import logging
+import re
+from collections.abc import Collection, Sequence
+from itertools import groupby, pairwise
+from pathlib import Path
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from ....core.errors import InputError, some
+from ....core.storage import store
+from ...common.models import hub
+from ...common.models.layers import wrap_layers
+from ...common.models.prefix import EncoderCache, code_digest, send
+from ...common.parts import Batch
+from ...common.recipe import Inherited, Published
+from ...common.text.tokenizer import Defaults
+from ...common.text.vocabulary import Vocabulary, choose_tokenizer, earlier_tokenizer
+from .. import audio, scoring
+from ..batches import SpeechTask
+from ..corpus import load_clips
+from ..formats.manifest import Example, Limits
+from ..schema import AsrConfig
+from ..whisper import publishing
+from . import wav2vec2
+from .conformer import Conformer
+
+log = logging.getLogger(__name__)
+
+# Attention's memory grows with the square of a clip's length.
+MAX_SECONDS = 60
+
+
+def plain_text(text: str) -> str:
+    """What a CTC model learns to write: the text as it is scored, with the apostrophes inside words."""
+    # A modifier letter stands in for the apostrophe, since normalising keeps letters.
+    return scoring.normalise(re.sub(r"(?<=\w)['’](?=\w)", "ʼ", text)).replace("ʼ", "'")
+
+
+def _frames_needed(tokens: Sequence[int]) -> int:
+    """CTC needs a frame for each token, and one more between equal neighbours."""
+    return len(tokens) + sum(a == b for a, b in pairwise(tokens))
+
+
+class CtcTask(SpeechTask):
+    max_seconds = MAX_SECONDS
+
+    def __init__(self, config: AsrConfig, inherited: Inherited | None, splits: Collection[str]) -> None:
+        super().__init__(config, load_clips(config.data, splits, Limits(MAX_SECONDS, len)))
+        if config.data.language is not None:
+            log.warning("data.language has no effect on a CTC model.")
+        is_ours, train = config.model.family == "conformer", self._corpus.splits.get("train", [])
+        settings = {} if is_ours else wav2vec2.read_settings(config.model.name, inherited)
+        old = earlier_tokenizer(config, inherited, "head" if is_ours else None) or wav2vec2.stock_tokenizer(settings)
+        if old is None and not train:
+            raise InputError(f"{config.model.name} has no vocabulary, and so cannot write yet. Train it first.")
+        self._vocabulary = Vocabulary(
+            choose_tokenizer(config.tokenizer, old, inherited, lambda: [plain_text(e.text) for e in train], Defaults())
+        )
+        tokens = self._vocabulary.plain.get_vocab()
+        same = old is not None and old.get_vocab() == tokens
+        has_weights = config.init is not None or inherited is not None or config.model.pretrained
+        self.outdated = ["head"] if old is not None and has_weights and not same else []
+        self._upper = "".join(token for token in tokens if len(token) == 1).isupper()
+        self._blank = max(tokens.values()) + 1
+        if is_ours:
+            self._network: Conformer | wav2vec2.Wav2Vec2 = Conformer(config.model, self._blank + 1)
+        else:
+            published = settings[wav2vec2.CONFIG]
+            classes = published.get("vocab_size", self._blank) if same else self._blank + 1
+            self._blank = published.get("pad_token_id", 0) if same else self._blank
+            self._network = wav2vec2.Wav2Vec2(settings, config, classes, self._blank)
+        network = self._network
+        self.model, self.optional = network.model, network.optional
+        wrap_layers(network.layers, config.trainer)
+        self.cache = EncoderCache(
+            config.cache,
+            network.encoder,
+            lambda features: network.encode(features[None], [len(features)])[0][0],
+            (code_digest(__package__), network.settings),
+            "data.augment" if config.data.augment and train else None,
+        )
+        if train:
+            self._vocabulary.warn_of_dropout()
+            self._drop_what_cannot_align()
+
+    def loss(self, batch: Batch[Example]) -> tuple[Tensor, int]:
+        logits, frames = self._logits(batch)
+        targets = [self._target(e.text, length) for e, length in zip(batch.examples, frames, strict=True)]
+        tokens = send(torch.tensor([token for target in targets for token in target], dtype=torch.long), self.device)
+        log_probs, lengths = logits.float().log_softmax(-1).transpose(0, 1), torch.tensor(list(map(len, targets)))
+        summed = functional.ctc_loss(log_probs, tokens, torch.tensor(frames), lengths, self._blank, "sum")
+        return summed, max(len(tokens), 1)
+
+    def pretrained_weights(self) -> Path | None:
+        model = self._config.model
+        return hub.fetch_weights(model.name) if model.pretrained and model.family != "conformer" else None
+
+    def files(self) -> dict[str, bytes]:
+        return self._network.files() | {store.TOKENIZER: self._vocabulary.saved.to_str().encode()}
+
+    def publish(self) -> Published | None:
+        files = self._network.files()
+        return publishing.wav2vec2(files, self._vocabulary.plain, self._blank) if files else None
+
+    def _describe_model(self) -> str:
+        return f"CTC over {self._vocabulary.plain.get_vocab_size()} tokens"
+
+    def _features(self, samples: audio.Samples, view: str, augment_seed: str | None) -> Tensor:
+        return self._network.features(samples, augment_seed)
+
+    def _logits(self, batch: Batch[Example]) -> tuple[Tensor, list[int]]:
+        states, lengths = batch.inputs.encoded(self.device) or self._network.encode(*batch.inputs.padded(self.device))
+        return self._network.head(states), lengths
+
+    def _write(self, batch: Batch[Example]) -> list[str]:
+        logits, frames = self._logits(batch)
+        paths = [path[:length] for path, length in zip(logits.argmax(-1).tolist(), frames, strict=True)]
+        return [
+            self._vocabulary.decode([token for token, _ in groupby(path) if token != self._blank]) for path in paths
+        ]
+
+    def _spelled(self, text: str) -> str:
+        return plain_text(text).upper() if self._upper else plain_text(text)
+
+    def _target(self, text: str, frames: int) -> list[int]:
+        tokens = self._vocabulary.encode(self._spelled(text), noisy=self.model.training)
+        return tokens if _frames_needed(tokens) <= frames else self._vocabulary.encode(self._spelled(text))
+
+    def _drop_what_cannot_align(self) -> None:
+        usable: list[Example] = []
+        short, misspelt = [], []
+        for example in self._corpus.splits["train"]:
+            tokens = self._vocabulary.encode(self._spelled(example.text))
+            if _frames_needed(tokens) > self._network.frames_for(int(example.clip.seconds * audio.RATE)):
+                short.append(example.source)
+                continue
+            usable.append(example)
+            if "".join(self._vocabulary.decode(tokens).split()) != "".join(self._spelled(example.text).split()):
+                misspelt.append(example.source)
+        if not usable:
+            raise InputError(f"Every training clip is too short for its transcript: {some(short)}. Check the manifest.")
+        if short:
+            log.warning("Skipping %d training clips too short for their transcripts: %s", len(short), some(short))
+        if misspelt:
+            log.warning(
+                "The tokenizer cannot spell %d training transcripts: %s. For a new one, pass tokenizer.model=char.",
+                len(misspelt),
+                some(misspelt, 3),
+            )
+        self._corpus.splits["train"] = usable
+        self._corpus.skipped["train"] += len(short)

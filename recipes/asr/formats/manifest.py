@@ -1,0 +1,120 @@
+"""A corpus in any format as checked examples."""
+
+import logging
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import chain, islice
+from pathlib import Path
+
+from ....core.errors import InputError, some
+from ...common.data.corpus import Reading
+from ...common.data.tables import chosen_columns
+from ..audio import Clip, Prober
+from .detect import open_source
+from .locating import Locator
+from .rows import COMMAND_ADVICE, Row, Source
+from .table import ROLES
+
+log = logging.getLogger(__name__)
+
+#: So many rows decide which folder relative paths start from.
+_SAMPLE = 100
+_LONGEST_PATH = 1000
+_PATH_ADVICE = (
+    "Relative paths were tried from the manifest's folder, its clips/ and wavs/, the folders above it and the "
+    "working folder. If the audio is elsewhere, pass data.root=FOLDER."
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Example:
+    id: str
+    text: str
+    clip: Clip
+    file: str = ""
+    line: int = 0
+
+    @property
+    def source(self) -> str:
+        return f"{self.file}:{self.line}" if self.file else ""
+
+    @property
+    def name(self) -> tuple[object, ...]:
+        return os.path.basename(self.clip.path), self.clip.start, self.clip.frames
+
+    @property
+    def identity(self) -> object:
+        return os.path.abspath(self.clip.path), self.clip.start, self.clip.channel
+
+
+@dataclass(frozen=True)
+class Limits:
+    """What the model can take. ``check_text`` raises InputError for a transcript that it cannot."""
+
+    seconds: float
+    check_text: Callable[[str], object]
+
+
+def open_rows(path: Path, columns: object = None) -> Source:
+    if not path.exists():
+        raise InputError(f"{path} does not exist.")
+    return open_source(path, chosen_columns(columns, ROLES))
+
+
+def read_manifest(path: Path, limits: Limits, columns: object = None, root: str | None = None) -> Reading[Example]:
+    source = open_rows(path, columns)
+    top = list(islice(source.rows, _SAMPLE))
+    if not top:
+        raise InputError(f"{path} has no rows.")
+    locator = Locator(
+        source, [row.audio for row in top if isinstance(row, Row) and len(row.audio) <= _LONGEST_PATH], root
+    )
+    reading = Reading[Example](source.format)
+    for found in _examples(chain(top, source.rows), locator, limits):
+        if isinstance(found, str):
+            reading.faults.append(found)
+        else:
+            reading.examples.append(found)
+    if any("commands are never run" in fault for fault in reading.faults):
+        reading.advice = COMMAND_ADVICE
+    elif not reading.examples and any(fault.endswith("does not exist") for fault in reading.faults):
+        reading.advice = _PATH_ADVICE
+    return reading
+
+
+def _examples(rows: Iterator[Row | str], locator: Locator, limits: Limits) -> Iterator[Example | str]:
+    prober, doubtful = Prober(), []
+    for row in rows:
+        if isinstance(row, str):
+            yield row
+            continue
+        try:
+            if "://" in row.audio:
+                raise InputError(f"{row.audio:.100} is an address, and nothing is downloaded; list a local file")
+            if len(row.audio) > _LONGEST_PATH:
+                raise InputError(f"the audio is {len(row.audio)} characters, and so no path; save it as a file")
+            clip = prober.clip(locator.find(row.audio), row.start, row.end, row.channel, row.in_frames)
+            if row.end is not None and clip.seconds < 0.01:
+                raise InputError(f"the segment has only {clip.frames} samples; check the unit of its times")
+            if clip.seconds > limits.seconds:
+                raise InputError(
+                    f"{clip.path} lasts {clip.seconds:.2f} s, past the model's {limits.seconds:g} s window; "
+                    "split it, or give rows an offset and a duration"
+                )
+            limits.check_text(row.text)
+        except InputError as error:
+            yield f"{row.file}:{row.line}: {error}"
+            continue
+        if row.duration is not None and abs(row.duration - clip.seconds) > 0.1:
+            doubtful.append(f"{row.file}:{row.line} ({clip.seconds:g} s against {row.duration:g})")
+        name = row.id or (
+            f"{row.audio}@{clip.start / clip.rate if row.in_frames else row.start:g}" if row.start else row.audio
+        )
+        yield Example(name, row.text, clip, row.file, row.line)
+    if doubtful:
+        log.warning(
+            "In %d rows the start and end, which are used, disagree with the duration: %s. "
+            "To take whole files, pass 'data.columns={start:null,end:null}'.",
+            *(len(doubtful), some(doubtful, 2)),
+        )

@@ -1,0 +1,1 @@
+"""Whisper: its modules, its window, its text and its task."""

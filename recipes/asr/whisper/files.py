@@ -1,0 +1,131 @@
+"""A Whisper's small files (config, generation settings, tokenizer), and the text side that they define."""
+
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from tokenizers import Tokenizer
+
+from ....core.errors import InputError, did_you_mean, some
+from ...common.models import hub
+from ...common.recipe import Inherited
+from ..demos import smoke
+
+CONFIG, GENERATION, TOKENIZER = "config.json", "generation_config.json", "tokenizer.json"
+_OLDER_TOKENIZER = ["vocab.json", "merges.txt", "added_tokens.json", "special_tokens_map.json", "tokenizer_config.json"]
+_MULTILINGUAL_VOCABULARY = 51865
+
+
+def find_files(name: str, inherited: Inherited | None) -> Mapping[str, bytes]:
+    """From the checkpoint where it is of this model, so that a resume needs neither hub nor folder."""
+    if inherited is not None and inherited.config["model"]["name"] == name:
+        return {file: inherited.checkpoint.file(file).read_bytes() for file in (CONFIG, GENERATION, TOKENIZER)}
+    if name == "smoke":
+        return smoke.model_files()
+    settings = hub.read_settings(name, "whisper", [GENERATION])
+    files = {file: json.dumps(content).encode() for file, content in settings.items()}
+    folder = hub.fetch(name, [[TOKENIZER], _OLDER_TOKENIZER])
+    return files | {TOKENIZER: _tokenizer_file(folder)}
+
+
+def _tokenizer_file(folder: Path) -> bytes:
+    if (folder / TOKENIZER).is_file():
+        return (folder / TOKENIZER).read_bytes()
+    if not all((folder / name).is_file() for name in _OLDER_TOKENIZER[:2]):
+        raise InputError(f"model.name: {folder} has no {TOKENIZER}. Copy in that of the Whisper it was trained from.")
+    from transformers import WhisperTokenizer
+
+    return str(WhisperTokenizer.from_pretrained(folder).backend_tokenizer.to_str()).encode()
+
+
+class WhisperFiles:
+    def __init__(self, files: Mapping[str, bytes], name: str) -> None:
+        self.name, self._tokenizer_file = name, files[TOKENIZER]
+        self.config, self.generation = json.loads(files[CONFIG]), json.loads(files.get(GENERATION, b"{}"))
+        try:
+            self._tokenizer = Tokenizer.from_str(files[TOKENIZER].decode("utf-8-sig"))
+        except Exception as error:  # tokenizers raises nothing more specific
+            raise InputError(f"model.name: the {TOKENIZER} of {name} is damaged ({error}).") from None
+        self._tokenizer.no_truncation()
+        self._tokenizer.no_padding()
+        # A transcript that spells out a control token is still only text.
+        self._tokenizer.encode_special_tokens = True
+        self.start, self.end = self._mark("startoftranscript"), self._mark("endoftext")
+        self.multilingual = self._setting("is_multilingual", self._setting("vocab_size", 0) >= _MULTILINGUAL_VOCABULARY)
+        self.suppressed: list[int] = self._setting("suppress_tokens", [])
+        self.suppressed_first: list[int] = self._setting("begin_suppress_tokens", [])
+        self._positions: int = self._setting("max_target_positions", 448)
+        new_tokens = self.generation.get("max_new_tokens")
+        longest = self.generation.get("max_length") or (new_tokens and new_tokens + (4 if self.multilingual else 2))
+        self.max_length: int = min(longest or self._positions, self._positions)
+        self.max_seconds: float = self._setting("max_source_positions", 1500) / 50
+
+    def languages(self) -> dict[str, int]:
+        """Code -> token, for a multilingual model."""
+        from transformers.models.whisper.tokenization_whisper import LANGUAGES
+
+        tokens = {code: self._tokenizer.token_to_id(f"<|{code}|>") for code in LANGUAGES}
+        return {code: token for code, token in tokens.items() if token is not None}
+
+    def language_code(self, language: str) -> str:
+        """From a code, a locale such as fr-CA, or an English name."""
+        from transformers.models.whisper.tokenization_whisper import TO_LANGUAGE_CODE
+
+        word = language.strip().lower()
+        code: str = TO_LANGUAGE_CODE.get(word, word.replace("_", "-").partition("-")[0])
+        known = list(self.languages()) if self.multilingual else ["en"]
+        if code not in known:
+            names = [name for name, short in TO_LANGUAGE_CODE.items() if short in known]
+            near = did_you_mean(word, names)
+            raise InputError(
+                f"data.language: {self.name} has no language {language!r}.{near}\nIt has: {some(known, 120)}."
+            )
+        return code
+
+    def prompt(self, language: str) -> list[int]:
+        task = [self._mark(language), self._mark("transcribe")] if self.multilingual else []
+        return [self.start, *task, self._mark("notimestamps")]
+
+    def encode(self, text: str) -> list[int]:
+        """A transcript's tokens, with the end mark."""
+        text = " ".join(text.split())
+        tokens: list[int] = self._tokenizer.encode(f" {text}", add_special_tokens=False).ids
+        # Whisper begins with a space, but decoding forbids one that is a token of its own.
+        if tokens[0] in self.suppressed_first:
+            tokens = self._tokenizer.encode(text, add_special_tokens=False).ids
+        if len(tokens) > (most := self._positions - (4 if self.multilingual else 2)):
+            raise InputError(f"the transcript has {len(tokens)} tokens, past the model's {most}; split the clip")
+        return [*tokens, self.end]
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        return str(self._tokenizer.decode([token for token in tokens if token < self.end])).strip()
+
+    def to_files(self, language: str) -> dict[str, bytes]:
+        generation = self.generation | ({"language": language, "task": "transcribe"} if self.multilingual else {})
+        settings = {CONFIG: self.config, GENERATION: generation}
+        return {name: json.dumps(content).encode() for name, content in settings.items()} | {
+            TOKENIZER: self._tokenizer_file
+        }
+
+    def generation_settings(self, language: str) -> dict[str, Any]:
+        """All that transformers' generate needs to decode as we do."""
+        settings = {k: v for k, v in self.generation.items() if k not in ("forced_decoder_ids", "_from_model_config")}
+        settings |= {"decoder_start_token_id": self.start, "no_timestamps_token_id": self._mark("notimestamps")}
+        settings |= {f"{name}_token_id": self.end for name in ("bos", "eos", "pad")}
+        settings |= {"suppress_tokens": self.suppressed, "begin_suppress_tokens": self.suppressed_first}
+        settings["is_multilingual"] = self.multilingual
+        if self.multilingual:
+            settings["lang_to_id"] = {f"<|{code}|>": token for code, token in self.languages().items()}
+            settings.setdefault("task_to_id", {"transcribe": self._mark("transcribe")})
+            settings |= {"language": language or None, "task": "transcribe"}
+        return settings
+
+    def _setting(self, key: str, default: Any) -> Any:
+        return next((found[key] for found in (self.generation, self.config) if found.get(key) is not None), default)
+
+    def _mark(self, name: str) -> int:
+        token: int | None = self._tokenizer.token_to_id(f"<|{name}|>")
+        if token is None:
+            raise InputError(f"model.name: the tokenizer of {self.name} lacks <|{name}|>, so it is not Whisper's.")
+        return token

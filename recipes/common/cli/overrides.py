@@ -1,0 +1,130 @@
+"""Hydra's override syntax: forgiving what users type, and printing what they can paste back."""
+
+import os
+import re
+import shlex
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override, Quote, QuotedString
+from hydra.errors import HydraException
+
+from ....core.errors import Fix, InputError
+from ..schema import check_key, flatten
+
+_PATH_KEYS = {
+    "init",
+    "run",
+    "tokenizer.path",
+    "resume",
+    "model.name",
+    "data.train",
+    "data.valid",
+    "data.test",
+    "data.root",
+    "cache.dir",
+    "audio",
+    "input",
+    "hydra.run.dir",
+    "hydra.sweep.dir",
+}
+_FIX_KEYS = {
+    "tied": "freeze.tied",
+    "skip": "keymap.skip",
+    "rename": "keymap.rename",
+    "reset_optimizer": "trainer.reset_optimizer",
+    "precision": "trainer.precision",
+    "stop_at": "trainer.stop_at",
+    "step_in_backward": "trainer.step_in_backward",
+}
+
+
+def parse(override: str) -> Override | None:
+    try:
+        return OverridesParser.create().parse_override(override)
+    except HydraException:
+        return None
+
+
+def argument(key: str, value: object) -> str:
+    """``key=value``, quoted for both Hydra and the shell."""
+    return shlex.quote(f"{key}={_spell(value)}")
+
+
+def spell_fix(fix: Fix) -> str:
+    value = fix.value
+    if isinstance(value, Mapping):
+        value = [{"old": old, "new": new} for old, new in value.items()]
+    return argument(_FIX_KEYS[fix.argument], value)
+
+
+def _spell(value: object) -> str:
+    if isinstance(value, Mapping):
+        return "{" + ",".join(f"{key}:{_spell(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ",".join(map(_spell, value)) + "]"
+    if not isinstance(value, str | Path):
+        return str(value).lower()
+    text = str(value)
+    plain = parse(f"key={text}") if re.fullmatch(r"[\w./*:@+-]+", text, re.ASCII) else None
+    return text if plain is not None and plain.value() == text else _quoted(text.replace("${", r"\${"))
+
+
+def _quoted(text: str) -> str:
+    return QuotedString(text, Quote.double).with_quotes()
+
+
+def normalise(typed: Sequence[str], schema: type, groups: Collection[str], sweep: bool) -> list[str]:
+    """The overrides as Hydra needs them. A "+" is never required, and never lets a typo through."""
+    overrides, named = [], []
+    for override in typed:
+        left, equals, value = override.partition("=")
+        key = left.lstrip("+~")
+        if not equals and not left.startswith("~"):
+            raise InputError(f"{override!r} is not KEY=VALUE. Write no spaces around '=' or in a list; see --help.")
+        is_group = key in groups and not value.startswith("{")
+        if is_group and value == "null":
+            raise InputError(f"{key} takes a preset, not null. --help lists them; some groups have one named none.")
+        if key.startswith(("hydra.run.", "hydra.sweep.")):
+            left = left.lstrip("+")
+        if not (is_group or re.search(r"^hydra\b|[/@]", key)):
+            parsed = parse(f"key={value}")
+            given = parsed.value() if parsed else None
+            for leaf in flatten({key: given}) or [key]:
+                check_key(schema, leaf)
+            left = left if left.startswith("~") else f"++{key}"
+        elif is_group and not left.startswith("~") and key in [*schema.__dataclass_fields__, "experiment", "launcher"]:  # type: ignore[attr-defined]
+            left = key
+            named.append(key)
+        overrides.append(f"{left}={_readable(key, value, sweep)}" if equals else left)
+    if named.count("freeze") > 1:
+        raise InputError("freeze is given twice. To combine presets, list them: '+freeze=[encoder,embeddings]'")
+    return overrides
+
+
+def _readable(key: str, value: str, sweep: bool) -> str:
+    """Quote a value that Hydra would reject or misread: a path with '=', a comma or an accent, say."""
+    parsed = parse(f"key={value}")
+    if key in _PATH_KEYS:
+        if not value:
+            raise InputError(f"{key}= is empty. Give a path, or leave the key out.")
+        value = os.path.expanduser(value)
+        if re.fullmatch(r"\[[^\"'\[\]]+\]", value) and not os.path.exists(value):
+            return f"[{','.join(_quoted(os.path.expanduser(path.strip())) for path in value[1:-1].split(','))}]"
+        if parsed is None or os.path.exists(value):
+            return _quoted(value)
+        if parsed.is_sweep_override():
+            return value if sweep else _quoted(value)
+        return value if value == "null" or isinstance(parsed.value(), str | list) else _quoted(value)
+    if key == "data.columns" and parsed is None:  # a column's name may have accents
+        value = re.sub(r"(?<=[:\[,])[^:,\[\]{}\"']+(?=[,\]}])", lambda name: _quoted(name[0].strip()), value)
+        parsed = parse(f"key={value}")
+    if parsed is None and value.startswith(("[", "{")):
+        raise InputError(
+            f"Cannot read {key}={value}\nCheck its brackets, put the whole argument in single quotes for the shell, "
+            "and put double quotes around any item with special characters."
+        )
+    if parsed is not None and parsed.is_sweep_override() and not sweep:
+        raise InputError(f"{key}={value} has several values. Add -m to sweep over them, or write a list: [{value}]")
+    return _quoted(value) if parsed is None else value

@@ -1,0 +1,98 @@
+"""What a run prints: its plan at the start, and its scores at the end."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ....core import FreezeSchedule
+from ....core.names import Names
+from ....core.selectors import cover
+from ....core.training.precision import Precision
+from ....core.training.ranks import current_shard
+from ..jobs.prepare import Prepared
+from .console import count, table
+
+
+def plan(run: Prepared) -> str:
+    index = Names(run.task.model)
+    groups = {id(parameter): group for group in run.optimizer.param_groups for parameter in group["params"]}
+    kinds = ("kept", "fresh", "parked") if run.restored else ()
+    moments = {name: kind for kind in kinds for name in getattr(run.restored, kind)}
+    members: dict[tuple[str, ...], list[str]] = {}
+    for name, parameter in index.parameters.items():
+        state, rule = _state(run.freezing, name, run.step, run.total)
+        if not parameter.requires_grad and name not in run.freezing.at(run.step):
+            state, rule = "fixed", "the model"
+        group = groups[id(parameter)]
+        rate = ["", ""] if state in ("frozen", "fixed") else [f"{group['lr']:.3g}", group["name"]]
+        carried = [moments.get(name, "")] if run.restored else []
+        part = index.tree.part_of(name) or name.partition(".")[0]
+        members.setdefault((part, state, *rate, *carried, rule), []).append(name)
+
+    rows = [["part", "tensors", "size", "state", "lr", "group", *(["moments"] if run.restored else []), "rule"]]
+    for (part, *cells), names in members.items():
+        size = count(sum(index.parameters[name].numel() for name in names))
+        is_split = sum(key[0] == part for key in members) > 1
+        rows.append([_narrowed(index, part, names) if is_split else part, str(len(names)), size, *cells])
+    ties = [
+        f"Tied: {' = '.join(index.aliases[name])} ({'trains' if parameter.requires_grad else 'frozen'})"
+        for name, parameter in index.parameters.items()
+        if len(index.aliases[name]) > 1
+    ]
+    cache = [] if run.task.cache is None else [run.task.cache.describe()]
+    return "\n".join([*run.task.describe(), _steps(run, index), *cache, "", table(rows, right=[1, 2]), *ties, ""])
+
+
+def _steps(run: Prepared, index: Names) -> str:
+    mixed, ranks = Precision(run.task.model, run.options.precision), current_shard().size
+    sizes = [(parameter.numel(), parameter.requires_grad) for parameter in index.parameters.values()]
+    return (
+        f"Steps: {f'{run.step} to ' if run.step else ''}{run.total} of {type(run.optimizer).__name__}, "
+        f"{mixed.name} on {mixed.device.type}{f', {ranks} ranks' if ranks > 1 else ''}; "
+        f"{count(sum(size for size, trains in sizes if trains))} of {count(sum(size for size, _ in sizes))} "
+        f"parameters train{f'; {run.average.kind} average' if run.average else ''}"
+    )
+
+
+def _state(freezing: FreezeSchedule, name: str, step: int, total: int) -> tuple[str, str]:
+    """How the tensor stands now and when that next changes; and the rule responsible."""
+    rule = freezing.at(step).get(name)
+    for start, stage in freezing.stages.items():
+        if step < start < total and (name in stage) != (rule is not None):
+            return f"{'frozen' if rule else 'trains'} until step {start}", rule or stage[name]
+    return ("frozen", rule) if rule else ("trains", "")
+
+
+def _narrowed(index: Names, part: str, names: list[str]) -> str:
+    """The part's name, and which of its members ``names`` are if that can be said briefly."""
+    root = index.tree.parts.get(part, part)
+    members = [selector.removeprefix(root).lstrip(".") for selector in cover(names, index.parameters)]
+    if len(members) > 3 or not all(members):
+        return part
+    return f"{part}.{members[0]}" if len(members) == 1 else f"{part}.{{{','.join(members)}}}"
+
+
+def summary(results: Mapping[str, Any]) -> str:
+    metric, rows, worse = results["metric"], [["", "before", "after"]], []
+    for split, scores in results["after"].items():
+        before = (results["before"] or {}).get(split, {}).get(metric)
+        rows.append([f"{split} {metric.upper()}", "-" if before is None else f"{before:.1f}", f"{scores[metric]:.1f}"])
+        if before is not None and (scores[metric] < before if results["higher_is_better"] else scores[metric] > before):
+            worse.append(split)
+    lines = [table(rows, right=[1, 2])]
+    if "merge" in results:
+        return "\n".join([*lines, *(["The average is worse than the last checkpoint on valid."] * ("valid" in worse))])
+    lines.append(f"{results['steps']} steps in {results['train_seconds']:.0f} s.")
+    if results["skipped_steps"]:
+        lines.append(f"{results['skipped_steps']} steps were skipped: their gradients were not finite.")
+    if found := results.get("candidates"):
+        chosen = "running average" if results["checkpoint"] == "averaged" else "last checkpoint"
+        live, averaged = (found[kind]["valid"][metric] for kind in ("live", "averaged"))
+        lines.append(
+            f"On valid, last checkpoint {live:.1f} and running average {averaged:.1f}. The result is the {chosen}."
+        )
+    if worse:
+        lines.append(
+            f"The result is worse than the starting model on {' and '.join(worse)}. "
+            "Try a lower optim.lr, more data, or freezing more."
+        )
+    return "\n".join(lines)

@@ -1,0 +1,1 @@
+"""Tables, corpora, batches and demo downloads."""

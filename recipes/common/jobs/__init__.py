@@ -1,0 +1,1 @@
+"""Train, average, evaluate, infer and export."""

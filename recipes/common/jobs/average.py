@@ -1,0 +1,160 @@
+"""One averaging job: pick the inputs, merge them, and score the result."""
+
+import logging
+import tempfile
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from ....core import InputError, load_weights, save_checkpoint
+from ....core.averaging.merge_inputs import align, check_related, open_checkpoint
+from ....core.averaging.merging import write_mean
+from ....core.errors import some
+from ....core.storage import store
+from ....core.training.evaluation import Evaluation
+from ..cli.commands import report_command, shortest_path
+from ..cli.console import say
+from ..cli.job import Ending, Job
+from ..cli.plan import summary
+from ..config import settings
+from ..recipe import BuildTask, RecipeTask
+from ..run import starting_weights
+from ..run.folder import CONFIG, RunFolder
+from ..run.origin import Origin, read_config, read_notes, to_yaml
+from ..run.workspace import is_better, record_scores, score, scored_splits, workspace
+from ..schema import SPLITS, flatten
+from . import merge_choice
+from .infer import load_task
+from .merge_choice import Choice, last_checkpoint
+
+log = logging.getLogger(__name__)
+
+_FREE_IN_A_SOUP = ("model.name", "model.lr", "model.dropout", "model.label_smoothing", "model.full_share")
+
+
+def average(origin: Origin[Any], runs: list[RunFolder], job: Job, build: BuildTask) -> Ending:
+    config = origin.config
+    with workspace(origin, job) as (device, tracker), tempfile.TemporaryDirectory() as scratch:
+        if config.keymap.skip:
+            raise InputError("keymap.skip has no effect on an average, which covers every tensor.")
+        task = load_task(config, last_checkpoint(runs[0]), build, SPLITS, device)
+        work = _Averaging(config, task, runs, Path(scratch))
+        say("\n".join(task.describe()))
+        choice, before = work.choose(job)
+        say(f"Average of {choice.label}\n")
+        if config.dry_run:
+            return Ending("dry run")
+
+        folder, text = origin.folder, to_yaml(config)
+        write_mean(choice.inputs, choice.shares, choice.newest, folder.averaged, work.rename, {CONFIG: text.encode()})
+        folder.write_config(text)
+        tracker.start()
+        work.load(folder.averaged)
+        after = {split: work.score(split) for split in scored_splits(task)}
+        merged = store.Stored(folder.averaged)
+        own = {"steps": merged.step, "checkpoint": folder.averaged.name, "before": before}
+        own["merge"] = asdict(config.merge) | {"inputs": merged.meta["inputs"]}
+        results = record_scores(folder, tracker, task, after, own)
+        say(f"{summary(results)}\nWeights: {shortest_path(folder.averaged)}")
+        if job.sweep is None:
+            say(f"Next: {report_command(folder.path)}")
+        return Ending("finished", results)
+
+
+class _Averaging:
+    def __init__(self, config: Any, task: RecipeTask, runs: list[RunFolder], scratch: Path) -> None:
+        self.config, self.task, self.runs, self.scratch = config, task, runs, scratch
+        self.rename = settings.renames(config.keymap)
+
+    def load(self, checkpoint: Path) -> None:
+        load_weights(self.task.model, checkpoint)
+
+    def score(self, split: str) -> Evaluation:
+        return score(self.task, split, self.config.trainer.precision)
+
+    def choose(self, job: Job) -> tuple[Choice, dict[str, Any] | None]:
+        """What to merge, and the scores to beat: those of the last checkpoint, or of a soup's best run."""
+        merge, run = self.config.merge, self.runs[0]
+        if merge.name == "soup":
+            choice, run = self._soup()
+        elif merge.name == "interval":
+            choice = merge_choice.interval(run, merge)
+        elif merge.name == "wise":
+            before = self._scores_of(run, job)
+            return self._wise(run), before
+        else:
+            choice = merge_choice.last_or_best(run, merge, self.task.higher_is_better)
+        check_related(choice.inputs)
+        return choice, self._scores_of(run, job)
+
+    def _scores_of(self, run: RunFolder, job: Job) -> dict[str, Any] | None:
+        if self.config.dry_run:
+            return None
+        changes = ("data", "trainer", *self.config.inference_keys())
+        as_trained = len(self.runs) == 1 and not any(key.startswith(changes) for key in job.settings())
+        data = {split: self.task.fingerprint(split) for split in scored_splits(self.task)}
+        last = store.Stored(last_checkpoint(run))
+        results = run.read_results() if as_trained and read_notes(last, None).get("data") == data else None
+        if results and results["steps"] == last.step:
+            return dict(results.get("candidates", {}).get("live", results["after"]))
+        self.load(last_checkpoint(run))
+        return {split: self.score(split).scores for split in scored_splits(self.task)}
+
+    def _soup(self) -> tuple[Choice, RunFolder]:
+        """From the best run down, each joins the mean if that makes it no worse on valid."""
+        inputs = [open_checkpoint(last_checkpoint(run)) for run in self.runs]
+        check_related(inputs)
+        align(inputs, self.rename)
+        first, *rest = (flatten(read_config(store.Stored(source.path)) or {}) for source in inputs)
+        for key in first:
+            is_fixed = key.endswith("language") or (key.startswith("model.") and key not in _FREE_IN_A_SOUP)
+            if is_fixed and (values := {str(other.get(key)) for other in rest} - {str(first[key])}):
+                raise InputError(
+                    f"These runs differ in {key} ({first[key]}, {some(values)}). List only runs that agree."
+                )
+        if self.config.dry_run:
+            return Choice(inputs, [], inputs[0], f"a greedy choice among {len(inputs)} runs"), self.runs[0]
+
+        def taste(places: list[int]) -> Evaluation:
+            members = [inputs[place] for place in places]
+            write_mean(members, [1.0] * len(members), members[0], self.scratch / "soup", self.rename)
+            self.load(self.scratch / "soup")
+            return self.score("valid")
+
+        metric, sign = self.task.metric, -1 if self.task.higher_is_better else 1
+        alone = [taste([place]) for place in range(len(inputs))]
+        best, *others = sorted(range(len(inputs)), key=lambda place: sign * alone[place].scores[metric])
+        chosen, standing = [best], alone[best]
+        log.info("Soup: %s alone scores %.2f", self.runs[best].path, standing.scores[metric])
+        for place in others:
+            if len(chosen) == self.config.merge.k:
+                break
+            trial = taste([*chosen, place])
+            if keep := not is_better(self.task, standing, trial):
+                chosen, standing = [*chosen, place], trial
+            log.info(
+                "Soup: with %s %.2f, %s", self.runs[place].path, trial.scores[metric], "kept" if keep else "left out"
+            )
+        label = f"{len(chosen)} of {len(inputs)} runs: {', '.join(self.runs[place].path.name for place in chosen)}"
+        return Choice([inputs[place] for place in chosen], [1.0] * len(chosen), inputs[best], label), self.runs[best]
+
+    def _wise(self, run: RunFolder) -> Choice:
+        tuned, alpha = open_checkpoint(last_checkpoint(run)), self.config.merge.alpha
+        record = starting_weights.read_record(store.Stored(tuned.path))
+        source = record and record["source"] is not None and (record["source"] or self.task.pretrained_weights())
+        if not record or not source:
+            raise InputError(f"merge=wise blends with the starting weights, and {run.path} started from random ones.")
+        if (earlier := RunFolder(Path(source).parent).earlier_average(record.get("step", 0))).exists():
+            source = earlier if Path(source).name == "averaged" else source
+        if not Path(source).exists():
+            raise InputError(f"merge=wise needs the starting weights of {run.path}, and {source} is gone. Put it back.")
+        # A layer that started afresh has nothing to blend with, and keeps its fine-tuned weights.
+        report = starting_weights.load_into(self.task, Path(source), record["rename"], record["skip"])
+        if starting_weights.digest(self.task, report.loaded) != record["start"]:
+            raise InputError(f"{source} no longer holds the weights that {run.path} started from.")
+        self.task.blend_with(read_config(store.Stored(Path(source))) if store.is_checkpoint(Path(source)) else None)
+        start = open_checkpoint(save_checkpoint(self.scratch / "start", self.task.model))
+        start = replace(start, path=Path(source))
+        return Choice(
+            [start, tuned], [1 - alpha, alpha], tuned, f"{1 - alpha:g} of {record['name']} and {alpha:g} of the run"
+        )

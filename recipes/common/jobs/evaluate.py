@@ -1,0 +1,52 @@
+"""One evaluation job: score a trained or published model, as a run of its own."""
+
+from pathlib import Path
+from typing import Any
+
+from ....core.storage import store
+from ..cli.commands import report_command, shortest_path
+from ..cli.console import say, table
+from ..cli.job import Ending, Job
+from ..recipe import BuildTask
+from ..run.origin import Origin, to_yaml
+from ..run.workspace import record_scores, score, scored_splits, workspace
+from .infer import load_task
+
+
+def evaluate_model(origin: Origin[Any], checkpoint: Path | None, job: Job, build: BuildTask) -> Ending:
+    config = origin.config
+    splits = [split for split in ("valid", "test") if job.names(f"data.{split}") and getattr(config.data, split)]
+    with workspace(origin, job) as (device, tracker):
+        task = load_task(config, checkpoint, build, splits or ("valid", "test"), device)
+        say("\n".join([*task.describe(), ""]))
+        if config.dry_run:
+            return Ending("dry run")
+        origin.folder.write_config(to_yaml(config))
+        tracker.start()
+        after = {split: score(task, split, config.trainer.precision) for split in scored_splits(task)}
+        for evaluation in after.values():
+            evaluation.scores.update(task.details(evaluation.predictions))
+        step = 0 if checkpoint is None else store.Stored(checkpoint).step
+        weights = config.model.name if checkpoint is None else str(checkpoint)
+        results = record_scores(
+            origin.folder, tracker, task, after, {"steps": step, "checkpoint": weights, "before": None}
+        )
+        say(f"{_summary(results)}\nResults: {shortest_path(origin.folder.results)}")
+        if job.sweep is None:
+            say(f"Next: {report_command(origin.folder.path)}")
+        return Ending("finished", results)
+
+
+def _summary(results: dict[str, Any]) -> str:
+    metric, after = results["metric"], results["after"]
+    bounds = f"{metric}_low", f"{metric}_high"
+    rows = [["", *after]]
+    for name in next(iter(after.values())):
+        if name not in bounds:
+            rows.append(
+                [name, *(f"{s[name]:.2f}" if isinstance(s[name], float) else str(s[name]) for s in after.values())]
+            )
+        if name == metric and all(bounds[0] in scores for scores in after.values()):
+            rows.append(["  95% interval", *(f"{s[bounds[0]]:.2f} to {s[bounds[1]]:.2f}" for s in after.values())])
+    signatures = [f"{name}: {text}" for name, text in results.get("signature", {}).items()]
+    return "\n".join([table(rows, right=[1, 2]), *signatures])

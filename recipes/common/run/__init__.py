@@ -1,0 +1,1 @@
+"""A run: where it starts from, its folder, and its W&B mirror."""

@@ -1,0 +1,146 @@
+"""A run's folder: its lock, config, metrics, predictions and results."""
+
+import json
+import logging
+import math
+import os
+import shutil
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from ....core.errors import InputError
+from ....core.storage import store
+
+log = logging.getLogger(__name__)
+
+CONFIG = "config.yaml"
+#: Kept in each checkpoint: what a resume needs to know of the run besides its config.
+NOTES = "run.json"
+_LOCK = ".lock"
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.config, self.metrics, self.results = path / CONFIG, path / "metrics.jsonl", path / "results.json"
+        self.checkpoints, self.predictions = path / "checkpoints", path / "predictions"
+        self.averaged = path / "averaged"
+
+    def is_used(self) -> bool:
+        own = [self.config, self.metrics, self.results, self.checkpoints, self.averaged, *self._predictions()]
+        return any(path.exists() for path in own)
+
+    def earlier_average(self, step: int) -> Path:
+        """Where the average that was the result at ``step`` goes when the run continues."""
+        return self.path / f"averaged-step-{step:08d}"
+
+    def _predictions(self) -> list[Path]:
+        return [self.predictions / f"{split}.jsonl" for split in ("valid", "test")]
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """The system holds the lock for this process, so a dead process's lock is void."""
+        lock = FileLock(self.path / _LOCK, blocking=False)
+        try:
+            lock.acquire()
+        except Timeout:
+            raise InputError(
+                f"Another run is using {self.path}. Wait for it, or choose another hydra.run.dir."
+            ) from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def remove_if_empty(self) -> None:
+        with suppress(OSError):
+            if {entry.name for entry in self.path.iterdir()} <= {_LOCK}:
+                shutil.rmtree(self.path)
+
+    def newest_intact(self) -> tuple[Path | None, list[Path]]:
+        """The checkpoint to resume from, and the damaged ones that are newer."""
+        damaged: dict[Path, InputError] = {}
+        for folder in reversed(store.list_checkpoints(self.checkpoints)):
+            try:
+                store.Stored(folder).verify()
+            except store.DamagedError as error:
+                damaged[folder] = error
+            else:
+                for fault in damaged.values():
+                    log.warning("%s Resuming from %s.", str(fault).partition(" Use another")[0], folder.name)
+                return folder, list(damaged)
+        if damaged:
+            raise InputError(f"{next(iter(damaged.values()))}\n{self.path} has no intact checkpoint to resume from.")
+        return None, []
+
+    def begin(self, config: str, step: int, damaged: Iterable[Path]) -> None:
+        """Make the folder describe a run that stands at ``step``."""
+        for folder in damaged:
+            aside = folder.with_name(f"{folder.name}.damaged")
+            while aside.exists():
+                aside = aside.with_name(f"{aside.name}.damaged")
+            folder.rename(aside)
+        if (results := self.read_results()) is not None:
+            earlier = self.earlier_average(results["steps"])
+            if self.averaged.is_dir() and not earlier.exists():
+                self.averaged.rename(earlier)
+                results["checkpoint"] = earlier.name
+            _replace(self.path / f"results-step-{results['steps']:08d}.json", json.dumps(results, indent=2) + "\n")
+        for file in (self.results, *self._predictions()):
+            file.unlink(missing_ok=True)
+        if self.averaged.is_dir():
+            shutil.rmtree(self.averaged)
+        self.write_config(config)
+        lines = self.metrics.read_bytes().splitlines() if self.metrics.exists() else []
+        _replace(self.metrics, "".join(f"{line.decode()}\n" for line in lines if _step_of(line) <= step))
+
+    def write_config(self, config: str) -> None:
+        _replace(self.config, config)
+
+    def log(self, row: Mapping[str, float]) -> None:
+        with self.metrics.open("a", encoding="utf-8") as file:
+            file.write(json.dumps({key: value if math.isfinite(value) else None for key, value in row.items()}) + "\n")
+
+    def finish(self, results: Mapping[str, Any], predictions: Mapping[str, Iterable[Mapping[str, Any]]]) -> None:
+        self.predictions.mkdir(exist_ok=True)
+        for split, rows in predictions.items():
+            _replace(self.predictions / f"{split}.jsonl", "".join(json_line(row) for row in rows))
+        _replace(self.results, json.dumps(results, indent=2) + "\n")
+
+    def read_results(self) -> dict[str, Any] | None:
+        """None for a run that has not finished, or whose results must be made again."""
+        try:
+            results: dict[str, Any] = json.loads(self.results.read_bytes())
+        except (FileNotFoundError, ValueError):
+            return None
+        return results
+
+
+def json_line(row: Mapping[str, Any]) -> str:
+    # Some readers end a line at these three, which json leaves unescaped.
+    breaks = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
+    return json.dumps(row, ensure_ascii=False).translate(breaks) + "\n"
+
+
+def _step_of(line: bytes) -> float:
+    try:
+        return int(json.loads(line)["step"])
+    except (ValueError, KeyError, TypeError):  # a kill can leave half a line
+        return math.inf
+
+
+def _replace(file: Path, text: str) -> None:
+    draft = file.with_name(f".{file.name}.partial")
+    try:
+        with draft.open("w", encoding="utf-8", errors="backslashreplace") as stream:
+            stream.write(text)
+            stream.flush()
+            os.fsync(stream.fileno())
+        draft.replace(file)
+    except OSError as error:
+        draft.unlink(missing_ok=True)
+        raise OSError(error.errno, error.strerror, str(file)) from None

@@ -1,0 +1,167 @@
+"""The W&B mirror of a run. It never prompts, and its failure never stops training."""
+
+import hashlib
+import logging
+import os
+import secrets
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from ....core.errors import InputError, located, require_choice
+from ..cli.console import is_first_rank
+from ..cli.job import Job
+from ..schema import Config, WandbConfig
+
+log = logging.getLogger(__name__)
+
+_SAMPLES = 50
+_CONNECT_SECONDS, _UPLOAD_SECONDS = 20, 120
+
+
+def check_wandb(config: WandbConfig) -> None:
+    with located("wandb."):
+        require_choice("mode", config.mode, ["auto", "online", "offline", "disabled"])
+        if not 0 < len(config.project) <= 128 or set(config.project) & set("/\\#?%:"):
+            raise InputError(f"project takes 1 to 128 characters, none of / \\ # ? % :, so not {config.project!r}.")
+        if any(not 0 < len(tag) <= 64 for tag in config.tags):
+            raise InputError("tags take 1 to 64 characters each.")
+
+
+class Tracker:
+    """Does nothing until ``start``, on other ranks than the first, and after any failure."""
+
+    def __init__(self, config: Config, job: Job, folder: Path) -> None:
+        self._config, self._job, self._folder = config, job, folder
+        self._run: Any = None
+        self._failed = False
+        self.started = False
+        self.exit_code = 0
+
+    def start(self) -> None:
+        self.started = True
+        mode = self._config.wandb.mode
+        mode = os.environ.get("WANDB_MODE", "auto") if mode == "auto" else mode
+        if mode == "disabled" or not is_first_rank():
+            return
+        with self._guard():
+            self._run = self._init("offline") if mode in ("offline", "dryrun") else self._online_if_possible(mode)
+            # W&B drops rows whose own step goes back, as it would after a resume. Ours is a metric.
+            self._run.define_metric("step")
+            self._run.define_metric("*", step_metric="step")
+            if not self._run.offline:
+                log.info("W&B: %s", self._run.url)
+
+    def log(self, row: Mapping[str, float]) -> None:
+        if self._run is not None and not self._failed:
+            with self._guard():
+                self._run.log(dict(row))
+
+    def summarise(self, results: Mapping[str, Any], predictions: Mapping[str, Sequence[Mapping[str, Any]]]) -> None:
+        if self._run is None:
+            return
+        with self._guard():
+            import wandb
+
+            scores = {
+                f"{when}/{split}/{name}": value
+                for when in ("before", "after")
+                for split, values in (results[when] or {}).items()
+                for name, value in values.items()
+            }
+            self._run.summary.update(scores | {key: results[key] for key in ("steps", "train_seconds", "checkpoint")})
+            samples = [
+                {"split": split, **row}
+                for split, rows in predictions.items()
+                for row in rows[:: -(-len(rows) // _SAMPLES) or 1]
+            ]
+            if samples:
+                table = wandb.Table(columns=list(samples[0]), data=[list(row.values()) for row in samples])
+                self._run.summary["samples"] = table
+
+    def finish(self) -> None:
+        run, self._run = self._run, None
+        if run is not None:
+            with self._guard():
+                offline, files = run.offline, Path(run.dir).parent
+                run.finish(exit_code=self.exit_code)
+                if offline:
+                    log.info("W&B ran offline. To upload this run: wandb sync %s", shlex.quote(str(files)))
+        if self._failed:
+            _drop_service()
+
+    def _online_if_possible(self, mode: str) -> Any:
+        import wandb
+
+        try:
+            wandb.setup(wandb.Settings(silent=True))
+            if wandb.login(prompt=False, verify=False):
+                return self._init("online")
+        except Exception as error:
+            log.warning("W&B cannot go online (%s), so it runs offline.", _reason(error))
+            # The service holds on to the id of a run that it could not start, and may be another process's.
+            _drop_service()
+            with suppress(Exception):
+                return self._init("offline")
+            return self._init("offline", secrets.token_hex(6))
+        if mode == "online":
+            log.warning("W&B has no credentials, so it runs offline. 'wandb login' stores them.")
+        return self._init("offline")
+
+    def _init(self, mode: Any, other_id: str = "") -> Any:
+        import wandb
+
+        job, options = self._job, self._config.wandb
+        name, group = self._folder.name, None
+        if job.sweep is not None:
+            name = " ".join([f"#{job.number}", *(f"{key}={value}" for key, value in job.settings().items())])[:128]
+            group = f"{job.sweep.name[:100]}-{hashlib.sha256(os.fsencode(job.sweep.resolve())).hexdigest()[:6]}"
+        identity = self._identity(group)
+        return wandb.init(
+            mode=mode,
+            id=other_id or identity[0],
+            resume="allow" if mode == "online" else None,
+            reinit="create_new",
+            dir=self._folder,
+            project=options.project,
+            entity=options.entity,
+            name=options.name or name,
+            group=options.group or identity[1] or None,
+            tags=options.tags or None,
+            config=asdict(self._config),
+            allow_val_change=True,
+            settings=wandb.Settings(
+                silent=True, console="off", init_timeout=_CONNECT_SECONDS, finish_timeout=_UPLOAD_SECONDS
+            ),
+        )
+
+    def _identity(self, group: str | None) -> list[str]:
+        """The run's id and group, which a resume in the same folder finds again."""
+        file = self._folder / "wandb" / "identity.txt"
+        if not file.exists() or len(file.read_text("utf-8").split("\n")) != 3:
+            file.parent.mkdir(exist_ok=True)
+            file.write_text(f"{secrets.token_hex(6)}\n{group or ''}\n", "utf-8")
+        return file.read_text("utf-8").split("\n")
+
+    @contextmanager
+    def _guard(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self._failed = True
+            log.warning("W&B failed (%s). The run goes on; metrics.jsonl has every figure.", _reason(error))
+
+
+def _reason(error: Exception) -> str:
+    return str(error).partition("\n")[0][:100] or type(error).__name__
+
+
+def _drop_service() -> None:
+    """Left to the interpreter's exit, a dead service would be reported with a traceback."""
+    with suppress(Exception, SystemExit):
+        import wandb
+
+        wandb.teardown()

@@ -1,0 +1,89 @@
+"""The tokenizer of a model that we train: the one that its weights know, a given file, or a new one."""
+
+import copy
+import json
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+from tokenizers import Tokenizer
+
+from ....core.errors import InputError, located
+from ....core.storage import store
+from ....core.training.ranks import on_first
+from ..recipe import Inherited
+from ..schema import Config, TokenizerConfig
+from .tokenizer import Defaults, load_tokenizer, train_tokenizer, with_dropout, without_dropout
+
+log = logging.getLogger(__name__)
+
+
+def earlier_tokenizer(config: Config, inherited: Inherited | None, layers: str | None) -> Tokenizer | None:
+    """The one that the starting weights were trained with. ``layers`` selects those that would fit no other."""
+    if inherited is not None:
+        return load_tokenizer(inherited.checkpoint.file(store.TOKENIZER))
+    if config.init is None:
+        return None
+    for folder in (Path(config.init), Path(config.init).parent):
+        if store.is_checkpoint(folder) and (folder / store.TOKENIZER).is_file():
+            return load_tokenizer(folder / store.TOKENIZER)
+    if layers and config.tokenizer.path is None and layers not in str(config.keymap.skip):
+        log.warning(
+            "%s comes without its tokenizer, and fits no other. Unless the data is the same, "
+            "give tokenizer.path, or start the %s afresh with 'keymap.skip=[%s]'.",
+            *(config.init, layers, layers),
+        )
+    return None
+
+
+def choose_tokenizer(
+    wanted: TokenizerConfig,
+    old: Tokenizer | None,
+    inherited: Inherited | None,
+    texts: Callable[[], Sequence[str]],
+    defaults: Defaults,
+) -> Tokenizer:
+    unchanged = inherited is not None and inherited.continued and inherited.config["tokenizer"] == asdict(wanted)
+    if old is not None and (unchanged or wanted == TokenizerConfig()):
+        return old
+    with located("tokenizer"):
+        if old is not None and wanted == TokenizerConfig(options={"dropout": wanted.options.get("dropout")}):
+            return with_dropout(old, wanted.options["dropout"])
+        base = None if wanted.path is None else load_tokenizer(Path(wanted.path))
+        if base is not None and wanted == TokenizerConfig(path=wanted.path):
+            base.add_special_tokens([token for token in defaults.special_tokens if base.token_to_id(token) is None])
+            return base
+        options = (wanted.model, wanted.vocab_size, wanted.special_tokens, wanted.options, base, defaults)
+        # Training is not repeatable, so one rank does it for all.
+        return Tokenizer.from_str(on_first(lambda: train_tokenizer(texts(), *options).to_str()))
+
+
+class Vocabulary:
+    """Text <-> ids. Text that spells out a special token is still only text."""
+
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        self.saved, self.plain = tokenizer, without_dropout(tokenizer)
+        self.plain.encode_special_tokens = True
+        self._noisy, model = self.plain, json.loads(tokenizer.to_str())["model"]
+        self._unknown = model.get("unk_id", tokenizer.token_to_id(model.get("unk_token") or ""))
+        self.dropout: float | None = getattr(tokenizer.model, "dropout", None)
+        if self.dropout:
+            self._noisy = copy.deepcopy(self.plain)
+            self._noisy.model.dropout, self._noisy.encode_special_tokens = self.dropout, True
+
+    def warn_of_dropout(self) -> None:
+        if self.dropout:
+            log.warning("BPE dropout cannot be seeded, so this run is not repeatable, and a resume not exact.")
+
+    def encode(self, text: str, noisy: bool = False) -> list[int]:
+        try:
+            return list((self._noisy if noisy else self.plain).encode(text, add_special_tokens=False).ids)
+        except Exception as error:  # tokenizers raises nothing more specific
+            raise InputError(f"The tokenizer cannot encode {text!r:.200}: {error}. Give it an unk_token.") from None
+
+    def has_unknown(self, tokens: Sequence[int]) -> bool:
+        return self._unknown in tokens
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        return " ".join(self.plain.decode(tokens).split())

@@ -1,0 +1,1 @@
+"""Parallel text: its formats, its languages and the demo corpora."""

@@ -1,0 +1,48 @@
+"""The pairs of a translation job, and their languages."""
+
+import logging
+from collections.abc import Collection
+
+from ....core.errors import InputError, require_choice
+from ...common.data.corpus import Corpus, load_corpus, sources
+from ...common.schema import SPLITS
+from ..schema import TranslationDataConfig
+from . import ding, languages, smoke
+from .pairs import Languages, Pair, Pairs, read_pairs
+
+log = logging.getLogger(__name__)
+
+_DEMOS = {"ding_en_de": ding.corpus, "smoke": smoke.corpus}
+
+
+def load_pairs(
+    data: TranslationDataConfig, splits: Collection[str], trained: Languages
+) -> tuple[Corpus[Pair], Languages]:
+    """The languages are the given ones, else those of the files' names, else ``trained``."""
+    source, target = (
+        name and (languages.known_code(name) or name) for name in (data.source_language, data.target_language)
+    )
+    found = [source, target]
+
+    def demo() -> dict[str, list[str]]:
+        require_choice("data.demo", data.demo, _DEMOS)
+        first, second = (source, target) if source or target else trained
+        folder, codes = _DEMOS[data.demo](), ("de", "en") if first == "de" or second == "en" else ("en", "de")
+        return {split: [str(folder / f"{split}.{code}") for code in codes] for split in SPLITS}
+
+    def read(given: object) -> Pairs:
+        pairs = read_pairs(given, data.columns, (found[0] or trained[0], found[1] or trained[1]))
+        for side, (role, named) in enumerate(zip(("source", "target"), pairs.languages, strict=True)):
+            expected = found[side] or (None if "train" in splits else trained[side])
+            if named and expected and named != expected:
+                if (source, target)[side] is None or pairs.languages == (target, source):
+                    raise InputError(
+                        f"By its name the {role} of {given} is in {named!r}, not {expected!r}. "
+                        f"Give the source first, or set data.{role}_language."
+                    )
+                log.warning("By its name the %s of %s is in %r, and is taken as %r.", role, given, named, expected)
+            found[side] = found[side] or named
+        return pairs
+
+    corpus = load_corpus(data, splits, sources(data, splits, demo), read, "sources")
+    return corpus, (found[0] or trained[0], found[1] or trained[1])

@@ -1,0 +1,39 @@
+"""The task for a config. Its imports wait until it is called, so that ``--help`` answers at once."""
+
+import math
+from collections.abc import Collection
+from typing import TYPE_CHECKING
+
+from ...core.errors import InputError, located, require_choice, require_int
+from ..common.models.checks import check_dropout, check_inherited, check_sizes
+from ..common.recipe import Inherited
+from ..common.schema import SPLITS
+from .schema import TranslationConfig
+
+if TYPE_CHECKING:
+    from .task import TranslationTask
+
+
+def build_task(
+    config: TranslationConfig, inherited: Inherited | None, splits: Collection[str] = SPLITS
+) -> "TranslationTask":
+    from .data.pairs import check_source
+
+    model = config.model
+    with located("model."):
+        require_choice("family", model.family, ["transformer", "t5"])
+        check_dropout(model, "dropout", "label_smoothing")
+        check_sizes(model, "transformer", ("dim", "layers", "heads", "ffn"))
+        require_int("max_length", model.max_length, 16)
+    check_inherited(model, inherited)
+    require_int("data.batch_tokens", config.data.batch_tokens, 1)
+    require_int("decode.beams", config.decode.beams, 1)
+    if not math.isfinite(config.decode.length_penalty):
+        raise InputError(f"decode.length_penalty must be a finite number, not {config.decode.length_penalty}.")
+    for split in splits:
+        if (given := getattr(config.data, split)) is not None:
+            with located(f"data.{split}"):
+                check_source(given)
+    from .task import TranslationTask
+
+    return TranslationTask(config, inherited, splits)

@@ -1,0 +1,120 @@
+import shlex
+from functools import partial
+from pathlib import Path
+
+import pytest
+from omegaconf import OmegaConf
+
+from frostline.recipes.asr.schema import AsrConfig
+from frostline.recipes.common.cli.overrides import argument, parse
+from frostline.recipes.common.config.settings import check_early
+from frostline.recipes.common.schema import to_config
+from frostline.recipes.translation import train as translation
+from frostline.recipes.translation.schema import TranslationConfig
+
+from commands import ROOT, TRAIN, run_python
+
+PRESETS = [file.relative_to(ROOT / "conf") for file in sorted((ROOT / "conf").glob("*/**/*.yaml"))]
+
+
+def composed(train, *arguments, schema=AsrConfig):
+    return to_config(
+        schema, OmegaConf.to_container(OmegaConf.create(train(*arguments, "--cfg", "job").out), resolve=True)
+    )
+
+
+@pytest.mark.parametrize("file", PRESETS, ids=str)
+def test_every_yaml_composes_and_starts_with_its_command(train, average, file):
+    choice = f"{file.parts[0]}={Path(*file.parts[1:]).with_suffix('').as_posix()}"
+    if file.parts[0] == "merge":
+        assert OmegaConf.create(average(choice, "--cfg", "job").out).merge.name == file.stem
+    elif file.parts[0] == "launcher":
+        assert "Launcher" in train(choice, "--cfg", "hydra", "--package", "hydra.launcher").out
+    elif "recipes/translation" in (ROOT / "conf" / file).read_text():
+        check_early(composed(partial(train, command=translation.command), choice, schema=TranslationConfig))
+    else:
+        check_early(composed(train, choice))
+    assert choice in "".join((ROOT / "conf" / file).read_text().splitlines()[:2])
+
+
+def test_a_plus_is_optional_and_lists_combine(train):
+    assert composed(train, "freeze=encoder", "optim=sgd", "optim.nesterov=true") == composed(
+        train, "+freeze=encoder", "+optim=sgd", "+optim.nesterov=true"
+    )
+    assert list(composed(train, "+freeze=[encoder,embeddings]").freeze.rules) == ["encoder", "embeddings"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("+freze=encoder", "Did you mean 'freeze'"),
+        ("+freeze=encodr", "Did you mean 'encoder'"),
+        ("freeze.patterns=[encodr]", "freeze.patterns: 'encodr' matches no tensor. Did you mean 'encoder'"),
+        ("+freeze.paterns=[a]", "Did you mean 'freeze.patterns'"),
+        ("+freeze={paterns:[a]}", "Did you mean 'freeze.patterns'"),
+        ("++trainer.epoch=1", "Did you mean 'trainer.epochs'"),
+        ("+freeze.rules.mine.mach=[a]", "Did you mean 'freeze.rules.mine.match'"),
+        ("epochs=1", "Did you mean 'trainer.epochs'"),
+        ("lr=1", "Did you mean 'optim.lr'"),
+        ("+optim.weight_decy=0", "Did you mean 'weight_decay'"),
+        ("optim.name=AdamX", "Did you mean"),
+        ("optim.lr=fast", "lr='fast'"),
+        ("trainer.epochs=many", "trainer.epochs"),
+        ("trainer.epochs=0", "trainer.epochs must be"),
+        ("trainer.clip=0", "trainer.clip must be"),
+        ("trainer.precision=16", "fp16"),
+        ("data.batch_size=0", "data.batch_size must be"),
+        ("data.language=klingon", "no language 'klingon'"),
+        ("data.train=absent.jsonl", "absent.jsonl does not exist"),
+        ("model.window=short", "trim, full"),
+        ("model.name=./absent", "neither a folder nor a hub id"),
+        ("init=absent.pt", "absent.pt does not exist"),
+        ("resume=absent", "absent does not exist"),
+        ("keymap.skip=[decoder]", "loads no weights"),
+        ("groups.rules=[{lr:1}]", "{match:encoder"),
+        ("groups.rules=[{match:encoder,momentum:1}]", "no option 'momentum'"),
+        ("freeze.patterns=[proj_out]", "freeze.tied=freeze"),
+        ("+freeze=[encoder,decoder]", "Everything is frozen"),
+        ("+freeze=encoder +freeze=decoder", "[encoder,embeddings]"),
+        ("+freeze=none,encoder", "Add -m"),
+        ("freeze.patterns=[a", "Check its brackets"),
+        ("+experiment=smoke", "asr/smoke"),
+        ("wandb.project=a/b", "wandb.project"),
+        ("--epochs 3", "KEY=VALUE"),
+        ("freeze.rules.x=encoder", "freeze.rules.x is written"),
+        ("freeze.rules.x.until=soon", "freeze.rules.x.until"),
+        ("freeze=null", "not null"),
+        ("+hydra.run.dirr=x", "dirr"),
+        ("freeze.rules.x={match:encoder,untill:3}", "Did you mean 'freeze.rules.x.until'"),
+        ("seed", "KEY=VALUE"),
+    ],
+)
+def test_bad_input_gets_one_message_and_leaves_nothing(train, arguments, message):
+    base = [] if "experiment" in arguments else ["+experiment=asr/smoke"]
+    done = train(*base, *arguments.split(), status=1)
+    assert message in done.err
+    assert done.err.count("error: ") == 1
+    assert not list(Path().glob("outputs/asr/*"))
+
+
+def test_an_unknown_key_in_a_users_preset(smoke):
+    Path("mine/freeze").mkdir(parents=True)
+    Path("mine/freeze/top.yaml").write_text("patterns: [decoder.layers.-1]\n")
+    assert "decoder.layers.1" in smoke("--config-dir", "mine", "+freeze=top", "dry_run=true").out
+    Path("mine/freeze/top.yaml").write_text("paterns: [decoder]\n")
+    assert "Did you mean 'freeze.patterns'" in smoke("--config-dir", "mine", "+freeze=top", status=1).err
+
+
+@pytest.mark.parametrize("text", ["a/b", "a b", "é=1,2", "007", "null", 'it\'s "x"', "back\\slash\\", "[x]", "$(x)"])
+def test_printed_arguments_can_be_pasted_back(text):
+    (word,) = shlex.split(argument("init", text))
+    assert parse(word).value() == text
+
+
+@pytest.mark.parametrize(
+    ("argument", "status", "text"), [("--help", 0, "+experiment=asr/smoke"), ("+freze=1", 1, "freeze")]
+)
+def test_help_and_config_errors_do_not_wait_for_torch(tmp_path, argument, status, text):
+    done = run_python("-X", "importtime", TRAIN, argument, status=status, cwd=tmp_path)
+    assert text in done.out + done.err
+    assert not {"torch", "transformers", "wandb"} & {line.split("|")[-1].strip() for line in done.err.splitlines()}

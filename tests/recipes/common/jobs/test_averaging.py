@@ -1,0 +1,155 @@
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from omegaconf import OmegaConf
+
+from frostline.core import read_weights
+from frostline.recipes.asr.batches import SpeechTask
+from frostline.recipes.asr.demos import smoke as smoke_data
+
+from commands import checkpoint, lines, results, saved_steps
+from toy import assert_same
+
+EVERY_STEP = ["trainer.max_steps=8", "trainer.save_every=1"]
+
+
+def mean_of(*sources, shares=None):
+    tensors, shares = [read_weights(source) for source in sources], shares or [1 / len(sources)] * len(sources)
+    return {
+        name: sum(t[name].double() * s for t, s in zip(tensors, shares, strict=True)).float() for name in tensors[0]
+    }
+
+
+def of_steps(run, steps):
+    return mean_of(*(checkpoint(run, step) for step in steps))
+
+
+@pytest.fixture
+def scripted(monkeypatch):
+    """Makes the next evaluations give these scores, and all later ones 50."""
+
+    def script(*values):
+        pending = iter(values)
+        monkeypatch.setattr(SpeechTask, "scores", lambda self, totals: {"wer": next(pending, 50)})
+
+    return script
+
+
+def test_default_retention_serves_every_way_with_k_5(smoke, average, scripted):
+    scripted(*(score for live in (1, 9, 2, 3, 9, 4, 5, 9, 9, 9, 9, 9) for score in (live, 99)))
+    smoke("trainer.max_steps=12", "trainer.save_every=1", "average=cumulative", "+freeze=gradual", "hydra.run.dir=run")
+    for way, steps in [("last", range(8, 13)), ("best", [1, 3, 4, 6, 7]), ("interval", range(8, 13))]:
+        average("run=run", f"merge={way}", "merge.k=5", f"hydra.run.dir={way}")
+        torch.testing.assert_close(read_weights(way), of_steps("run", steps))
+    recorded = json.loads(Path("best/averaged/meta.json").read_text())["inputs"]
+    assert [Path(source["path"]).name[-2:] for source in recorded] == ["01", "03", "04", "06", "07"]
+
+
+def test_an_interval_covers_steps_that_were_never_saved(smoke, average):
+    settings = ["+freeze=encoder", "freeze.until=5", "trainer.max_steps=8"]
+    smoke(*settings, "trainer.save_every=1", "trainer.keep_last=8", "hydra.run.dir=all")
+    smoke(*settings, "trainer.save_every=4", "average=cumulative", "hydra.run.dir=run")
+    for name, keys, steps in [("a", ["merge.k=1"], range(5, 9)), ("b", ["merge.first=0", "merge.last=4"], range(1, 5))]:
+        average("run=run", "merge=interval", *keys, f"hydra.run.dir={name}")
+        torch.testing.assert_close(read_weights(name), of_steps("all", steps))
+    assert "average=cumulative" in average("run=all", "merge=interval", status=1).err
+
+
+@pytest.mark.parametrize(("way", "k", "most"), [("last", 5, 1), ("last", 3, 1), ("best", 3, 2)])
+def test_an_impossible_average_is_refused_with_what_exists(smoke, train, average, scripted, way, k, most):
+    scripted(1, 9, 9, 2, 3, 9, 9, 9)
+    smoke(*EVERY_STEP, "trainer.keep_last=1", "trainer.keep_best=2", "trainer.stop_at=4", "hydra.run.dir=run")
+    train("resume=run")
+    assert saved_steps("run") == [1, 4, 8]
+    message = average("run=run", f"merge={way}", f"merge.k={k}", status=1).err
+    assert "step-00000001, step-00000004, step-00000008" in message
+    assert f"at most {most}" in message
+
+
+@pytest.mark.parametrize(("averaged", "winner"), [(3, "averaged"), (5, "checkpoints/step-00000004")])
+def test_the_better_on_valid_is_the_runs_result(smoke, train, average, scripted, averaged, winner):
+    scripted(5, averaged, 1, 99)
+    smoke("average=ema", "+freeze=encoder", "trainer.max_steps=4", "hydra.run.dir=run")
+    found = results("run")
+    assert (found["checkpoint"], found["after"]["valid"]["wer"]) == (winner, averaged)
+    assert lines("run/metrics.jsonl")[-1]["valid_averaged/wer"] == averaged
+    assert_same(read_weights("run"), read_weights(Path("run", winner)))
+    assert len({file.stat().st_ino for file in Path("run").rglob("frozen.safetensors")}) == 1
+    average("run=run", "merge.k=1", "hydra.run.dir=one")
+    assert_same(read_weights("one"), read_weights(checkpoint("run", 4)))
+    for source in ("one", "one/averaged", *(["run/averaged"] if winner == "averaged" else [])):
+        assert "init=" in train(f"resume={source}", status=1).err
+    smoke("init=one", "trainer.max_steps=1")
+    smoke("init=run", "trainer.max_steps=1", "hydra.run.dir=child")
+    train("resume=run", "trainer.max_steps=5")
+    assert not Path("run/averaged").exists()
+    assert Path("run", json.loads(Path("run/results-step-00000004.json").read_text())["checkpoint"]).is_dir()
+    average("run=child", "merge=wise")
+
+
+def test_a_soup_keeps_only_what_does_not_hurt(smoke, average, scripted):
+    smoke("-m", "optim.lr=1e-3,2e-3,3e-3,4e-3", "trainer.max_steps=2", "hydra.sweep.dir=sweep")
+    scripted(30, 10, 20, 40, 11, 9, 9)
+    average("run=sweep", "merge=soup", "hydra.run.dir=soup")
+    torch.testing.assert_close(read_weights("soup"), mean_of("sweep/1", "sweep/0", "sweep/3"))
+
+
+def test_a_soup_refuses_different_starting_models(smoke, average):
+    smoke("-m", "seed=1,2", "trainer.max_steps=1", "hydra.sweep.dir=scratch")
+    assert "different starting models" in average("run=scratch", "merge=soup", status=1).err
+    smoke("-m", "seed=1,2", "init=scratch/0", "trainer.max_steps=1", "hydra.sweep.dir=tuned")
+    average("run=[tuned,scratch/0]", "merge=soup")
+    assert "different starting models" in average("run=[tuned,scratch/1]", "merge=soup", status=1).err
+
+
+def test_wise_blends_with_the_start_and_runs_stock_weights_at_30_s(smoke, average):
+    smoke("trainer.max_steps=1", "hydra.run.dir=base")
+    assert "random" in average("run=base", "merge=wise", status=1).err
+    torch.save(read_weights("base"), "stock.pt")
+    for start, window in [("base", "trim"), ("stock.pt", "full")]:
+        smoke(f"init={start}", "trainer.max_steps=3", f"hydra.run.dir=from_{window}")
+        average(f"run=from_{window}", "merge=wise", "merge.alpha=0.75", f"hydra.run.dir={window}")
+        torch.testing.assert_close(read_weights(window), mean_of(start, f"from_{window}", shares=[0.25, 0.75]))
+        assert OmegaConf.load(f"{window}/averaged/config.yaml").model.window == window
+    torch.save(read_weights("full"), "stock.pt")
+    assert "no longer holds" in average("run=from_full", "merge=wise", status=1).err
+    shutil.rmtree("base")
+    assert "is gone" in average("run=from_trim", "merge=wise", status=1).err
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("merge=last", "run=RUN"),
+        ("run=absent", "does not exist"),
+        ("run=run merge=lats", "Did you mean 'last'"),
+        ("run=run merge.k=0", "merge.k must be"),
+        ("run=run merge.alpha=0.3", "no effect on merge=last"),
+        ("run=run merge=soup", "several runs"),
+        ("run=run optim.lr=1", "nothing is trained"),
+        ("run=run/checkpoints/step-00000001", "not a run folder"),
+    ],
+)
+def test_bad_input(smoke, average, arguments, message):
+    smoke("trainer.max_steps=1", "hydra.run.dir=run")
+    assert message in average(*arguments.split(), status=1).err
+    assert not list(Path().glob("outputs/*/*"))
+
+
+def test_scores_from_other_data_are_never_compared(smoke, train, average, scripted):
+    shutil.copytree(smoke_data.corpus(), "data")
+    scripted(1, 2, 9, 8)
+    smoke("trainer.max_steps=4", "trainer.save_every=1", "trainer.stop_at=2", "hydra.run.dir=run")
+    train("resume=run", "data.valid=data/test.jsonl")
+    assert "steps 4\n" in average("run=run", "merge=best", "merge.k=1", "hydra.run.dir=a").out
+    Path("data/test.jsonl").write_text(Path("data/test.jsonl").read_text().replace('"text": "', '"text": "la '))
+    average("run=run", "merge.k=1", "hydra.run.dir=b")
+    assert [results(name)["before"]["valid"]["wer"] for name in "ab"] == [8, 50]
+
+
+def test_a_soup_refuses_runs_that_are_run_differently(smoke, average):
+    smoke("-m", "model.window=trim,full", "trainer.max_steps=1", "hydra.sweep.dir=sweep")
+    assert "differ in model.window" in average("run=sweep", "merge=soup", status=1).err

@@ -1,0 +1,164 @@
+import multiprocessing
+import os
+import shutil
+import time
+from pathlib import Path
+
+import pytest
+import torch
+from transformers import Wav2Vec2Config, Wav2Vec2ForCTC
+
+from frostline.core import Shard, freeze
+from frostline.recipes.asr.demos import smoke as smoke_data
+from frostline.recipes.asr.recipe import build_task
+from frostline.recipes.asr.schema import AsrConfig, AsrDataConfig, AsrModelConfig
+from frostline.recipes.asr.whisper import model as whisper
+from frostline.recipes.common.models.disk_cache import DiskCache
+from frostline.recipes.common.models.prefix import EncoderCache
+
+from clips import tone
+from commands import SMALL_CONFORMER, lines, results
+
+FROZEN = ["+freeze=encoder", "trainer.epochs=1", "cache.dir=cache"]
+
+
+def key(number):
+    return f"{number:064x}"[::-1]
+
+
+def content(number):
+    return bytes([number]) * 8000
+
+
+def entries(folder="cache"):
+    return sorted(Path(folder).glob("entries/*/*"))
+
+
+def computed(done):
+    return [int(line.split()[-2]) for line in done.err.splitlines() if line.startswith("Encoder cache:")]
+
+
+def fill_forever(folder):
+    while True:
+        cache = DiskCache(folder, 200_000)
+        for number in range(40):
+            cache.write(key(number), content(number))
+
+
+def test_writers_that_race_and_are_killed_leave_only_whole_entries(tmp_path):
+    context, seen = multiprocessing.get_context("fork"), 0
+    for _ in range(5):
+        writers = [context.Process(target=fill_forever, args=[tmp_path]) for _ in range(2)]
+        for writer in writers:
+            writer.start()
+        time.sleep(0.1)
+        for writer in writers:
+            writer.kill()
+            writer.join()
+        for file in entries(tmp_path):
+            if not file.suffix:
+                seen += 1
+                assert DiskCache(tmp_path, 1).read(file.name) == content(int(file.name[::-1], 16))
+        assert sum(file.stat().st_size for file in entries(tmp_path)) <= 200_000 + 2 * 8004
+    assert seen
+
+
+def test_a_full_cache_drops_older_jobs_entries_and_keeps_its_own(tmp_path, caplog):
+    limit = 10 * 8192
+    first = DiskCache(tmp_path, limit)
+    for number in range(15):
+        first.write(key(number), content(number))
+    assert [first.read(key(number)) is not None for number in range(15)] == [True] * 10 + [False] * 5
+    assert caplog.text.count("cache.max_gb") == 1
+    for file in entries(tmp_path):
+        os.utime(file, (1, 1))
+    second = DiskCache(tmp_path, limit)
+    second.read(key(3))
+    for number in range(20, 29):
+        second.write(key(number), content(number))
+    assert all(second.read(key(number)) for number in (3, *range(20, 29)))
+    assert len(entries(tmp_path)) == 10
+
+
+def test_the_key_follows_weights_content_and_window_but_not_paths_or_batches(smoke):
+    shutil.copytree(smoke_data.corpus(), "data")
+    own = [*FROZEN, "data.train=data/train.jsonl", "data.valid=data/valid.jsonl", "data.language=en"]
+    smoke(*FROZEN)
+    stored = {file: file.read_bytes() for file in entries()}
+    shutil.rmtree("cache")
+    smoke(*FROZEN, "data.batch_size=7")
+    assert {file: file.read_bytes() for file in entries()} == stored
+    assert computed(smoke(*own)) == [0]
+    tone("data/train-0.wav")
+    assert computed(smoke(*own)) == [1]
+    for change in ("seed=1", "model.window=full"):
+        before = len(entries())
+        smoke(*FROZEN, change)
+        assert len(entries()) == before + len(stored)
+    assert "off, since data.augment" in smoke(*FROZEN, "data.augment=true", "dry_run=true").out
+
+
+def test_damage_and_a_small_limit_cost_only_time(smoke):
+    smoke(*FROZEN, "hydra.run.dir=a")
+    for place, file in enumerate(entries()):
+        data = file.read_bytes()
+        file.write_bytes([data[:50], data[:99] + bytes([data[99] ^ 1]) + data[100:], b""][place % 3])
+    smoke(*FROZEN, "hydra.run.dir=b")
+    assert "cache.max_gb" in smoke(*FROZEN, "cache.dir=small", "cache.max_gb=3e-5", "hydra.run.dir=c").err
+    assert 0 < sum(file.stat().st_size for file in entries("small")) <= 30_000
+    Path("file").touch()
+    assert "The run goes on" in smoke(*FROZEN, "cache.dir=file/x", "hydra.run.dir=d").err
+    assert lines("a/metrics.jsonl") == lines("b/metrics.jsonl") == lines("c/metrics.jsonl") == lines("d/metrics.jsonl")
+
+
+def test_a_sweep_and_its_averages_share_outputs_and_starting_scores(smoke, average, monkeypatch):
+    smoke("trainer.epochs=2", "hydra.run.dir=base")
+    done = smoke("-m", *FROZEN, "init=base", "trainer.save_every=3", "optim.lr=1e-3,1e-4", "hydra.sweep.dir=sweep")
+    assert computed(done)[1] == 0
+    assert done.err.count("scores come from the cache") == 2
+    assert results("sweep/0")["before"] == results("sweep/1")["before"] == results("base")["after"]
+    assert "from the cache" not in smoke(*FROZEN, "init=base", "data.language=fr").err
+    assert "from the cache" not in smoke(*FROZEN, "init=sweep/0").err
+    monkeypatch.setattr(EncoderCache, "fill", None)
+    monkeypatch.setattr(whisper, "encode", None)
+    average("-m", "run=sweep/0", "merge.k=1,2")
+
+
+@pytest.mark.parametrize("family", ["conformer", "wav2vec2"])
+def test_a_ctc_head_trains_alike_on_cached_outputs(train, family):
+    sizes = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 16}
+    Wav2Vec2ForCTC(Wav2Vec2Config(**sizes, conv_dim=[8] * 7, num_conv_pos_embedding_groups=2)).save_pretrained("base")
+    model = {
+        "conformer": ["model=conformer_small", *SMALL_CONFORMER],
+        "wav2vec2": ["model=wav2vec2_base", "model.name=base", "model.pretrained=false"],
+    }[family]
+    settings = [*model, *FROZEN, "data=smoke", "freeze.allow_random=true", "trainer.epochs=2"]
+    assert computed(train(*settings, "hydra.run.dir=on"))[0] > 0
+    train(*settings, "cache.enabled=false", "hydra.run.dir=off")
+    on, off = ([row["train/loss"] for row in lines(f"{run}/metrics.jsonl")] for run in ("on", "off"))
+    assert on == pytest.approx(off, abs=1e-5)
+
+
+def test_no_backward_pass_runs_through_a_frozen_front(train):
+    Wav2Vec2ForCTC(
+        Wav2Vec2Config(hidden_size=16, num_hidden_layers=1, num_attention_heads=2, conv_dim=[8] * 7)
+    ).save_pretrained("base")
+    task = build_task(AsrConfig(model=AsrModelConfig("base", family="wav2vec2"), data=AsrDataConfig("smoke")), None)
+    freeze(task.model, "feature_encoder")
+    outputs = []
+    task.model.wav2vec2.feature_extractor.train().training = True
+    task.model.wav2vec2.feature_extractor.register_forward_hook(lambda module, given, output: outputs.append(output))
+    assert task.loss(next(iter(task.batches("train", Shard(), 0, 0))))[0].requires_grad
+    assert not any(output.requires_grad for output in outputs)
+
+
+def test_the_same_few_clips_get_the_full_window_in_every_epoch():
+    config = AsrConfig(model=AsrModelConfig("smoke", full_share=0.3), data=AsrDataConfig("smoke", batch_size=4))
+    task, chosen = build_task(config, None), []
+    for epoch in range(2):
+        batches = list(task.batches("train", Shard(), epoch, 0))
+        assert len({e.id for batch in batches for e in batch.examples}) == 24 == 4 * len(batches)
+        full = [batch for batch in batches if batch.inputs.padded(torch.device("cpu"))[1] == [3000] * 4]
+        chosen.append({example.id for batch in full for example in batch.examples})
+    assert chosen[0] == chosen[1]
+    assert len(chosen[0]) == 8
