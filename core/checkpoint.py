@@ -4,12 +4,11 @@ import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from .averaging.running_average import EARLIER, RunningAverage
 from .errors import Fix, InputError, located, require_int
 from .freezing.frozen import frozen_names
 from .loading.weights import LoadPlan, LoadReport, MisfitError
@@ -19,9 +18,22 @@ from .selectors import Selectors
 from .storage import store
 from .storage.packing import pack, unpack
 from .storage.store import PathLike
-from .storage.store_write import write_checkpoint
+from .storage.stored import Checkpoint, Contents
+from .storage.writing import write_checkpoint
 
 log = logging.getLogger(__name__)
+
+
+class Average(Protocol):
+    """What a checkpoint needs of a ``RunningAverage``."""
+
+    kind: str
+
+    def export(self) -> tuple[dict[str, Any], dict[str, Tensor]]: ...
+
+    def restore(self, counts: Mapping[str, Any] | None, tensors: Mapping[str, Tensor], step: int) -> None: ...
+
+    def refuse_while_applied(self) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -55,7 +67,7 @@ def save_checkpoint(
     model: nn.Module,
     optimizer: Optimizer | None = None,
     *,
-    average: RunningAverage | None = None,
+    average: Average | None = None,
     step: int = 0,
     state: Mapping[str, Any] | None = None,
     files: Mapping[str, bytes] | None = None,
@@ -78,27 +90,29 @@ def save_checkpoint(
             tensors[store.FROZEN if name in frozen else store.WEIGHTS][name] = tensor
         else:
             aliases[name] = main
-    meta: dict[str, Any] = {
-        "step": step,
-        "names": list(index.stored),
-        "aliases": aliases,
-        "frozen": [name for name in index.stored if name in frozen],
-        "parts": index.tree.parts,
-        "state": pack(dict(state or {}), "state", tensors[store.STATE]),
-        "modules": pack({p: m.get_extra_state() for p, m in index.stateful().items()}, "modules", tensors[store.STATE]),
-        "optimizer": None,
-        "average": None,
-    }
+    counts = moments = None
     if average is not None:
-        meta["average"], tensors[store.AVERAGE] = average.export()
+        counts, tensors[store.AVERAGE] = average.export()
     if optimizer is not None:
         packed = {
-            name: pack(moments, name, tensors[store.PARKED if name in frozen else store.MOMENTS])
-            for name, moments in optim_state.export_state(index, optimizer).items()
+            name: pack(own, name, tensors[store.PARKED if name in frozen else store.MOMENTS])
+            for name, own in optim_state.export_state(index, optimizer).items()
         }
-        meta["optimizer"] = {"class": type(optimizer).__name__, "state": packed}
+        moments = {"class": type(optimizer).__name__, "state": packed}
+    extra_state = {key: module.get_extra_state() for key, module in index.stateful().items()}
+    contents = Contents(
+        step=step,
+        names=list(index.stored),
+        aliases=aliases,
+        frozen=[name for name in index.stored if name in frozen],
+        parts=index.tree.parts,
+        state=pack(dict(state or {}), "state", tensors[store.STATE]),
+        modules=pack(extra_state, "modules", tensors[store.STATE]),
+        optimizer=moments,
+        average=counts,
+    )
     used = {name: content for name, content in tensors.items() if content or name == store.WEIGHTS}
-    write_checkpoint(path, meta, used, files or {})
+    write_checkpoint(path, contents, used, files or {})
     return path
 
 
@@ -107,7 +121,7 @@ def load_checkpoint(
     model: nn.Module,
     optimizer: Optimizer | None = None,
     *,
-    average: RunningAverage | None = None,
+    average: Average | None = None,
     rename: Mapping[str, str] | None = None,
     skip: Selectors = (),
     reset_optimizer: bool = False,
@@ -122,18 +136,18 @@ def load_checkpoint(
     if found is None:
         fault = "is not a Frostline checkpoint; load_weights reads others" if path.exists() else "does not exist"
         raise InputError(f"{path} {fault}.")
-    stored, index = store.Stored(found), Names(model)
+    stored, index = Checkpoint.open(found), Names(model)
     stored.verify()
     if average is not None:
         average.refuse_while_applied()
-    meta, weights = stored.meta, stored.state_dict()
+    weights = stored.state_dict()
     with located(str(found)):
         try:
             plan = LoadPlan(index, weights, rename, skip)
         except MisfitError as error:
             note = "\nA skipped tensor starts afresh, with its moments. On its own, "
             raise InputError(*error.pieces, note, Fix("reset_optimizer", True), " resets only the optimizer.") from None
-        sources = {index.aliases[name][0]: meta["aliases"].get(key, key) for key, name in plan.routes.items()}
+        sources = {index.aliases[name][0]: stored.stored_as(key) for key, name in plan.routes.items()}
         moments = optim_state.Moments()
         if optimizer is not None:
             moments = _plan_moments(stored, index, optimizer, sources, reset_optimizer)
@@ -142,14 +156,14 @@ def load_checkpoint(
         optim_state.apply_state(index, optimizer, moments)
     if average is not None:
         _restore_average(stored, index, average, sources)
-    elif optimizer is not None and meta["average"]:
-        log.warning("The checkpoint's running average (%s) is not carried on.", meta["average"]["kind"])
+    elif optimizer is not None and stored.average:
+        log.warning("The checkpoint's running average (%s) is not carried on.", stored.average["kind"])
     return Restored(
         folder=found,
         step=stored.step,
-        state=stored.unpacked("state"),
+        state=stored.unpacked(stored.state),
         weights=report,
-        frozen=tuple(plan.routes[key] for key in meta["frozen"] if key in plan.routes),
+        frozen=tuple(plan.routes[key] for key in stored.frozen if key in plan.routes),
         kept=tuple(moments.kept),
         fresh=tuple(moments.fresh),
         parked=tuple(moments.parked),
@@ -158,9 +172,9 @@ def load_checkpoint(
 
 
 def _plan_moments(
-    stored: store.Stored, index: Names, optimizer: Optimizer, sources: Mapping[str, str], reset: bool
+    stored: Checkpoint, index: Names, optimizer: Optimizer, sources: Mapping[str, str], reset: bool
 ) -> optim_state.Moments:
-    saved, present = stored.meta["optimizer"], type(optimizer).__name__
+    saved, present = stored.optimizer, type(optimizer).__name__
     if reset or saved is None:
         plan = optim_state.plan_state(index, optimizer, {}, sources)
         plan.dropped = list(saved["state"]) if saved else []
@@ -172,12 +186,14 @@ def _plan_moments(
     return optim_state.plan_state(index, optimizer, states, sources)
 
 
-def _restore_average(stored: store.Stored, index: Names, average: RunningAverage, sources: Mapping[str, str]) -> None:
-    counts = stored.meta["average"]
+def _restore_average(stored: Checkpoint, index: Names, average: Average, sources: Mapping[str, str]) -> None:
+    counts = stored.average
     if counts is None or counts["kind"] != average.kind:
         log.warning("The checkpoint has no %s average, so one starts at step %d.", average.kind, stored.step)
         average.restore(None, {}, stored.step)
         return
     saved = stored.tensors(store.AVERAGE)
-    names = [(block + index.main_stored(name), block + key) for name, key in sources.items() for block in ("", EARLIER)]
+    names = [
+        (block + index.main_stored(name), block + key) for name, key in sources.items() for block in ("", store.EARLIER)
+    ]
     average.restore(counts, {name: saved[key] for name, key in names if key in saved}, stored.step)

@@ -12,9 +12,7 @@ import pytest
 
 from frostline import core
 from frostline.recipes.asr.demos import smoke
-from frostline.recipes.asr.schema import AsrAverageConfig
 from frostline.recipes.translation.data import smoke as text_smoke
-from frostline.recipes.translation.schema import TranslationAverageConfig
 
 from clips import write
 from commands import ROOT, SMALL_CONFORMER, results, run_python

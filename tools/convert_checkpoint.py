@@ -11,7 +11,9 @@ from frostline import core
 from frostline.core.errors import located, some
 from frostline.core.loading.keymap import log_renames, map_keys, parse_rules
 from frostline.core.selectors import NameTree
+from frostline.core.storage.atomic import replacing
 from frostline.core.storage.store import expanded
+from frostline.core.storage.stored import Checkpoint
 from frostline.tools.flags import WEIGHT_FILES, add_keymap_flags, refuse_existing, renames, run_tool
 
 
@@ -32,7 +34,7 @@ def command(argv: list[str] | None = None) -> int:
 
 def _convert(flags: argparse.Namespace) -> None:
     from frostline.core.storage import store
-    from frostline.core.storage.store_write import replace_file, write_safetensors
+    from frostline.core.storage.writing import write_safetensors
 
     out: Path = expanded(flags.out)
     if out.suffix != ".safetensors":
@@ -41,7 +43,7 @@ def _convert(flags: argparse.Namespace) -> None:
     rules, tensors = parse_rules(renames(flags)), core.read_weights(flags.path)
     found = store.find_final(expanded(flags.path))
     with located("--skip"):
-        skipped = set(NameTree(tensors, store.Stored(found).meta["parts"] if found else None).select(flags.skip))
+        skipped = set(NameTree(tensors, Checkpoint.open(found).parts if found else None).select(flags.skip))
     targets = None if flags.like is None else core.read_weights(flags.like).keys()
     mapping = map_keys([key for key in tensors if key not in skipped], targets, rules, cautious=found is not None)
     if not mapping:
@@ -49,7 +51,9 @@ def _convert(flags: argparse.Namespace) -> None:
     if targets is not None and (stray := [key for key, to in mapping.items() if to.key not in targets]):
         raise core.InputError(f"{flags.like} has no place for {some(stray)}. Use --rename or --skip.")
     log_renames(mapping, rules)
-    replace_file(out, lambda file: write_safetensors(file, {to.key: tensors[key] for key, to in mapping.items()}))
+    store.check_outside(out)
+    with replacing(out) as draft:
+        write_safetensors(draft, {to.key: tensors[key] for key, to in mapping.items()})
     renamed = sum(bool(to.rules) for to in mapping.values())
     print(f"{out}: {len(mapping)} tensors, {renamed} renamed, {len(skipped)} skipped")
 

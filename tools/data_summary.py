@@ -26,7 +26,7 @@ def speech_row(example: Example) -> dict[str, object]:
 
 
 def pair_row(pair: Pair) -> dict[str, object]:
-    return {"source": pair.source, "target": pair.text}
+    return {"source": pair.source, "target": pair.target}
 
 
 def speech(reading: Reading[Example]) -> Iterator[str]:
@@ -48,12 +48,12 @@ def parallel(reading: Reading[Pair]) -> Iterator[str]:
     yield from _counts(reading)
     if pairs := reading.examples:
         yield from _histogram("Source words", np.fromiter((len(pair.source.split()) for pair in pairs), float))
-        yield from _histogram("Target words", np.fromiter((len(pair.text.split()) for pair in pairs), float))
-        yield from _odd_characters(pairs, lambda pair: f"{pair.source} {pair.text}")
+        yield from _histogram("Target words", np.fromiter((len(pair.target.split()) for pair in pairs), float))
+        yield from _odd_characters(pairs, lambda pair: f"{pair.source} {pair.target}")
         yield "\nDuplicates:"
-        yield _repeats("the pair", pairs, lambda pair: (pair.source, pair.text))
+        yield _repeats("the pair", pairs, lambda pair: (pair.source, pair.target))
         yield _repeats("the source", pairs, lambda pair: pair.source)
-        yield f"  {sum(pair.source == pair.text for pair in pairs)} targets are a copy of their source"
+        yield f"  {sum(pair.source == pair.target for pair in pairs)} targets are a copy of their source"
     yield from _bad_rows(reading)
 
 

@@ -27,24 +27,25 @@ def command(argv: list[str] | None = None) -> int:
 
 
 def _export(flags: argparse.Namespace) -> None:
-    from frostline.recipes.common.run.origin import read_config
-    from frostline.recipes.common.schema import to_config
-    from frostline.tools.tasks import recipe_of
+    from frostline.recipes.common.config.saved import JOB_KEYS, Inherited
+    from frostline.recipes.common.config.values import to_config
+    from frostline.tools.catalogue import find_recipes
 
     source, out = expanded(flags.run).resolve(), expanded(flags.out).resolve()
     if (checkpoint := store.find_final(source)) is None:
         fault = "is a sweep. Name one of its jobs" if (source / "multirun.yaml").exists() else "is no run or checkpoint"
         raise InputError(f"{flags.run} {fault if source.exists() else 'does not exist'}.")
-    if (saved := read_config(store.Stored(checkpoint))) is None:
+    if (saved := Inherited.open(checkpoint)) is None:
         raise InputError(f"{checkpoint} was not saved by a recipe. tools/convert_checkpoint.py writes its weights.")
     refuse_existing(out, flags.force)
-    recipe = recipe_of(saved)
+    if (recipe := find_recipes().get(saved.recipe or "")) is None:
+        raise InputError(f"{checkpoint} is of a task that no recipe.py declares. docs/add-a-task.md shows one.")
     with located(str(checkpoint)):
-        config = to_config(recipe.schema, {key: value for key, value in saved.items() if key not in ("run", "merge")})
+        config = to_config(recipe.schema, {key: value for key, value in saved.config.items() if key not in JOB_KEYS})
     from frostline.recipes.common.jobs.export import check_target, export
 
     check_target(out)
-    export(config, checkpoint, recipe.build, out, flags.format, recipe.usage)
+    export(recipe, config, checkpoint, out, flags.format)
     print(f"Exported to {flags.out}")
 
 

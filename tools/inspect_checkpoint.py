@@ -5,7 +5,7 @@ import math
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 if not __package__:
     sys.path[0] = str(Path(__file__).resolve().parents[1])
@@ -16,6 +16,7 @@ from frostline.core.loading.keymap import log_renames, map_keys, parse_rules
 from frostline.core.selectors import NameTree
 from frostline.core.storage import store
 from frostline.core.storage.store import expanded
+from frostline.core.storage.stored import FORMAT, Checkpoint
 from frostline.recipes.common.cli.console import count, table
 from frostline.tools.flags import WEIGHT_FILES, add_keymap_flags, renames, run_tool
 
@@ -46,25 +47,25 @@ def command(argv: list[str] | None = None) -> int:
 def _inspect(flags: argparse.Namespace) -> None:
     if flags.depth is not None:
         require_int("--depth", flags.depth, 1)
-    tensors, meta = core.read_weights(flags.path), _describe(expanded(flags.path))
-    tree = NameTree(tensors, meta.get("parts"))
+    tensors, stored = core.read_weights(flags.path), _describe(expanded(flags.path))
+    tree = NameTree(tensors, stored.parts if stored else None)
     # A tie counts once, under its first name.
     unique: dict[object, str] = {}
     for name in tree.select(flags.select) if flags.select else tree.names:
         tensor = tensors[name]
         unique.setdefault((tensor.data_ptr(), tensor.shape, tensor.stride()) if tensor.numel() else name, name)
     other = _read_other(flags, tensors)
-    frozen = set(meta.get("frozen", ()))
+    frozen = set(stored.frozen if stored else ())
 
-    rows = [["part", "tensors", "size", "dtype", *(["frozen"] if meta else []), *(_DIFF_COLUMNS if other else [])]]
+    rows = [["part", "tensors", "size", "dtype", *(["frozen"] if stored else []), *(_DIFF_COLUMNS if other else [])]]
     for part, names in [*_split(list(unique.values()), tree, flags.depth).items(), ("total", [*unique.values()])]:
         dtypes = ",".join(sorted({str(tensors[name].dtype).removeprefix("torch.") for name in names}))
         row = [part, str(len(names)), count(sum(tensors[name].numel() for name in names)), dtypes]
         held = sum(name in frozen for name in names)
-        row += ["all" if held == len(names) else f"{held} of {len(names)}" if held else "no"] if meta else []
+        row += ["all" if held == len(names) else f"{held} of {len(names)}" if held else "no"] if stored else []
         rows.append(row + (_distance(names, tensors, other) if other else []))
     print(table(rows, right=[1, 2]))
-    for alias, name in meta.get("aliases", {}).items():
+    for alias, name in stored.aliases.items() if stored else ():
         print(f"Tied: {name} = {alias}")
     if other:
         for label, names in [
@@ -76,23 +77,23 @@ def _inspect(flags: argparse.Namespace) -> None:
                 print(f"{label} ({len(names)}): {some(names)}")
 
 
-def _describe(path: Path) -> dict[str, Any]:
-    """Print the heading. Returns the meta.json of one of our checkpoints, and nothing for other files."""
+def _describe(path: Path) -> Checkpoint | None:
+    """Print the heading. Returns None for another toolkit's file."""
     found = store.find_final(path)
     if found is None:
         print(f"{path}: weights only, with no step or frozen set\n")
-        return {}
-    stored = store.Stored(found)
+        return None
+    stored = Checkpoint.open(found)
     stored.verify()
-    meta, optimizer = stored.meta, stored.meta["optimizer"]
+    optimizer = stored.optimizer
     moments = f"{optimizer['class']} state for {len(optimizer['state'])} tensors" if optimizer else "no optimizer"
-    print(f"{found}: format {meta['format']}, step {stored.step}, {moments}, all files intact")
-    if meta["average"]:
-        print(f"Running average: {meta['average']['kind']}, {meta['average']['updates']} updates")
-    for source in meta.get("inputs", []):
+    print(f"{found}: format {FORMAT}, step {stored.step}, {moments}, all files intact")
+    if stored.average:
+        print(f"Running average: {stored.average['kind']}, {stored.average['updates']} updates")
+    for source in stored.inputs:
         print(f"Merged from {source['path']}, weight {source['weight']:.4g}")
     print()
-    return meta
+    return stored
 
 
 def _read_other(flags: argparse.Namespace, tensors: Tensors) -> Tensors:

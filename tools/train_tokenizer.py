@@ -9,10 +9,11 @@ if not __package__:
     sys.path[0] = str(Path(__file__).resolve().parents[1])
 
 from frostline.core.errors import InputError
-from frostline.core.storage.store import expanded
+from frostline.core.storage.atomic import replacing
+from frostline.core.storage.store import check_outside, expanded
 from frostline.recipes.common.data.json_rows import parse_object
 from frostline.recipes.common.data.tables import find_column
-from frostline.recipes.common.data.text_files import check_text, read_lines
+from frostline.recipes.common.data.text_files import TextFile, check_text
 from frostline.recipes.common.text.tokenizer import OPTIONS, load_tokenizer, train_tokenizer
 from frostline.tools.flags import refuse_existing, run_tool
 
@@ -50,9 +51,9 @@ def _train(flags: argparse.Namespace) -> None:
     texts = [text for file in flags.files for text in _texts(expanded(file))]
     kind, options = flags.model or (None if base else "bpe"), dict(map(_option, flags.options))
     tokenizer = train_tokenizer(texts, kind, flags.vocab_size, flags.special_tokens, options, base)
-    from frostline.core.storage.store_write import replace_file
-
-    replace_file(out, lambda file: file.write_text(tokenizer.to_str(pretty=True), "utf-8"))
+    check_outside(out)
+    with replacing(out) as draft:
+        draft.write_text(tokenizer.to_str(pretty=True), "utf-8")
     print(f"{out}: {tokenizer.get_vocab_size()} tokens from {len(texts)} lines")
 
 
@@ -67,7 +68,7 @@ def _option(text: str) -> tuple[str, object]:
 
 
 def _texts(file: Path) -> list[str]:
-    lines = list(read_lines(file))
+    lines = list(TextFile(file).lines())
     if not lines:
         raise InputError(f"{file} is empty. A tokenizer needs at least one line of text.")
     is_manifest = file.suffix.lower() in (".jsonl", ".json") or isinstance(parse_object(lines[0][1]), dict)

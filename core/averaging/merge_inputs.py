@@ -11,7 +11,8 @@ from ..loading.keymap import Renaming, log_renames, map_keys, parse_rules, propo
 from ..loading.reader import read_weights, safetensors_files
 from ..storage import store
 from ..storage.blocks import Entry, list_entries
-from ..storage.store_write import write_safetensors
+from ..storage.stored import Checkpoint
+from ..storage.writing import write_safetensors
 
 
 @dataclass(frozen=True)
@@ -19,14 +20,12 @@ class Input:
     path: Path
     entries: dict[str, Entry]
     #: None for another toolkit's file.
-    stored: store.Stored | None = None
+    stored: Checkpoint | None = None
 
     def json(self, name: str) -> Any:
         """One of the files that lie beside the weights, or None."""
-        if self.stored is not None:
-            if name not in self.stored.meta["files"]:
-                return None
-            self.stored.file(name)
+        if self.stored is not None and not (name in self.stored.files and self.stored.file(name)):
+            return None
         try:
             return json.loads((self.path / name).read_bytes())
         except (OSError, ValueError):
@@ -34,10 +33,10 @@ class Input:
 
 
 def open_checkpoint(folder: Path) -> Input:
-    stored = store.Stored(folder)
-    files = [stored.file(name) for name in (store.WEIGHTS, store.FROZEN) if name in stored.meta["files"]]
+    stored = Checkpoint.open(folder)
+    files = [stored.file(name) for name in (store.WEIGHTS, store.FROZEN) if name in stored.files]
     entries = {name: entry for file in files for name, entry in list_entries(file).items()}
-    return Input(folder, {n: entries[stored.meta["aliases"].get(n, n)] for n in stored.meta["names"]}, stored)
+    return Input(folder, {n: entries[stored.stored_as(n)] for n in stored.names}, stored)
 
 
 def open_if_checkpoint(path: Path) -> Input | None:
@@ -61,8 +60,8 @@ def cumulative_mean(source: Input) -> Input:
     """A checkpoint's running average in place of its weights. One that it lacks was frozen all along."""
     assert source.stored is not None
     means = list_entries(source.stored.file(store.AVERAGE))
-    aliases = source.stored.meta["aliases"]
-    return replace(source, entries={n: means.get(aliases.get(n, n), entry) for n, entry in source.entries.items()})
+    stored_as = source.stored.stored_as
+    return replace(source, entries={n: means.get(stored_as(n), entry) for n, entry in source.entries.items()})
 
 
 def align(inputs: Sequence[Input], rename: Mapping[str, str] | None) -> dict[str, tuple[Entry, ...]]:

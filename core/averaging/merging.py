@@ -15,10 +15,12 @@ from torch import Tensor
 
 from ..errors import InputError
 from ..storage import store
+from ..storage.atomic import replacing
 from ..storage.blocks import Entry, write_blocks
 from ..storage.packing import pack
 from ..storage.store import PathLike
-from ..storage.store_write import replace_file, write_checkpoint
+from ..storage.stored import Checkpoint, Contents
+from ..storage.writing import write_checkpoint
 from .merge_inputs import Input, align, check_related, open_foreign, open_if_checkpoint
 
 
@@ -46,8 +48,8 @@ def merge(
             ours = list(pool.map(open_if_checkpoint, paths))
         sources = [ours[place] or open_foreign(path, Path(spill, str(place))) for place, path in enumerate(paths)]
         check_related(sources)
-        steps = [source.stored.step for source in sources if source.stored]
-        newest = sources[-1] if len(steps) < len(sources) else sources[::-1][steps[::-1].index(max(steps))]
+        steps = [(source.stored.step, place) for place, source in enumerate(sources) if source.stored]
+        newest = sources[max(steps)[1] if len(steps) == len(sources) else -1]
         write_mean(sources, shares, newest, target, rename)
     return target
 
@@ -78,35 +80,25 @@ def write_mean(
         write_blocks(file, {name: table[name][0] for name in names}, block, {"inputs": json.dumps(record)})
 
     if out.suffix == ".safetensors":
-        replace_file(out, lambda file: write(file, list(table)))
+        with replacing(out) as draft:
+            write(draft, list(table))
         return
     first: dict[object, str] = {}
     main = {name: first.setdefault(name if 0 in row[0].shape else row, name) for name, row in table.items()}
     donor = next((source.stored for source in [newest, *sources[::-1]] if source.stored), None)
     state: dict[str, Tensor] = {}
-    meta = {
-        "step": donor.step if donor else 0,
-        "names": list(table),
-        "aliases": {name: stored for name, stored in main.items() if stored != name},
-        "frozen": [],
-        "parts": donor.meta["parts"] if donor else {},
-        "state": pack({}, "state", {}),
-        "modules": pack(donor.unpacked("modules") if donor else {}, "modules", state),
-        "optimizer": None,
-        "average": None,
-        "inputs": record,
-    }
-    side = (
-        {name: donor.file(name).read_bytes() for name in donor.meta["files"] if name not in store.RESERVED}
-        if donor
-        else {}
+    contents = Contents(
+        step=donor.step if donor else 0,
+        names=list(table),
+        aliases={name: stored for name, stored in main.items() if stored != name},
+        parts=donor.parts if donor else {},
+        state=pack({}, "state", {}),
+        modules=pack(donor.unpacked(donor.modules) if donor else {}, "modules", state),
+        inputs=record,
     )
-    write_checkpoint(
-        out,
-        meta,
-        {store.WEIGHTS: lambda file: write(file, list(first.values())), **({store.STATE: state} if state else {})},
-        {**side, **(files or {})},
-    )
+    weights = {store.WEIGHTS: lambda file: write(file, list(first.values()))}
+    side_files = (donor.side_files() if donor else {}) | dict(files or {})
+    write_checkpoint(out, contents, {**weights, store.STATE: state} if state else weights, side_files)
 
 
 def _protect_inputs(sources: Sequence[Input], out: Path) -> None:
@@ -116,9 +108,8 @@ def _protect_inputs(sources: Sequence[Input], out: Path) -> None:
         # A folder that gains a weight file may then be read as that file.
         if target in read or (target.suffix == ".safetensors" and target.parent == source.path.resolve()):
             raise InputError(f"The output {out} is also an input, or lies inside one. Choose another.")
-    if store.is_checkpoint(target.parent):
-        raise InputError(f"The output {out} lies inside a checkpoint. Choose another.")
-    if store.is_checkpoint(target) and "inputs" not in store.Stored(target).meta:
+    store.check_outside(target)
+    if store.is_checkpoint(target) and not Checkpoint.open(target).inputs:
         raise InputError(f"The output {out} is a checkpoint that no merge wrote, and would be lost. Choose another.")
     if out.suffix.lower() in (".pt", ".pth", ".ckpt", ".bin"):
         raise InputError(f"The output is a checkpoint folder or a .safetensors file, so not {out.name}.")

@@ -27,21 +27,26 @@ def recalibrate_norms(model: nn.Module, batches: Iterable[Any], forward: Callabl
         and join(path, "running_mean") not in frozen
     }
     modes = {module: module.training for module in index.modules.values()}
-    done = 0
+    seen = 0
+    succeeded = False
     try:
         for module in modes:
             module.training = module in norms
         for norm in norms:
             norm.reset_running_stats()
             norm.momentum = None
-        done = len([(forward or model)(batch) is None for batch in batches])
+        for batch in batches:
+            (forward or model)(batch)
+            seen += 1
+        succeeded = True
     finally:
         for module, training in modes.items():
             module.training = training
         for norm, (momentum, buffers) in norms.items():
             norm.momentum = momentum
             # A norm that no batch reached keeps what it had.
-            for name, buffer in () if done and norm.num_batches_tracked else buffers.items():
-                norm.get_buffer(name).copy_(buffer)
-    if not done:
+            if not (succeeded and norm.num_batches_tracked):
+                for name, buffer in buffers.items():
+                    norm.get_buffer(name).copy_(buffer)
+    if not seen:
         raise InputError("There were no batches to recalibrate on.")

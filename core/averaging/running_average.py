@@ -12,9 +12,7 @@ from torch import Tensor, nn
 from ..errors import InputError, require_int
 from ..freezing.frozen import held_names, is_held
 from ..names import Names
-
-#: In a checkpoint, the names of a window's finished block begin with this.
-EARLIER = "earlier/"
+from ..storage.store import EARLIER
 
 
 @dataclass

@@ -11,11 +11,12 @@ from torch import Tensor
 from ..errors import InputError, some
 from ..storage import store
 from ..storage.store import PathLike
+from ..storage.stored import Checkpoint, read_safetensors
 from .legacy_pickle import Stub, load_inert
 
 log = logging.getLogger(__name__)
 
-_HUB_FILES = ["model.safetensors", "model.safetensors.index.json", "pytorch_model.bin", "pytorch_model.bin.index.json"]
+HUB_FILES = ["model.safetensors", "model.safetensors.index.json", "pytorch_model.bin", "pytorch_model.bin.index.json"]
 _SUFFIXES = {".safetensors", ".pt", ".pth", ".ckpt", ".bin"}
 _USUAL_KEYS = ["state_dict", "model_state_dict", "model_state", "model", "module", "net", "network", "weights"]
 _NOT_WEIGHTS = re.compile(
@@ -31,7 +32,7 @@ def read_weights(path: PathLike) -> dict[str, Tensor]:
     source = store.as_path(path)
     try:
         if (checkpoint := store.find_final(source)) is not None:
-            return store.Stored(checkpoint).weights()
+            return Checkpoint.open(checkpoint).weights()
         return _read_file(_weight_file(source) if source.is_dir() else source)
     except OSError as error:
         raise InputError(f"Cannot read {error.filename or source}: {error.strerror or error}.") from None
@@ -41,7 +42,7 @@ def safetensors_files(path: Path) -> list[Path]:
     """The safetensors files that ``path`` stands for. Empty if ``read_weights`` must judge it."""
     file = _weight_file(path) if path.is_dir() else path
     is_index = file.name.endswith(".index.json") and file.is_file()
-    files = [file.with_name(shard) for shard in dict.fromkeys(_shard_homes(file).values())] if is_index else [file]
+    files = [file.with_name(shard) for shard in dict.fromkeys(shard_homes(file).values())] if is_index else [file]
     return files if all(file.is_file() and _is_safetensors(_head(file)) for file in files) else []
 
 
@@ -55,7 +56,7 @@ def _is_safetensors(head: bytes) -> bool:
 
 
 def _weight_file(folder: Path) -> Path:
-    for name in _HUB_FILES:
+    for name in HUB_FILES:
         if (folder / name).exists():
             return folder / name
     files = sorted(file for file in folder.iterdir() if file.suffix.lower() in _SUFFIXES)
@@ -73,7 +74,7 @@ def _read_file(file: Path, sharded: bool = True) -> dict[str, Tensor]:
         return _read_shards(file)
     head = _head(file)
     if _is_safetensors(head):
-        return store.read_safetensors(file)
+        return read_safetensors(file)
     if head.startswith((b"PK\x03\x04", b"\x80")):
         with_stubs = load_inert(file)
         tensors = _find_weights(with_stubs, file)
@@ -87,7 +88,7 @@ def _read_file(file: Path, sharded: bool = True) -> dict[str, Tensor]:
     raise InputError(f"{file} is {state}. Copy or download it again.")
 
 
-def _shard_homes(index: Path) -> dict[str, str]:
+def shard_homes(index: Path) -> dict[str, str]:
     try:
         return {str(key): Path(shard).name for key, shard in json.loads(index.read_bytes())["weight_map"].items()}
     except (ValueError, KeyError, TypeError, AttributeError):
@@ -95,7 +96,7 @@ def _shard_homes(index: Path) -> dict[str, str]:
 
 
 def _read_shards(index: Path) -> dict[str, Tensor]:
-    homes = _shard_homes(index)
+    homes = shard_homes(index)
     tensors: dict[str, Tensor] = {}
     for shard in dict.fromkeys(homes.values()):
         tensors |= _read_file(index.with_name(shard), sharded=False)

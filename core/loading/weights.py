@@ -16,6 +16,7 @@ from ..names import EXTRA_STATE, Names
 from ..selectors import NameTree, Selectors, as_selectors, cover
 from ..storage import store
 from ..storage.store import PathLike
+from ..storage.stored import Checkpoint
 from .keymap import Rule, log_renames, map_keys, parse_rules, propose_renames
 from .reader import read_weights
 
@@ -180,7 +181,7 @@ def load_weights(
             raise InputError(f"These entries are not tensors: {some(odd)}. Pass the state dict itself, or a path.")
         return LoadPlan(Names(model), source, rename, skip).apply()
     ours = store.find_final(store.as_path(source))
-    tensors = read_weights(source) if ours is None else store.Stored(ours).state_dict()
+    tensors = read_weights(source) if ours is None else Checkpoint.open(ours).state_dict()
     with located(os.fspath(source)):
         return LoadPlan(Names(model), tensors, rename, skip).apply()
 

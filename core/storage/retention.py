@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from . import store
-from .store_write import remove_checkpoint
+from .writing import remove_checkpoint
 
 
 def best_first(scores: Mapping[int, float], higher_is_better: bool) -> list[int]:

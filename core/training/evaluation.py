@@ -41,7 +41,7 @@ def evaluate_unless(
     report: Callable[[int], None] | None = None,
 ) -> Evaluation | None:
     """As ``evaluate``, but None on all ranks if ``stopped`` turns true on any."""
-    if not task.batch_count(split):
+    if not (batches := task.batch_count(split)):
         raise InputError(f"The task has no {split!r} split to score.")
     mine = []
     with modes_restored(task.model), torch.no_grad(), Precision(task.model, precision).autocast():
@@ -52,7 +52,7 @@ def evaluate_unless(
             totals, predictions = task.score(batch)
             mine.append(({key: float(value) for key, value in totals.items()}, predictions))
             if report is not None:
-                report(min(len(mine) * current_shard().size, task.batch_count(split)))
+                report(min(len(mine) * current_shard().size, batches))
     shards = gather(None if stopped() else mine)
     if None in shards:
         return None

@@ -19,7 +19,7 @@ from ..optim.schedule import Schedule
 from ..storage import store
 from ..storage.retention import prune
 from .evaluation import Evaluation, evaluate_unless
-from .options import FitOptions, Progress
+from .options import FitOptions
 from .ranks import add_up, current_shard, gather, on_first
 from .signals import StopRequest
 from .start import check_start, claim_folder, starting_point
@@ -69,42 +69,42 @@ def fit(
     ``load_checkpoint``; its epoch starts again if ``data_id`` has changed. ``log`` gets one row of
     metrics per step, on rank 0.
     """
-    run = _Run(task, optimizer, options or FitOptions(), freezing or FreezeSchedule(task.model), average, seed)
-    run.progress = starting_point(task, resume, data_id)
-    parent = None if folder is None else store.as_path(folder)
-    if parent is not None and not on_first(lambda: claim_folder(parent, resume)):
-        run.progress.saved = {}
-    run.begin(resume)
-    return run.train(schedule or Schedule(), parent, files or {}, log)
+    freezing = freezing or FreezeSchedule(task.model)
+    run = Run(task, optimizer, options or FitOptions(), freezing, average, resume, seed, data_id)
+    return run.train(schedule or Schedule(), None if folder is None else store.as_path(folder), files or {}, log)
 
 
-class _Run:
-    def __init__(
-        self,
-        task: Task[Any],
-        optimizer: Optimizer,
-        options: FitOptions,
-        freezing: FreezeSchedule,
-        average: RunningAverage | None,
-        seed: int,
-    ) -> None:
-        self.task, self.optimizer, self.options, self.freezing, self.seed = task, optimizer, options, freezing, seed
-        self.index, self.shard, self.batches = Names(task.model), current_shard(), task.batch_count("train")
-        self.stepper, self.average = Stepper(task, optimizer, options), average
-        self.progress = Progress()
-        self.total = 0
-        self.frozen: set[str] = set()
+@dataclass
+class Run:
+    """A run that has passed every check, with its model in the stage of its first step. ``train`` carries it out."""
 
-    def begin(self, resume: Restored | None) -> None:
-        step = self.progress.step
+    task: Task[Any]
+    optimizer: Optimizer
+    options: FitOptions
+    freezing: FreezeSchedule
+    average: RunningAverage | None
+    resume: Restored | None
+    seed: int
+    data_id: str
+
+    def __post_init__(self) -> None:
+        self.index = Names(self.task.model)
+        self.shard = current_shard()
+        self.batches = self.task.batch_count("train")
+        self.stepper = Stepper(self.task, self.optimizer, self.options)
+        self.progress = starting_point(self.batches, self.resume, self.data_id)
         self.total = self.progress.total_steps(self.options, self.batches, self.shard.size)
-        check_start(self.task, self.optimizer, self.options, self.freezing, step, self.total)
-        if resume is not None:
-            self.frozen = self.index.with_aliases(resume.frozen)
-            if resume.state.get("scaler"):
-                self.stepper.scaler.load_state_dict(resume.state["scaler"])
-            if resume.state.get("progress", {}).get("position", 0) > self.progress.position:
-                logger.warning("The training batches have changed, so epoch %d starts again.", self.progress.epoch + 1)
+        self.frozen = self.index.with_aliases(self.resume.frozen if self.resume else ())
+        check_start(self.task, self.optimizer, self.options, self.freezing, self.progress.step, self.total)
+
+    def _begin(self, parent: Path | None) -> None:
+        if parent is not None and not on_first(lambda: claim_folder(parent, self.resume)):
+            self.progress.saved = {}
+        state = self.resume.state if self.resume else {}
+        if state.get("scaler"):
+            self.stepper.scaler.load_state_dict(state["scaler"])
+        if state.get("progress", {}).get("position", 0) > self.progress.position:
+            logger.warning("The training batches have changed, so epoch %d starts again.", self.progress.epoch + 1)
         self._enter_stage()
         self.task.model.train()
 
@@ -115,9 +115,11 @@ class _Run:
         files: Mapping[str, bytes],
         log: Callable[[dict[str, float]], None] | None,
     ) -> Outcome:
+        self._begin(parent)
         progress, options = self.progress, self.options
         end, windows = min(self.total, options.stop_at or self.total), self._windows()
-        signal, validation, averaged, checkpoint = 0, None, None, None
+        signal = 0
+        validation = averaged = checkpoint = None
         with StopRequest() as stop:
             while progress.step < end and not signal:
                 started = time.perf_counter()
@@ -247,9 +249,9 @@ class _Run:
         return row
 
     def _save(self, parent: Path, files: Mapping[str, bytes], score: float) -> Path:
-        started, task, options = time.perf_counter(), self.task, self.options
-        folder = store.step_folder(parent, self.progress.step)
-        self.progress.saved[self.progress.step] = score
+        started, task, step = time.perf_counter(), self.task, self.progress.step
+        folder = store.step_folder(parent, step)
+        self.progress.saved[step] = score
         state = {"progress": asdict(self.progress), "scaler": self.stepper.scaler.state_dict()}
 
         def write() -> None:
@@ -258,15 +260,9 @@ class _Run:
                     f"{some(broken)} hold values that are not finite, so nothing was saved. Lower the rate."
                 )
             save_checkpoint(
-                folder,
-                task.model,
-                self.optimizer,
-                average=self.average,
-                step=self.progress.step,
-                state=state,
-                files=files,
+                folder, task.model, self.optimizer, average=self.average, step=step, state=state, files=files
             )
-            prune(parent, self.progress.saved, options.keep_last, options.keep_best, task.higher_is_better)
+            prune(parent, self.progress.saved, self.options.keep_last, self.options.keep_best, task.higher_is_better)
 
         on_first(write)
         self.progress.seconds += time.perf_counter() - started

@@ -64,8 +64,9 @@ def gather(value: Result) -> list[Result]:
 
 
 def copy_from_first(tensors: Sequence[Tensor]) -> None:
-    for tensor in tensors if current_shard().size > 1 else []:
-        dist.broadcast(tensor, 0)
+    if current_shard().size > 1:
+        for tensor in tensors:
+            dist.broadcast(tensor, 0)
 
 
 def on_first(action: Callable[[], Result]) -> Result:

@@ -1,6 +1,5 @@
 """Where a run starts, and whether it can."""
 
-import math
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,15 +13,14 @@ from ..freezing.stages import FreezeSchedule
 from ..names import Names
 from ..optim.groups import check_trainable
 from ..storage import store
-from ..storage.store_write import remove_drafts
+from ..storage.writing import remove_drafts
 from . import in_backward
 from .options import FitOptions, Progress
 from .precision import Precision
 from .task import Task
 
 
-def starting_point(task: Task[Any], resume: Restored | None, data_id: str) -> Progress:
-    batches = task.batch_count("train")
+def starting_point(batches: int, resume: Restored | None, data_id: str) -> Progress:
     if not batches:
         raise InputError("The task has no training batches.")
     data = f"{data_id}/{batches}"
@@ -36,27 +34,20 @@ def starting_point(task: Task[Any], resume: Restored | None, data_id: str) -> Pr
     return replace(saved, data=data, released=released, position=saved.position if saved.data == data else 0)
 
 
-def forget_scores(resume: Restored) -> None:
-    """For a run whose validation data has changed."""
-    if progress := resume.state.get("progress"):
-        progress["saved"] = dict.fromkeys(progress["saved"], math.nan)
-
-
 def check_start(
     task: Task[Any], optimizer: Optimizer, options: FitOptions, freezing: FreezeSchedule, step: int, total: int
 ) -> None:
     """Refuse now what could not train, at any stage. Leaves the model in the stage of ``step``."""
     if options.stop_at is not None and options.stop_at <= step < total:
         raise InputError(Fix("stop_at", options.stop_at), f" is not ahead: the run is at step {step}.")
-    if Precision(task.model, options.precision).name == "fp16" and isinstance(optimizer, torch.optim.LBFGS):
+    precision = Precision(task.model, options.precision)
+    if precision.name == "fp16" and isinstance(optimizer, torch.optim.LBFGS):
         raise InputError("LBFGS cannot work with fp16's loss scaling. Pass ", Fix("precision", "bf16"))
-    if options.step_in_backward and (
-        obstacle := in_backward.obstacle(optimizer, Precision(task.model, options.precision))
-    ):
+    if options.step_in_backward and (obstacle := in_backward.obstacle(optimizer, precision)):
         raise InputError(f"{obstacle} Or pass ", Fix("step_in_backward", False))
     index = Names(task.model)
     is_half = any(p.dtype == torch.float16 and p.requires_grad for p in index.parameters.values())
-    if is_half and Precision(task.model, options.precision).name == "fp16":
+    if is_half and precision.name == "fp16":
         raise InputError("Mixed precision keeps its trained weights in fp32. Call model.float() first.")
     held = {id(parameter) for group in optimizer.param_groups for parameter in group["params"]}
     for start in [*(start for start in freezing.stages if step < start < total), step]:

@@ -13,6 +13,7 @@ from .audio import RATE, Clip
 from .demos import prompts, smoke
 from .formats.manifest import Example, Limits, read_manifest
 from .schema import AsrDataConfig
+from .scoring import ErrorRates, choose_metric
 
 log = logging.getLogger(__name__)
 
@@ -35,10 +36,10 @@ def load_clips(data: AsrDataConfig, splits: Collection[str], limits: Limits) -> 
         return {split: folder / f"{split}.jsonl" for split in SPLITS}
 
     def read(source: str | Path) -> Reading[Example]:
-        is_own = isinstance(source, str)
-        reading = read_manifest(Path(source), limits, *((data.columns, data.root) if is_own else ()))
-        if is_own:
-            log.info("%s: %s", source, reading.format)
+        if isinstance(source, Path):  # a demo's
+            return read_manifest(source, limits)
+        reading = read_manifest(Path(source), limits, data.columns, data.root)
+        log.info("%s: %s", source, reading.format)
         return reading
 
     corpus = load_corpus(data, splits, sources(data, splits, demo), read, "clips")
@@ -46,6 +47,11 @@ def load_clips(data: AsrDataConfig, splits: Collection[str], limits: Limits) -> 
         resampled, mixed = sum(c.rate != RATE for c in clips), sum(c.channels > 1 and c.channel is None for c in clips)
         log.info("Audio: %s. Resampled to 16 kHz: %d. Mixed down: %d.", describe_rates(clips), resampled, mixed)
     return corpus
+
+
+def scorer_for(corpus: Corpus[Example]) -> ErrorRates:
+    scored = corpus.splits.get("valid") or corpus.splits.get("test") or []
+    return ErrorRates(choose_metric(example.text for example in scored[:1000]))
 
 
 def describe_rates(clips: Iterable[Clip]) -> str:

@@ -1,26 +1,16 @@
 """Score a speech recogniser: python recipes/asr/evaluate.py run=RUN data.test=PATH"""
 
 import sys
+from functools import partial
 from pathlib import Path
 
 if not __package__:
     sys.path[0] = str(Path(__file__).resolve().parents[2])
 
-from omegaconf import DictConfig
+from frostline.recipes.asr.recipe import RECIPE
+from frostline.recipes.common.entry import run_command
 
-from frostline.recipes.asr.recipe import build_task
-from frostline.recipes.asr.schema import AsrEvaluateConfig
-from frostline.recipes.common.entry import run_evaluation
-from frostline.recipes.common.launch import launch
-
-
-def main(config: DictConfig) -> float:
-    return run_evaluation("asr", AsrEvaluateConfig, config, build_task)
-
-
-def command(argv: list[str] | None = None) -> int:
-    return launch("asr_evaluate", AsrEvaluateConfig, main, argv)
-
+command = partial(run_command, RECIPE, "evaluate")
 
 if __name__ == "__main__":
     sys.exit(command())

@@ -1,19 +1,17 @@
-"""The task for a config. Its imports wait until it is called, so that ``--help`` answers at once."""
+"""The speech recipe. A task's imports wait until it is built, so that ``--help`` answers at once."""
 
 from collections.abc import Collection
-from typing import TYPE_CHECKING
 
 from ...core.errors import InputError, located, require_choice
+from ..common.config.saved import Inherited
 from ..common.models.checks import check_dropout, check_inherited, check_sizes
-from ..common.recipe import Inherited
+from ..common.recipe import Inference, Recipe, RecipeTask
 from ..common.schema import SPLITS
-from .schema import AsrConfig, AsrModelConfig
-
-if TYPE_CHECKING:
-    from .batches import SpeechTask
+from .schema import AsrConfig, AsrModelConfig, TranscribeKeys
+from .transcription import find_recordings, transcribe_all
 
 
-def build_task(config: AsrConfig, inherited: Inherited | None, splits: Collection[str] = SPLITS) -> "SpeechTask":
+def build_task(config: AsrConfig, inherited: Inherited | None, splits: Collection[str] = SPLITS) -> RecipeTask:
     from .corpus import check_paths
 
     with located("model."):
@@ -38,3 +36,19 @@ def _check_model(model: AsrModelConfig) -> None:
     check_sizes(model, "conformer", ("mels", "dim", "layers", "heads", "kernel"))
     if model.kernel and not model.kernel % 2:
         raise InputError(f"kernel must be odd, not {model.kernel}.")
+
+
+_TRANSCRIBE = """Transcribe recordings of any length. Each gives one line: its path, a tab, and the text.
+
+Usage: python recipes/asr/transcribe.py [KEY=VALUE ...]      (installed: frostline transcribe ...)
+
+  run=RUN audio=FILE_OR_FOLDER         with a run, a checkpoint, an average or an export
+  model=whisper_base audio=FILE        with a published model; data.language= says what is spoken
+"""
+RECIPE = Recipe(
+    "asr",
+    AsrConfig,
+    build_task,
+    Inference("transcribe", TranscribeKeys, "audio=FILE_OR_FOLDER", _TRANSCRIBE, find_recordings, transcribe_all),
+    presets={"model": "whisper_tiny", "data": "prompts_fr"},
+)

@@ -1,10 +1,10 @@
 """The config keys of speech recognition."""
 
-from collections.abc import Callable
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..common.schema import AveragingKeys, Config, DataConfig, ModelConfig, RunKeys
+from ..common.schema import Config, DataConfig, ModelConfig, RunKeys
 
 
 @dataclass
@@ -38,21 +38,18 @@ class AsrConfig(Config):
     def inference_keys() -> tuple[str, ...]:
         return ("model.window",)
 
-    def use_published_model(self, named: Callable[[str], bool]) -> None:
-        if self.model.family == "whisper" and not named("model.window"):
-            self.model.window = "full"
+    def keys_of_weights(self, trained_with: Mapping[str, Any] | None) -> dict[str, Any]:
+        """Stock Whisper fails on a trimmed window until it is trained on one."""
+        if self.model.family != "whisper":
+            return {}
+        return {"model.window": trained_with["model"]["window"] if trained_with else "full"}
 
 
 @dataclass
-class AsrAverageConfig(AsrConfig, AveragingKeys):
-    pass
-
-
-@dataclass
-class AsrEvaluateConfig(AsrConfig, RunKeys):
-    pass
-
-
-@dataclass
-class TranscribeConfig(AsrConfig, RunKeys):
+class TranscribeKeys(RunKeys):
     audio: Any = None
+
+
+@dataclass
+class TranscribeConfig(AsrConfig, TranscribeKeys):
+    pass

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 
 import jiwer
 
@@ -37,11 +38,25 @@ def error_rates(totals: Mapping[str, float]) -> dict[str, float]:
     }
 
 
-def error_kinds(references: Sequence[str], hypotheses: Sequence[str], by_character: bool) -> dict[str, float]:
-    process = jiwer.process_characters if by_character else jiwer.process_words
-    found = process(list(map(normalise, references)), list(map(normalise, hypotheses)))
-    kinds = {name: getattr(found, name) for name in ("substitutions", "deletions", "insertions")}
-    return kinds | {"characters" if by_character else "words": found.substitutions + found.deletions + found.hits}
+@dataclass(frozen=True)
+class ErrorRates:
+    """The scorer of every speech task."""
+
+    metric: str
+
+    def totals(self, references: Sequence[str], hypotheses: Sequence[str]) -> dict[str, float]:
+        return error_totals(references, hypotheses)
+
+    def scores(self, totals: Mapping[str, float]) -> dict[str, float]:
+        return error_rates(totals)
+
+    def kinds(self, predictions: Sequence[Mapping[str, str]]) -> dict[str, float]:
+        by_character = self.metric == "cer"
+        process = jiwer.process_characters if by_character else jiwer.process_words
+        references = [normalise(row["reference"]) for row in predictions]
+        found = process(references, [normalise(row["hypothesis"]) for row in predictions])
+        kinds = {name: getattr(found, name) for name in ("substitutions", "deletions", "insertions")}
+        return kinds | {"characters" if by_character else "words": found.substitutions + found.deletions + found.hits}
 
 
 def choose_metric(texts: Iterable[str]) -> str:

@@ -1,22 +1,30 @@
 """The job of transcribe.py."""
 
 import json
-import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Protocol
 
 from ...core.errors import InputError
 from ...core.storage.store import expanded
 from ..common.cli.console import print_error, progress
 from ..common.data.text_files import one_line
 from .audio import SUFFIXES, Clip, Prober, pauses
-from .batches import SpeechTask
 from .formats.folders import walk
 from .schema import TranscribeConfig
 
-log = logging.getLogger(__name__)
-
 _BATCHES_AT_ONCE = 4
+
+
+class Transcriber(Protocol):
+    #: The longest clip that the model takes, and the longest piece to cut from a recording past that.
+    max_seconds: float
+    piece_seconds: float
+
+    def transcribe(self, clips: Sequence[Clip]) -> list[str]: ...
+
+    def knows_language(self) -> bool:
+        """False for a model that must work it out for each recording."""
 
 
 def find_recordings(config: TranscribeConfig) -> list[str]:
@@ -28,15 +36,14 @@ def find_recordings(config: TranscribeConfig) -> list[str]:
         if not path.exists():
             raise InputError(f"audio: {path} does not exist.")
         inside = (str(Path(parent, name)) for parent, names in walk(path) for name in names)
-        if not (
-            found := [file for file in inside if file.lower().endswith(SUFFIXES)] if path.is_dir() else [str(path)]
-        ):
+        found = [file for file in inside if file.lower().endswith(SUFFIXES)] if path.is_dir() else [str(path)]
+        if not found:
             raise InputError(f"audio: {path} holds no file that ends in {', '.join(SUFFIXES)}.")
         files += found
     return files
 
 
-def transcribe_all(task: SpeechTask, config: TranscribeConfig, files: list[str]) -> None:
+def transcribe_all(task: Transcriber, config: TranscribeConfig, files: list[str]) -> None:
     """Print a line for each recording. One that cannot be read is reported, and does not stop the others."""
     failed = 0
     with progress("file", len(files)) as update:
@@ -51,7 +58,7 @@ def transcribe_all(task: SpeechTask, config: TranscribeConfig, files: list[str])
         raise InputError(f"{failed} of the {len(files)} files could not be read.")
 
 
-def _outcomes(task: SpeechTask, files: list[str], at_once: int) -> Iterator[tuple[str, str | InputError]]:
+def _outcomes(task: Transcriber, files: list[str], at_once: int) -> Iterator[tuple[str, str | InputError]]:
     prober, waiting = Prober(), list[tuple[str, list[Clip]]]()
     for place, file in enumerate(files, 1):
         try:
@@ -63,10 +70,14 @@ def _outcomes(task: SpeechTask, files: list[str], at_once: int) -> Iterator[tupl
             waiting = []
 
 
-def _together(task: SpeechTask, group: list[tuple[str, list[Clip]]]) -> Iterator[tuple[str, str | InputError]]:
+def _together(task: Transcriber, group: list[tuple[str, list[Clip]]]) -> Iterator[tuple[str, str | InputError]]:
     try:
         texts = iter(task.transcribe([clip for _, clips in group for clip in clips]))
     except InputError as error:  # damage that only decoding finds
-        yield from [(group[0][0], error)] if len(group) == 1 else (o for one in group for o in _together(task, [one]))
+        if len(group) == 1:
+            yield group[0][0], error
+        else:
+            for recording in group:
+                yield from _together(task, [recording])
     else:
         yield from ((file, " ".join(next(texts) for _ in clips)) for file, clips in group)

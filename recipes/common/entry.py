@@ -1,38 +1,62 @@
-"""The functions that Hydra calls for each job."""
+"""A recipe's commands, and the functions that Hydra calls for each of their jobs."""
 
 import gc
 import logging
 import signal
-from collections.abc import Callable
-from typing import TypeVar
+from collections.abc import Callable, Sequence
+from dataclasses import make_dataclass
 
+from hydra.core.config_store import ConfigStore
 from omegaconf import DictConfig
 from omegaconf.errors import OmegaConfBaseException
 
 from ...core.errors import InputError
 from ...core.training.signals import also_stopping_on
-from .averaging_config import resolve_averaging
 from .cli import sweep
-from .cli.console import is_first_rank, our_messages_only, print_error, write_utf8
+from .cli.console import is_first_rank, our_messages_only, print_error
 from .cli.job import Ending, Job
-from .launch import error_message
-from .recipe import Build, BuildTask, TaskT
+from .launch import error_message, launch
+from .recipe import BuildTask, Inference, Recipe
 from .run.folder import RunFolder
-from .run.origin import Origin, resolve
-from .run.tracking import check_wandb
-from .run.trained import resolve_model
-from .schema import Config, ConfigT
+from .run.origin import training_origin
+from .run.trained import averaging_origin, model_origin
+from .schema import AveragingKeys, Config, RunKeys
 
 log = logging.getLogger(__name__)
 
-Input = TypeVar("Input")
+
+def run_command(recipe: Recipe, job: str, argv: Sequence[str] | None = None) -> int:
+    """One of ``recipe.jobs``, from its command line. Returns the exit status."""
+    primary, schema = (recipe.name, recipe.schema) if job == "train" else _declare(recipe, job)
+    shared = {"train": run_training, "average": run_averaging, "evaluate": run_evaluation}
+
+    def main(composed: DictConfig) -> float:
+        if recipe.inference and job not in shared:
+            return run_inference(recipe.name, schema, composed, recipe.build, recipe.inference)
+        return shared[job](recipe.name, schema, composed, recipe.build)
+
+    main.__module__ = f"frostline.recipes.{recipe.name}.{job}"  # Hydra names the job after it
+    return launch(primary, schema, main, argv)
+
+
+def _declare(recipe: Recipe, job: str) -> tuple[str, type[Config]]:
+    """The primary config and the schema of a job that trains nothing."""
+    primary = f"{recipe.name}_{job}"
+    keys, base = (AveragingKeys, "job_average") if job == "average" else (RunKeys, "job_evaluate")
+    texts = {"app_name": recipe.name, "footer": ", ".join(recipe.schema.inference_keys())}
+    if recipe.inference and job == recipe.inference.name:
+        keys, base = recipe.inference.keys, "job_infer"
+        texts["header"] = recipe.inference.help
+    presets = [{group: preset} for group, preset in recipe.presets.items()]
+    defaults = [f"{primary}_schema", "launch", *presets, base, "_self_"]
+    ConfigStore.instance().store(primary, {"defaults": defaults, "hydra": {"help": texts}}, package="_global_")
+    return primary, make_dataclass(primary, [], bases=(recipe.schema, keys))
 
 
 def run_training(task: str, schema: type[Config], composed: DictConfig, build: BuildTask) -> float:
     def work(job: Job) -> Ending:
-        origin = resolve(schema, composed, job)
-        check_wandb(origin.config.wandb)
-        # Imported only now, so that a wrong key or path is reported without waiting for torch.
+        origin = training_origin(schema, composed, job)
+        # Each job is imported only now, so that a wrong key or path is reported without waiting for torch.
         from .jobs.train import train
 
         return train(origin, job, build)
@@ -42,8 +66,7 @@ def run_training(task: str, schema: type[Config], composed: DictConfig, build: B
 
 def run_averaging(task: str, schema: type[Config], composed: DictConfig, build: BuildTask) -> float:
     def work(job: Job) -> Ending:
-        origin, runs = resolve_averaging(schema, composed, job)
-        check_wandb(origin.config.wandb)
+        origin, runs = averaging_origin(schema, composed, job)
         from .jobs.average import average
 
         return average(origin, runs, job, build)
@@ -53,41 +76,21 @@ def run_averaging(task: str, schema: type[Config], composed: DictConfig, build: 
 
 def run_evaluation(task: str, schema: type[Config], composed: DictConfig, build: BuildTask) -> float:
     def work(job: Job) -> Ending:
-        config, checkpoint = resolve_model(schema, composed, job)
-        check_wandb(config.wandb)
+        origin = model_origin(schema, composed, job)
         from .jobs.evaluate import evaluate_model
 
-        return evaluate_model(Origin(config, RunFolder(job.folder.resolve()), None), checkpoint, job, build)
+        return evaluate_model(origin, job, build)
 
     return _run(task, work)
 
 
-def run_inference(
-    task: str,
-    schema: type[ConfigT],
-    composed: DictConfig,
-    build: Build[TaskT],
-    read: Callable[[ConfigT], Input],
-    write: Callable[[TaskT, ConfigT, Input], None],
-) -> float:
-    """``read`` checks the input before the model is loaded. ``write`` has stdout to itself."""
-
+def run_inference(task: str, schema: type[Config], composed: DictConfig, build: BuildTask, use: Inference) -> float:
     def work(job: Job) -> Ending:
-        config, checkpoint = resolve_model(schema, composed, job)
-        given = read(config)
-        import torch
+        origin = model_origin(schema, composed, job)
+        given = use.read(origin.config)
+        from .jobs.infer import infer
 
-        from ...core.training.precision import Precision
-        from ...core.training.ranks import pick_device
-        from .jobs.infer import load_task
-
-        loaded = load_task(config, checkpoint, build, (), pick_device(config.trainer.device))
-        log.info("%s", "\n".join(loaded.describe()))
-        write_utf8()
-        if not config.dry_run:
-            with torch.no_grad(), Precision(loaded.model, config.trainer.precision).autocast():
-                write(loaded, config, given)
-        return Ending("finished")
+        return infer(origin, build, lambda loaded: use.write(loaded, origin.config, given))
 
     return _run(task, work)
 
@@ -120,8 +123,8 @@ def _run(task: str, work: Callable[[Job], Ending]) -> float:
         sweep.record(job, ending)
     if job.sweep is not None:
         gc.collect()  # the job's model refers to itself, and must be gone before the next is built
-    if ending.exit_code - 128 in warnings:
-        signal.raise_signal(ending.exit_code - 128)
+    if (stopping_signal := ending.exit_code - 128) in warnings:
+        signal.raise_signal(stopping_signal)
     # An exit ends a whole sweep, which is right for a signal and wrong for one job's failure.
     if ending.exit_code > (0 if job.sweep is None else 1):
         raise SystemExit(ending.exit_code)

@@ -1,16 +1,21 @@
 """From a command line to Hydra jobs, with one clear message for whatever is wrong with it."""
 
+import argparse
 import os
 import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import hydra
-from hydra._internal.utils import get_args_parser
 from hydra.core.config_store import ConfigStore
+from hydra.core.global_hydra import GlobalHydra
+from hydra.core.utils import run_job
 from hydra.errors import HydraException, MissingConfigException
+from hydra.experimental.callback import Callback
+from hydra.types import HydraContext, RunMode
 from omegaconf import DictConfig
 from omegaconf.errors import ConfigAttributeError, ConfigKeyError, OmegaConfBaseException
 from yaml import YAMLError
@@ -19,11 +24,14 @@ from ... import conf
 from ...core.errors import InputError, did_you_mean, located
 from .cli import sweep
 from .cli.console import explain, our_messages_only, print_error
-from .cli.overrides import normalise, spell_fix
-from .schema import check_key, describe
+from .cli.keys import check_key, describe
+from .cli.overrides import normalise, quoted, spell_fix
 
-_VALUE_FLAGS = ("cfg", "package", "config_path", "config_name", "config_dir", "info")
-_SWITCHES = ("help", "hydra_help", "resolve", "run", "multirun", "shell_completion")
+_CONFIGS = "frostline.conf"
+#: Hydra's flags, each with its short form.
+_VALUE_FLAGS = {"cfg": "c", "package": "p", "config-path": "cp", "config-name": "cn", "config-dir": "cd", "info": "i"}
+_SWITCHES = {"help": "h", "run": "r", "multirun": "m", "shell-completion": "sc"}
+_SWITCHES |= {name: name for name in ("hydra-help", "resolve", "version")}
 
 
 def launch(primary: str, schema: type, main: Callable[[DictConfig], float], argv: Sequence[str] | None = None) -> int:
@@ -31,8 +39,11 @@ def launch(primary: str, schema: type, main: Callable[[DictConfig], float], argv
     ConfigStore.instance().store(f"{primary}_schema", schema)
     with our_messages_only(), sweep.watch() as report:
         try:
-            with _as_command_line(_arguments(sys.argv[1:] if argv is None else argv, schema)), _near_keys(schema):
-                hydra.main("pkg://frostline.conf", primary, version_base="1.3")(main)()
+            flags, overrides = _arguments(sys.argv[1:] if argv is None else argv, schema)
+            with _near_keys(schema):
+                if not _run_alone(primary, main, flags, overrides):
+                    with _as_command_line(flags, overrides):
+                        hydra.main(f"pkg://{_CONFIGS}", primary, version_base="1.3")(main)()
             status = 0
         except (InputError, OSError, HydraException, OmegaConfBaseException, YAMLError) as error:
             print_error(error_message(error))
@@ -46,34 +57,58 @@ def launch(primary: str, schema: type, main: Callable[[DictConfig], float], argv
         return status or int(failures > 0)
 
 
-def _arguments(typed: Sequence[str], schema: type) -> list[str]:
-    """Hydra's flags, wherever they stood, and then the overrides."""
-    parsed, unknown = get_args_parser().parse_known_intermixed_args(typed)
-    if unknown:
+def _arguments(typed: Sequence[str], schema: type) -> tuple[dict[str, Any], list[str]]:
+    """Hydra's flags, wherever they stood, and the overrides."""
+    parser = argparse.ArgumentParser(add_help=False, argument_default=argparse.SUPPRESS)
+    for name, short in _VALUE_FLAGS.items():
+        optional: Any = {"nargs": "?", "const": "all"} if name == "info" else {}
+        parser.add_argument(f"--{name}", f"-{short}", dest=name, **optional)
+    for name, short in _SWITCHES.items():
+        parser.add_argument(f"--{name}", f"-{short}", dest=name, action="store_true")
+    parsed, overrides = parser.parse_known_args(typed)
+    flags = vars(parsed)
+    if unknown := [word for word in overrides if word.startswith("-")]:
         raise InputError(f"Unknown option {unknown[0]}. Settings are written KEY=VALUE, as in seed=1; see --help.")
-    flags = [f"--{name.replace('_', '-')}={value}" for name in _VALUE_FLAGS if (value := getattr(parsed, name))]
-    flags += [f"--{name.replace('_', '-')}" for name in _SWITCHES if getattr(parsed, name)]
-    if parsed.shell_completion:
-        return [*flags, *parsed.overrides]
-    roots = [Path(root) for root in (*conf.__path__, parsed.config_dir, parsed.config_path) if root]
+    if "shell-completion" in flags:
+        return flags, overrides
+    roots = [Path(root) for root in (*conf.__path__, flags.get("config-dir"), flags.get("config-path")) if root]
     groups = {folder.name for root in roots for folder in root.glob("*/")}
-    modes = [f"--{name}" for name in ("run", "multirun", "cfg", "info") if getattr(parsed, name)]
+    modes = [f"--{name}" for name in ("run", "multirun", "cfg", "info") if name in flags]
     if modes[1:]:
         raise InputError(f"{' and '.join(modes)} exclude each other. Give one.")
-    if not modes and any(word.lstrip("+").startswith("launcher=") for word in parsed.overrides):
-        flags, parsed.multirun = [*flags, "--multirun"], True  # Hydra uses a launcher only for sweeps
-    sweeping = parsed.multirun or "hydra.mode=MULTIRUN" in parsed.overrides
-    return [*flags, *normalise(parsed.overrides, schema, groups, sweeping)]
+    has_launcher = any(word.lstrip("+").startswith("launcher=") for word in overrides)
+    if not modes and (has_launcher or "hydra.mode=MULTIRUN" in overrides):
+        flags["multirun"] = True  # Hydra uses a launcher only for sweeps
+    return flags, normalise(overrides, schema, groups, "multirun" in flags or "hydra.mode=MULTIRUN" in overrides)
+
+
+def _run_alone(primary: str, main: Callable[[DictConfig], float], flags: dict[str, Any], overrides: list[str]) -> bool:
+    """One run from one composition, where hydra.main takes two. False for whatever only hydra.main can do."""
+    own_presets = os.path.abspath(flags.get("config-dir", "."))
+    if flags.keys() - {"run", "config-dir"} or not os.path.isdir(own_presets):
+        return False
+    if "config-dir" in flags:
+        overrides = [*overrides, f"hydra.searchpath=[{quoted(f'file://{own_presets}')}]"]
+    script = Path(sys.argv[0]).stem if main.__module__ == "__main__" else main.__module__.rpartition(".")[2]
+    with hydra.initialize_config_module(_CONFIGS, version_base="1.3", job_name=script):
+        composed = hydra.compose(primary, overrides, return_hydra_config=True)
+        if composed.hydra.mode == RunMode.MULTIRUN or list(composed.hydra.callbacks) != ["sweep"]:
+            return False
+        composed.hydra.mode = RunMode.RUN
+        no_callbacks: Any = Callback()
+        context = HydraContext(GlobalHydra.instance().config_loader(), no_callbacks)
+        _ = run_job(main, composed, "hydra.run.dir", None, context).return_value  # raises what the job raised
+    return True
 
 
 @contextmanager
-def _as_command_line(arguments: list[str]) -> Iterator[None]:
+def _as_command_line(flags: dict[str, Any], overrides: list[str]) -> Iterator[None]:
     """Hydra reads sys.argv, and prints a traceback itself unless told to pass errors on."""
     argv, before = sys.argv, {name: os.environ.get(name) for name in ("HYDRA_FULL_ERROR", "PYTHONPATH")}
-    sys.argv = [argv[0], *arguments]
+    sys.argv = [argv[0], *(f"--{name}" if on is True else f"--{name}={on}" for name, on in flags.items()), *overrides]
     os.environ.setdefault("HYDRA_FULL_ERROR", "1")
     # A launcher's new processes must find a Frostline that is not installed.
-    if "--multirun" in arguments and ((root := Path(conf.__path__[0]).parent) / "frostline.py").is_file():
+    if "multirun" in flags and ((root := Path(conf.__path__[0]).parent) / "frostline.py").is_file():
         os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(root), before["PYTHONPATH"]]))
     try:
         yield
@@ -91,13 +126,10 @@ def _near_keys(schema: type) -> Iterator[None]:
         yield
     except HydraException as error:
         cause = error.__cause__ or error.__context__
-        if (
-            isinstance(cause, ConfigKeyError | ConfigAttributeError)
-            and cause.full_key
-            and not cause.full_key.startswith("hydra")
-        ):
+        key = cause.full_key if isinstance(cause, ConfigKeyError | ConfigAttributeError) else None
+        if key and not key.startswith("hydra"):
             with located(str(error).partition(": ")[0] if str(error).startswith("In '") else ""):
-                check_key(schema, cause.full_key)
+                check_key(schema, key)
         raise
 
 

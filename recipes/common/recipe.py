@@ -1,26 +1,16 @@
 """What a task's folder gives the shared jobs. docs/add-a-task.md shows the least that works."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, Self, TypeVar
 
-from ...core.storage.store import Stored
 from ...core.training.task import Prediction, Task
+from .config.saved import Inherited
+from .schema import Config, RunKeys
 
 if TYPE_CHECKING:
-    from .models.prefix import EncoderCache
-
-
-@dataclass(frozen=True)
-class Inherited:
-    """The checkpoint of one of our runs that a job resumes or starts from, with that run's config."""
-
-    checkpoint: Stored
-    config: Mapping[str, Any]
-    #: False for ``init``, which takes only the weights.
-    continued: bool
+    from .models.prefix import FrozenPrefix
 
 
 @dataclass(frozen=True)
@@ -32,6 +22,8 @@ class Published:
     #: The model card's metadata, and Python that uses the model in ``FOLDER``.
     card: Mapping[str, Any]
     usage: str
+    #: How other programs run it, for a model whose ``keys_of_weights`` may differ from its run's.
+    manner: str = ""
 
 
 class RecipeTask(Task[Any], Protocol):
@@ -48,7 +40,9 @@ class RecipeTask(Task[Any], Protocol):
     optional: Sequence[str] = ()
     #: Selectors of the layers whose stored weights belong to another tokenizer.
     outdated: Sequence[str] = ()
-    cache: "EncoderCache | None" = None
+    #: The repeated blocks, for activation checkpointing and compiling.
+    layers: Sequence[Any] = ()
+    prefix: "FrozenPrefix | None" = None
 
     def counts(self) -> dict[str, dict[str, int]]:
         """Split -> {"used", "skipped"}."""
@@ -68,17 +62,9 @@ class RecipeTask(Task[Any], Protocol):
         """The model's published weights, fetched if need be. None for a model that starts random."""
         return None
 
-    def calibrate(self) -> None:
-        """Settle whatever depends on the loaded weights."""
-        return
-
-    def blend_with(self, start: Mapping[str, Any] | None) -> None:
-        """Adapt the config to a blend with the starting weights. ``start`` is their run's config, if any."""
-        return
-
-    def as_given(self) -> AbstractContextManager[None]:
-        """Run the starting weights as they are meant to be run, for the ``before`` scores."""
-        return nullcontext()
+    def under(self, config: Any) -> Self:
+        """The same model and data, run with the ``inference_keys`` of another config."""
+        return self
 
     def scoring_key(self, split: str) -> object:
         """All that decides the split's scores besides weights and precision. None: never reuse them."""
@@ -100,12 +86,40 @@ class RecipeTask(Task[Any], Protocol):
         """None for a model that only Frostline runs."""
         return None
 
-    def run_as_published(self) -> str | None:
-        """From here on, run as other programs will. Returns how that differs from before, if it does."""
-        return None
-
 
 TaskT = TypeVar("TaskT", bound=RecipeTask)
 #: Takes the config, the checkpoint that the weights come from, and the splits that the job needs.
 Build = Callable[[Any, Inherited | None, Collection[str]], TaskT]
 BuildTask = Build[RecipeTask]
+
+
+@dataclass(frozen=True)
+class Inference:
+    """The job that puts a trained model to use, such as transcribing."""
+
+    name: str
+    #: A dataclass of the keys that name its input, and how they are written.
+    keys: type[RunKeys]
+    usage: str
+    #: What it does, in one line; then examples for its --help.
+    help: str
+    #: From the config, the checked input. The model is loaded only after it.
+    read: Callable[[Any], Any]
+    #: Takes the task, the config and that input, and has stdout to itself.
+    write: Callable[[Any, Any, Any], None]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A task, declared once: as ``RECIPE`` in recipes/NAME/recipe.py. It trains with conf/NAME.yaml."""
+
+    name: str
+    schema: type[Config]
+    build: BuildTask
+    inference: Inference | None = None
+    #: Group -> preset, for the jobs that train nothing.
+    presets: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def jobs(self) -> list[str]:
+        return ["train", "average", "evaluate", *([self.inference.name] if self.inference else [])]

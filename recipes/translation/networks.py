@@ -4,6 +4,7 @@ import json
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -11,8 +12,8 @@ from tokenizers import Tokenizer
 
 from ...core.errors import InputError
 from ...core.storage import store
+from ..common.config.saved import Inherited
 from ..common.models import hub
-from ..common.recipe import Inherited
 from ..common.schema import TokenizerConfig
 from ..common.text.tokenizer import Defaults, load_tokenizer
 from ..common.text.vocabulary import Vocabulary, choose_tokenizer, earlier_tokenizer
@@ -74,10 +75,10 @@ def t5(config: TranslationConfig, inherited: Inherited | None, pair: Languages) 
     name = config.model.name
     old = None if inherited is None else load_tokenizer(inherited.checkpoint.file(store.TOKENIZER))
     if old and inherited and inherited.config["model"]["name"] == name:
-        settings, tokenizer = json.loads(inherited.checkpoint.file(CONFIG).read_bytes()), old
+        settings, tokenizer = json.loads(inherited.checkpoint.read(CONFIG)), old
     else:
         settings = hub.read_settings(name, "t5", [])[CONFIG]
-        tokenizer = load_tokenizer(hub.fetch(name, [[store.TOKENIZER]]) / store.TOKENIZER)
+        tokenizer = load_tokenizer(hub.fetch(name, store.TOKENIZER, required=True) or Path(name, store.TOKENIZER))
     dropout = {} if config.model.dropout is None else {"dropout_rate": config.model.dropout}
     try:
         model: Any = T5ForConditionalGeneration(T5Config.from_dict({"decoder_start_token_id": 0} | settings | dropout))

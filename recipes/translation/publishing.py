@@ -26,7 +26,7 @@ def t5(network: Network, config: TranslationConfig, pair: Languages) -> Publishe
     }
     task = {f"translation_{pair[0]}_to_{pair[1]}": {"prefix": network.prefix}}
     records = {
-        CONFIG: network.settings | {"task_specific_params": task},
+        CONFIG: network.settings | {"task_specific_params": task, "architectures": ["T5ForConditionalGeneration"]},
         "generation_config.json": generation_settings(network.model, config),
         # The general class takes tokenizer.json as it is. T5's own would build another from its vocabulary.
         "tokenizer_config.json": {

@@ -1,14 +1,16 @@
-"""The task for a config. Its imports wait until it is called, so that ``--help`` answers at once."""
+"""The translation recipe. A task's imports wait until it is built, so that ``--help`` answers at once."""
 
 import math
 from collections.abc import Collection
 from typing import TYPE_CHECKING
 
 from ...core.errors import InputError, located, require_choice, require_int
+from ..common.config.saved import Inherited
 from ..common.models.checks import check_dropout, check_inherited, check_sizes
-from ..common.recipe import Inherited
+from ..common.recipe import Inference, Recipe
 from ..common.schema import SPLITS
-from .schema import TranslationConfig
+from .schema import TranslateKeys, TranslationConfig
+from .translating import read_input, translate_all
 
 if TYPE_CHECKING:
     from .task import TranslationTask
@@ -37,3 +39,19 @@ def build_task(
     from .task import TranslationTask
 
     return TranslationTask(config, inherited, splits)
+
+
+_TRANSLATE = """Translate a file. Each line of it gives one line.
+
+Usage: python recipes/translation/translate.py [KEY=VALUE ...]      (installed: frostline translate ...)
+
+  run=RUN input=FILE decode.beams=4    with a run, a checkpoint, an average or an export; input=- is stdin
+  model=t5_small input=FILE data.source_language=en data.target_language=fr
+"""
+RECIPE = Recipe(
+    "translation",
+    TranslationConfig,
+    build_task,
+    Inference("translate", TranslateKeys, "input=FILE", _TRANSLATE, read_input, translate_all),
+    presets={"model": "t5_small", "data": "ding_en_de"},
+)

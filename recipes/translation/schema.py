@@ -1,13 +1,12 @@
 """The config keys of translation."""
 
 import json
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ..common.schema import AveragingKeys, Config, DataConfig, ModelConfig, RunKeys
+from ..common.schema import Config, DataConfig, ModelConfig, RunKeys, Section
 
 
 @dataclass
@@ -36,7 +35,7 @@ class TranslationDataConfig(DataConfig):
 
 
 @dataclass
-class DecodeConfig:
+class DecodeConfig(Section):
     beams: int = 1
     length_penalty: float = 1.0
 
@@ -51,25 +50,21 @@ class TranslationConfig(Config):
     def inference_keys() -> tuple[str, ...]:
         return "decode", "model.max_length"
 
-    def use_published_model(self, named: Callable[[str], bool]) -> None:
+    def published_keys(self) -> dict[str, Any]:
         """An exported folder is searched as it was when exported."""
+        keys = {}
         with suppress(OSError, ValueError, TypeError, KeyError):
             stored = json.loads(Path(self.model.name, "generation_config.json").read_bytes())
-            for key, name in [("beams", "num_beams"), ("length_penalty", "length_penalty")]:
-                if not named(f"decode.{key}"):
-                    setattr(self.decode, key, stored[name])
+            keys["decode.beams"] = stored["num_beams"]
+            keys["decode.length_penalty"] = stored["length_penalty"]
+        return keys
 
 
 @dataclass
-class TranslationAverageConfig(TranslationConfig, AveragingKeys):
-    pass
-
-
-@dataclass
-class TranslationEvaluateConfig(TranslationConfig, RunKeys):
-    pass
-
-
-@dataclass
-class TranslateConfig(TranslationConfig, RunKeys):
+class TranslateKeys(RunKeys):
     input: str | None = None
+
+
+@dataclass
+class TranslateConfig(TranslationConfig, TranslateKeys):
+    pass

@@ -2,8 +2,7 @@
 
 import json
 import logging
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import asdict
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,18 +11,18 @@ from torch import Tensor
 from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
-from ...core.errors import InputError, some
 from ...core.storage import store
-from ...core.training.task import Prediction, Shard
-from ..common.data.batching import by_tokens, prefetch
+from ...core.training.task import Prediction
+from ..common.config.saved import Inherited
+from ..common.config.values import plain
 from ..common.data.corpus import sources
 from ..common.data.text_files import one_line
 from ..common.models import hub
-from ..common.models.layers import wrap_layers
-from ..common.models.prefix import EncoderCache, Inputs, code_digest, digest_of, real_places, send
-from ..common.parts import Batch, TextTask
-from ..common.recipe import Inherited, Published
+from ..common.models.prefix import FrozenPrefix, Inputs, code_digest, digest_of, real_places, send
+from ..common.parts import AssembledTask, Batch
+from ..common.recipe import Published
 from . import networks, publishing, search
+from .batches import PairBatcher
 from .data.corpus import load_pairs
 from .data.pairs import Languages, Pair
 from .schema import TranslationConfig
@@ -34,56 +33,44 @@ log = logging.getLogger(__name__)
 _LANGUAGES = "languages.json"
 
 
-class TranslationTask(TextTask[Pair]):
+class TranslationTask(AssembledTask[Pair]):
     metric, higher_is_better = "bleu", True
-    cache: EncoderCache
+    batcher: PairBatcher
+    scorer: Scorer
+    prefix: FrozenPrefix
     # The first T5 files hold this, which no T5 has ever used.
     optional = ("decoder.block.0.layer.1.EncDecAttention.relative_attention_bias.weight",)
 
     def __init__(self, config: TranslationConfig, inherited: Inherited | None, splits: Collection[str]) -> None:
-        self._config, self._is_ours = config, config.model.family == "transformer"
-        self._corpus, self._languages = load_pairs(config.data, splits, _trained_languages(config, inherited, splits))
-        if (
-            inherited
-            and (old := _stored_languages(inherited)) != self._languages
-            and None not in (*old, *self._languages)
-        ):
+        self.config, self._is_ours = config, config.model.family == "transformer"
+        self.corpus, self._languages = load_pairs(config.data, splits, _trained_languages(config, inherited, splits))
+        old = _stored_languages(inherited) if inherited else self._languages
+        if old != self._languages and None not in (*old, *self._languages):
             log.warning("These weights were trained on %s to %s, and this is %s to %s.", *old, *self._languages)
-        train = self._corpus.splits.get("train", [])
+        train = self.corpus.splits.get("train", [])
         if self._is_ours:
-            texts = lambda: [one_line(side) for pair in train for side in (pair.source, pair.text)]  # noqa: E731
+            texts = lambda: [one_line(side) for pair in train for side in (pair.source, pair.target)]  # noqa: E731
             self._network = networks.transformer(config, inherited, texts, len(train))
         else:
             self._network = networks.t5(config, inherited, self._languages)
         self.model, self._vocabulary = self._network.model, self._network.vocabulary
         self.outdated = ["embeddings"] if self._network.is_outdated else []
-        self._scorer, encoder = Scorer(self._languages[1]), self.model.get_encoder()
+        self.scorer, encoder = Scorer(self._languages[1]), self.model.get_encoder()
         noisy = "tokenizer.options.dropout" if train and self._vocabulary.dropout else None
-        settings = code_digest(__package__), sorted(self._network.settings.items())
-        self.cache = EncoderCache(
-            config.cache, encoder, lambda ids: encoder(input_ids=ids[None])[0][0], settings, noisy
+        settings = code_digest("translation"), sorted(self._network.settings.items())
+        self.prefix = FrozenPrefix(
+            config.cache, [encoder], lambda ids: encoder(input_ids=ids[None])[0][0], settings, noisy
         )
-        wrap_layers(self._network.layers, config.trainer)
-        self._lengths = {split: self._measure(split) for split in self._corpus.splits}
-        self._counts = {split: len(self._order(split, None)) for split in self._corpus.splits}
+        self.layers = self._network.layers
+        self.batcher = PairBatcher(config, self.corpus, self._network)
         if train:
             self._vocabulary.warn_of_dropout()
-
-    def batch_count(self, split: str) -> int:
-        return self._counts.get(split, 0)
-
-    def batches(self, split: str, shard: Shard, epoch: int, position: int) -> Iterator[Batch[Pair]]:
-        pairs, training = self._corpus.splits[split], split == "train"
-        order = self._order(split, f"{self._config.seed}/{epoch}" if training else None)
-        chosen = ([pairs[place] for place in places] for places in shard.take(order, position))
-        workers, on_gpu = self._config.data.workers, self.device.type == "cuda"
-        return prefetch(lambda batch: self._load(batch, noisy=training), chosen, workers, on_gpu)
 
     def loss(self, batch: Batch[Pair]) -> tuple[Tensor, int]:
         states, real = self._encode(batch.inputs)
         marks, device = self.model.config, self.device
         targets = [
-            [*self._vocabulary.encode(one_line(p.text), self.model.training), marks.eos_token_id]
+            [*self._vocabulary.encode(one_line(p.target), self.model.training), marks.eos_token_id]
             for p in batch.examples
         ]
         rows = [torch.tensor([marks.decoder_start_token_id, *target[:-1]]) for target in targets]
@@ -94,52 +81,47 @@ class TranslationTask(TextTask[Pair]):
         places = [row * inputs.shape[1] + place for row, target in enumerate(targets) for place in range(len(target))]
         labelled = output.flatten(0, 1).index_select(0, send(torch.tensor(places), device))
         labels = send(torch.tensor([token for target in targets for token in target]), device)
-        logits, smoothing = (
-            self.model.lm_head(labelled * self._network.scale).float(),
-            self._config.model.label_smoothing,
-        )
+        logits = self.model.lm_head(labelled * self._network.scale).float()
+        smoothing = self.config.model.label_smoothing
         return functional.cross_entropy(logits, labels, reduction="sum", label_smoothing=smoothing), len(places)
 
     def score(self, batch: Batch[Pair]) -> tuple[Mapping[str, float], list[Prediction]]:
         totals, rows = super().score(batch)
         return totals, [{**row, "source": pair.source} for row, pair in zip(rows, batch.examples, strict=True)]
 
-    def scores(self, totals: Mapping[str, float]) -> dict[str, float]:
-        return self._scorer.scores(totals)
-
     def translate(self, lines: Sequence[str]) -> list[str]:
         """One translation for each line, and an empty one for a blank line."""
         pairs = [Pair(line, "", "", place) for place, line in enumerate(lines) if line.strip()]
-        lengths, data = [len(self._source_ids(pair.source)) for pair in pairs], self._config.data
+        lengths = [len(self.batcher.source_ids(pair.source)) for pair in pairs]
         found: dict[int, str] = {}
-        for places in by_tokens(lengths, data.batch_tokens, data.batch_size):
-            batch = self._load([pairs[place] for place in places], noisy=False)
-            found |= dict(zip((pair.line for pair in batch.examples), self._write(batch), strict=True))
+        for load in self.batcher.loaders(pairs, lengths, None):
+            batch = load(None)
+            found |= zip((pair.line for pair in batch.examples), self.predict(batch), strict=True)
         return [found.get(place, "") for place in range(len(lines))]
 
     def describe(self) -> list[str]:
-        config, (source, target) = self._config, self._languages
+        config, (source, target) = self.config, self._languages
         search_kind = "greedy search" if config.decode.beams == 1 else f"{config.decode.beams} beams"
         prefix = f", prefix {self._network.prefix!r}" if self._network.prefix else ""
         lines = [
             f"Model: {config.model.name}, {source or 'unknown'} to {target or 'unknown'}{prefix}, "
             f"{self._vocabulary.plain.get_vocab_size()} tokens, {search_kind}"
         ]
-        sizes = ", ".join(f"{split} {len(pairs)} pairs" for split, pairs in self._corpus.splits.items())
-        first = next((pairs[0].file for pairs in self._corpus.splits.values()), None)
+        sizes = ", ".join(f"{split} {len(pairs)} pairs" for split, pairs in self.corpus.splits.items())
+        first = next((pairs[0].file for pairs in self.corpus.splits.values()), None)
         return [*lines, *([f"Data:  {first}: {sizes}"] if first else [])]
 
     def fingerprint(self, split: str) -> str:
         """A score depends on the search too, so another search makes earlier scores incomparable."""
-        shaping = self._config.data.batch_tokens if split == "train" else asdict(self._config.decode)
+        shaping = self.config.data.batch_tokens if split == "train" else plain(self.config.decode)
         return digest_of(super().fingerprint(split), shaping, self._network.prefix)[:16]
 
     def scoring_key(self, split: str) -> object:
-        model = self._config.model
-        return code_digest(__package__), self.fingerprint(split), self.files(), model.max_length, self.annotations()
+        model = self.config.model
+        return code_digest("translation"), self.fingerprint(split), self.files(), model.max_length, self.annotations()
 
     def annotations(self) -> dict[str, Any]:
-        return {"signature": self._scorer.signatures()}
+        return {"signature": self.scorer.signatures()}
 
     def files(self) -> dict[str, bytes]:
         records = {networks.CONFIG: self._network.settings, _LANGUAGES: self._languages}
@@ -147,75 +129,28 @@ class TranslationTask(TextTask[Pair]):
         return own | {store.TOKENIZER: self._vocabulary.saved.to_str().encode()}
 
     def pretrained_weights(self) -> Path | None:
-        model = self._config.model
+        model = self.config.model
         return hub.fetch_weights(model.name) if model.pretrained and not self._is_ours else None
 
     def trial(self) -> tuple[str, str, str] | None:
-        split = "test" if "test" in self._corpus.splits else "valid"
-        given = sources(self._config.data, [split], lambda: {split: []}).get(split)
-        return (
-            ("translate", "input", self._corpus.splits[split][0].file)
-            if isinstance(given, list) and len(given) != 1
-            else None
-        )
+        split = "test" if "test" in self.corpus.splits else "valid"
+        given = sources(self.config.data, [split], lambda: {split: []}).get(split)
+        is_two_files = isinstance(given, list) and len(given) != 1
+        return ("translate", "input", self.corpus.splits[split][0].file) if is_two_files else None
 
     def publish(self) -> Published | None:
-        return None if self._is_ours else publishing.t5(self._network, self._config, self._languages)
+        return None if self._is_ours else publishing.t5(self._network, self.config, self._languages)
 
-    def _totals(self, references: Sequence[str], hypotheses: Sequence[str]) -> dict[str, float]:
-        return self._scorer.totals(references, hypotheses)
-
-    def _order(self, split: str, seed: str | None) -> list[list[int]]:
-        return by_tokens(self._lengths[split], self._config.data.batch_tokens, self._config.data.batch_size, seed)
-
-    def _source_ids(self, text: str, noisy: bool = False) -> list[int]:
-        return [*self._vocabulary.encode(self._network.prefix + one_line(text), noisy), self.model.config.eos_token_id]
-
-    def _inputs(self, texts: Sequence[str], noisy: bool) -> Inputs[list[int]]:
-        return Inputs(self.cache, [self._source_ids(text, noisy) for text in texts], torch.tensor, tuple)
-
-    def _load(self, pairs: Sequence[Pair], noisy: bool) -> Batch[Pair]:
-        """A source that is too long, which only scoring and translating have, becomes several inputs."""
-        return Batch(pairs, self._inputs([piece for pair in pairs for piece in self._pieces(pair.source)], noisy))
-
-    def _pieces(self, source: str) -> list[str]:
-        return search.pieces(source, lambda text: len(self._source_ids(text)) <= self._config.model.max_length)
-
-    def _encode(self, inputs: Inputs[Any]) -> tuple[Tensor, Tensor]:
-        cached = inputs.encoded(self.device)
+    def _encode(self, inputs: Inputs) -> tuple[Tensor, Tensor]:
+        cached = self.prefix.outputs(inputs)
         values, lengths = cached or inputs.padded(self.device, self.model.config.pad_token_id)
         real = real_places(lengths, self.device)
         return values if cached else self.model.get_encoder()(input_ids=values, attention_mask=real)[0], real
 
-    def _write(self, batch: Batch[Pair]) -> list[str]:
-        found = search.generate(self.model, *self._encode(batch.inputs), self._config, by_source=self._is_ours)
+    def predict(self, batch: Batch[Pair]) -> list[str]:
+        found = search.generate(self.model, *self._encode(batch.inputs), self.config, by_source=self._is_ours)
         texts = iter([self._vocabulary.decode(tokens) for tokens in found])
-        return [" ".join(next(texts) for _ in self._pieces(pair.source)).strip() for pair in batch.examples]
-
-    def _measure(self, split: str) -> list[int]:
-        """Each pair's length in tokens. Training pairs that are too long leave the corpus."""
-        pairs, most, lengths, misspelt = self._corpus.splits[split], self._config.model.max_length, [], []
-        for pair in pairs:
-            source, target = self._source_ids(pair.source), self._vocabulary.encode(one_line(pair.text))
-            lengths.append(max(len(source), len(target) + 1) if split == "train" else len(source))
-            if split == "train" and self._vocabulary.has_unknown(source + target):
-                misspelt.append(pair.id)
-        if misspelt:
-            log.warning(
-                "%d training pairs hold characters that the tokenizer lacks: %s", len(misspelt), some(misspelt, 3)
-            )
-        if not (long := [pair.id for pair, length in zip(pairs, lengths, strict=True) if length > most]):
-            return lengths
-        fault = f"{len(long)} {split} pairs are over model.max_length={most} tokens"
-        if split != "train":
-            log.warning("%s, and are translated in pieces: %s", fault, some(long))
-            return lengths
-        if len(long) == len(pairs):
-            raise InputError(f"All {fault}. Split them into sentences, or raise that key.")
-        log.warning("%s, and are left out: %s", fault, some(long))
-        self._corpus.splits[split] = [pair for pair, length in zip(pairs, lengths, strict=True) if length <= most]
-        self._corpus.skipped[split] += len(long)
-        return [length for length in lengths if length <= most]
+        return [" ".join(next(texts) for _ in self.batcher.pieces(pair.source)).strip() for pair in batch.examples]
 
 
 def _trained_languages(config: TranslationConfig, inherited: Inherited | None, splits: Collection[str]) -> Languages:
@@ -228,5 +163,5 @@ def _trained_languages(config: TranslationConfig, inherited: Inherited | None, s
 
 
 def _stored_languages(inherited: Inherited) -> Languages:
-    source, target = json.loads(inherited.checkpoint.file(_LANGUAGES).read_bytes())
+    source, target = json.loads(inherited.checkpoint.read(_LANGUAGES))
     return source, target

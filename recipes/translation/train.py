@@ -1,26 +1,16 @@
 """Train a translation model: python recipes/translation/train.py"""
 
 import sys
+from functools import partial
 from pathlib import Path
 
 if not __package__:
     sys.path[0] = str(Path(__file__).resolve().parents[2])
 
-from omegaconf import DictConfig
+from frostline.recipes.common.entry import run_command
+from frostline.recipes.translation.recipe import RECIPE
 
-from frostline.recipes.common.entry import run_training
-from frostline.recipes.common.launch import launch
-from frostline.recipes.translation.recipe import build_task
-from frostline.recipes.translation.schema import TranslationConfig
-
-
-def main(config: DictConfig) -> float:
-    return run_training("translation", TranslationConfig, config, build_task)
-
-
-def command(argv: list[str] | None = None) -> int:
-    return launch("translation", TranslationConfig, main, argv)
-
+command = partial(run_command, RECIPE, "train")
 
 if __name__ == "__main__":
     sys.exit(command())

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from ...core.errors import InputError, located
 from ...core.storage.store import expanded
 from ..common.cli.console import progress
-from ..common.data.text_files import all_lines, check_text
+from ..common.data.text_files import TextFile, check_text
 from .schema import TranslateConfig
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ def read_input(config: TranslateConfig) -> list[str]:
             ):
                 shutil.copyfileobj(pipe, copy)
             file = Path(scratch, "stdin")
-        lines = [line for _, line in all_lines(file)]
+        lines = [line for _, line in TextFile(file).all_lines()]
         for number, line in enumerate(lines, 1):
             check_text(line, f"{config.input}:{number}: the line")
     return lines

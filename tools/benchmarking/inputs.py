@@ -12,8 +12,8 @@ from safetensors.torch import save_file
 
 from ...recipes.asr.audio import RATE
 from ...recipes.asr.demos import prompts, smoke
-from ...recipes.asr.whisper import model as whisper
 from ...recipes.asr.whisper.files import WhisperFiles, find_files
+from ...recipes.asr.whisper.model import stock_model
 from ...recipes.common.models import hub
 from .jobs import BATCH, JOBS, Spec
 
@@ -70,7 +70,7 @@ def _model(folder: Path, inputs: str) -> None:
         text = WhisperFiles(smoke.model_files(), "generated")
         text.config |= {"dropout": 0.0} | (_SIZES if inputs == "generated" else {})
         torch.manual_seed(0)
-        whisper.build_model(text.config, None).save_pretrained(folder)
+        stock_model(text.config).save_pretrained(folder)
     for name, content in published(text, LANGUAGE, 80).files.items():
         (folder / name).write_bytes(content)
 

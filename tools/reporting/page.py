@@ -93,8 +93,10 @@ def _ranking(runs: Sequence[Run], metric: str) -> str:
 
 def _worst(run: Run, metric: str) -> str:
     split = "valid" if run.score("test") is None else "test"
-    if metric not in ("wer", "cer"):
+    if metric == "bleu":
         return _least_alike(run, split)
+    if metric not in ("wer", "cer"):
+        return _wrong(run, split)
     judged = []
     for row in run.predictions(split) if run.results else []:
         pieces = aligned(str(row.get("reference", "")), str(row["hypothesis"]), by_character=metric == "cer")
@@ -126,6 +128,16 @@ def _least_alike(run: Run, split: str) -> str:
         lines.append(f'<tr><td>{escape(str(row.get("id")))}</td><td class="number">{value:.1f}</td>{texts}')
     note = f'<p class="note">The {split} examples of run {escape(run.name)} with the lowest chrF.</p>'
     return f'<h2>Worst examples</h2>{note}<div class="wide"><table>{"".join(lines)}</table></div>' if judged else ""
+
+
+def _wrong(run: Run, split: str) -> str:
+    """For targets that are not text."""
+    keys = ("id", "reference", "hypothesis")
+    wrong = [row for row in run.predictions(split) if row["hypothesis"] != row.get("reference")]
+    lines = ["<tr>" + "".join(f"<th>{key}</th>" for key in keys)]
+    lines += ["<tr>" + "".join(f"<td>{escape(str(row.get(key)))}</td>" for key in keys) for row in wrong[:_WORST]]
+    note = f'<p class="note">Run {escape(run.name)} misses {len(wrong)} {split} examples.</p>'
+    return f'<h2>Wrong examples</h2>{note}<div class="wide"><table>{"".join(lines)}</table></div>' if wrong else ""
 
 
 def _marked(wanted: str, written: str, errors: int) -> str:

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from ...core.errors import InputError
+from ...recipes.common.cli.keys import flatten
+from ...recipes.common.config.saved import read_yaml
 from ...recipes.common.run.folder import RunFolder
-from ...recipes.common.run.origin import read_yaml
-from ...recipes.common.schema import flatten
 
 log = logging.getLogger(__name__)
 

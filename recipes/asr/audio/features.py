@@ -8,23 +8,6 @@ from torch import Tensor
 from .clips import RATE, Samples
 
 HOP, _FFT = 160, 400
-# Whisper ends a transcript when it hears silence, so a trimmed window keeps some.
-_TAIL = RATE // 2
-
-
-class WhisperLogMel:
-    def __init__(self, mels: int, max_seconds: float) -> None:
-        from transformers import WhisperFeatureExtractor
-
-        self._extract, self._window = WhisperFeatureExtractor(feature_size=mels), round(max_seconds * RATE)
-
-    def __call__(self, samples: Samples, trim: bool) -> Tensor:
-        stride = 2 * HOP  # of the encoder's positions
-        length = min(-(-(len(samples) + _TAIL) // stride) * stride, self._window) if trim else self._window
-        with torch.autocast("cpu", enabled=False):
-            extracted = self._extract(samples, sampling_rate=RATE, max_length=length, return_tensors="pt")
-        features: Tensor = extracted["input_features"][0]
-        return features.T
 
 
 class LogMel:
@@ -51,9 +34,9 @@ def spec_augment(features: Tensor, seconds: float, seed: str) -> Tensor:
     """Blank two bands of up to 15% of the mels, and stretches of up to 0.1 s: one a second, and one more."""
     rng, masked = random.Random(seed), features.clone()
     frames, mels = min(int(seconds * 100), len(features)), features.shape[1]
-    for axis, size, widest in [(1, mels, int(mels * 0.15))] * 2 + [(0, frames, min(frames // 10, 10))] * int(
-        seconds + 1
-    ):
+    bands = [(1, mels, int(mels * 0.15))] * 2
+    stretches = [(0, frames, min(frames // 10, 10))] * int(seconds + 1)
+    for axis, size, widest in bands + stretches:
         width = rng.randint(0, widest)
         masked.narrow(axis, rng.randint(0, size - width), width).zero_()
     return masked

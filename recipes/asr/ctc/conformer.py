@@ -32,10 +32,8 @@ class Frontend(nn.Module):
         self.norm = nn.LayerNorm(dim)
 
     def forward(self, features: Tensor, frames: Sequence[int]) -> Tensor:
-        states = (
-            self.conv1(features[:, None]).relu()
-            * real_places([_halved(n) for n in frames], features.device)[:, None, :, None]
-        )
+        real = real_places([_halved(length) for length in frames], features.device)
+        states = self.conv1(features[:, None]).relu() * real[:, None, :, None]
         output: Tensor = self.norm(self.project(self.conv2(states).relu().transpose(1, 2).flatten(2)))
         return output
 
@@ -109,6 +107,7 @@ class Encoder(nn.Module):
 class Conformer:
     """The CTC task's view of the model."""
 
+    key = ""
     optional: Sequence[str] = ()
 
     def __init__(self, sizes: AsrModelConfig, classes: int) -> None:

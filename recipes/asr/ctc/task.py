@@ -12,20 +12,21 @@ from torch.nn import functional
 
 from ....core.errors import InputError, some
 from ....core.storage import store
+from ....core.training.task import Prediction
+from ...common.config.saved import Inherited
 from ...common.models import hub
-from ...common.models.layers import wrap_layers
-from ...common.models.prefix import EncoderCache, code_digest, send
-from ...common.parts import Batch
-from ...common.recipe import Inherited, Published
+from ...common.models.prefix import FrozenPrefix, code_digest, digest_of, send
+from ...common.parts import AssembledTask, Batch
+from ...common.recipe import Published
 from ...common.text.tokenizer import Defaults
 from ...common.text.vocabulary import Vocabulary, choose_tokenizer, earlier_tokenizer
 from .. import audio, scoring
-from ..batches import SpeechTask
-from ..corpus import load_clips
+from ..audio import pauses
+from ..batches import ClipBatcher
+from ..corpus import load_clips, scorer_for
 from ..formats.manifest import Example, Limits
 from ..schema import AsrConfig
-from ..whisper import publishing
-from . import wav2vec2
+from . import publishing, wav2vec2
 from .conformer import Conformer
 
 log = logging.getLogger(__name__)
@@ -45,14 +46,21 @@ def _frames_needed(tokens: Sequence[int]) -> int:
     return len(tokens) + sum(a == b for a, b in pairwise(tokens))
 
 
-class CtcTask(SpeechTask):
-    max_seconds = MAX_SECONDS
+class CtcTask(AssembledTask[Example]):
+    max_seconds: float = MAX_SECONDS
+    piece_seconds = pauses.MOST
+    batcher: ClipBatcher
+    scorer: scoring.ErrorRates
+    prefix: FrozenPrefix
 
     def __init__(self, config: AsrConfig, inherited: Inherited | None, splits: Collection[str]) -> None:
-        super().__init__(config, load_clips(config.data, splits, Limits(MAX_SECONDS, len)))
+        self.config = config
+        self.corpus = load_clips(config.data, splits, Limits(MAX_SECONDS, len))
+        self.scorer = scorer_for(self.corpus)
+        self.metric = self.scorer.metric
         if config.data.language is not None:
             log.warning("data.language has no effect on a CTC model.")
-        is_ours, train = config.model.family == "conformer", self._corpus.splits.get("train", [])
+        is_ours, train = config.model.family == "conformer", self.corpus.splits.get("train", [])
         settings = {} if is_ours else wav2vec2.read_settings(config.model.name, inherited)
         old = earlier_tokenizer(config, inherited, "head" if is_ours else None) or wav2vec2.stock_tokenizer(settings)
         if old is None and not train:
@@ -75,12 +83,13 @@ class CtcTask(SpeechTask):
             self._network = wav2vec2.Wav2Vec2(settings, config, classes, self._blank)
         network = self._network
         self.model, self.optional = network.model, network.optional
-        wrap_layers(network.layers, config.trainer)
-        self.cache = EncoderCache(
+        self.layers = list(network.layers)
+        self.batcher = ClipBatcher(config.data, self.corpus, network)
+        self.prefix = FrozenPrefix(
             config.cache,
-            network.encoder,
+            [network.encoder],
             lambda features: network.encode(features[None], [len(features)])[0][0],
-            (code_digest(__package__), network.settings),
+            (code_digest("asr"), network.settings),
             "data.augment" if config.data.augment and train else None,
         )
         if train:
@@ -96,7 +105,7 @@ class CtcTask(SpeechTask):
         return summed, max(len(tokens), 1)
 
     def pretrained_weights(self) -> Path | None:
-        model = self._config.model
+        model = self.config.model
         return hub.fetch_weights(model.name) if model.pretrained and model.family != "conformer" else None
 
     def files(self) -> dict[str, bytes]:
@@ -106,17 +115,30 @@ class CtcTask(SpeechTask):
         files = self._network.files()
         return publishing.wav2vec2(files, self._vocabulary.plain, self._blank) if files else None
 
-    def _describe_model(self) -> str:
-        return f"CTC over {self._vocabulary.plain.get_vocab_size()} tokens"
+    def describe(self) -> list[str]:
+        tokens = self._vocabulary.plain.get_vocab_size()
+        return [f"Model: {self.config.model.name}, CTC over {tokens} tokens", *self.batcher.describe()]
 
-    def _features(self, samples: audio.Samples, view: str, augment_seed: str | None) -> Tensor:
-        return self._network.features(samples, augment_seed)
+    def scoring_key(self, split: str) -> object:
+        return digest_of(self.prefix.settings, self.batcher.content(split), self.files())
+
+    def details(self, predictions: Sequence[Prediction]) -> dict[str, float]:
+        return self.scorer.kinds(predictions) | super().details(predictions)
+
+    def trial(self) -> tuple[str, str, str]:
+        return "transcribe", "audio", self.corpus.splits["valid"][0].clip.path
+
+    def knows_language(self) -> bool:
+        return True
+
+    def transcribe(self, clips: Sequence[audio.Clip]) -> list[str]:
+        return self.batcher.transcribe(clips, self.predict)
 
     def _logits(self, batch: Batch[Example]) -> tuple[Tensor, list[int]]:
-        states, lengths = batch.inputs.encoded(self.device) or self._network.encode(*batch.inputs.padded(self.device))
+        states, lengths = self.prefix.outputs(batch.inputs) or self._network.encode(*batch.inputs.padded(self.device))
         return self._network.head(states), lengths
 
-    def _write(self, batch: Batch[Example]) -> list[str]:
+    def predict(self, batch: Batch[Example]) -> list[str]:
         logits, frames = self._logits(batch)
         paths = [path[:length] for path, length in zip(logits.argmax(-1).tolist(), frames, strict=True)]
         return [
@@ -133,7 +155,7 @@ class CtcTask(SpeechTask):
     def _drop_what_cannot_align(self) -> None:
         usable: list[Example] = []
         short, misspelt = [], []
-        for example in self._corpus.splits["train"]:
+        for example in self.corpus.splits["train"]:
             tokens = self._vocabulary.encode(self._spelled(example.text))
             if _frames_needed(tokens) > self._network.frames_for(int(example.clip.seconds * audio.RATE)):
                 short.append(example.source)
@@ -151,5 +173,5 @@ class CtcTask(SpeechTask):
                 len(misspelt),
                 some(misspelt, 3),
             )
-        self._corpus.splits["train"] = usable
-        self._corpus.skipped["train"] += len(short)
+        self.corpus.splits["train"] = usable
+        self.corpus.skipped["train"] += len(short)

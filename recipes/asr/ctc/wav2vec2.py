@@ -11,13 +11,14 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from ....core.errors import InputError
+from ...common.config.saved import Inherited
 from ...common.models import hub
 from ...common.models.prefix import own_randomness, real_places
-from ...common.recipe import Inherited
 from ..audio import RATE, Samples
+from ..publishing import PREPROCESSOR
 from ..schema import AsrConfig
 
-CONFIG, PREPROCESSOR, VOCABULARY = "config.json", "preprocessor_config.json", "vocab.json"
+CONFIG, VOCABULARY = "config.json", "vocab.json"
 _PARTS = {
     "encoder": "wav2vec2",
     "encoder.layers": "wav2vec2.encoder.layers",
@@ -31,7 +32,7 @@ _MIN_SAMPLES = RATE // 4
 def read_settings(name: str, inherited: Inherited | None) -> dict[str, Any]:
     """File name -> content, for the config, the preprocessor and any vocabulary."""
     if inherited is not None and inherited.config["model"]["name"] == name:
-        return {file: json.loads(inherited.checkpoint.file(file).read_bytes()) for file in (CONFIG, PREPROCESSOR)}
+        return {file: json.loads(inherited.checkpoint.read(file)) for file in (CONFIG, PREPROCESSOR)}
     return hub.read_settings(name, "wav2vec2", [PREPROCESSOR, VOCABULARY])
 
 
@@ -51,6 +52,7 @@ def stock_tokenizer(settings: Mapping[str, Any]) -> Tokenizer | None:
 class Wav2Vec2:
     """The CTC task's view of the model."""
 
+    key = ""
     # Fine-tuned files leave out this vector, which only masking uses.
     optional: Sequence[str] = ("wav2vec2.masked_spec_embed",)
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from ....core.errors import InputError, some
-from ...common.data.text_files import check_text, read_lines
+from ...common.data.text_files import TextFile, check_text
 from ..audio import SUFFIXES
 from .kaldi import keyed_lines
 from .rows import Row, Source
@@ -83,7 +83,7 @@ def _with_text(clip: str, parent: Path, clips: list[str], texts: list[str]) -> R
     if where.name != clips[0]:
         return f"{where}: its transcript already belongs to {clips[0]}; keep one clip"
     try:
-        found = [[line for _, line in read_lines(parent / text)] for text in texts]
+        found = [[line for _, line in TextFile(parent / text).lines()] for text in texts]
     except InputError as error:
         return str(error)
     if found[0] and all(map(_TIMED.match, found[0])):

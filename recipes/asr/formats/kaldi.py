@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ....core.errors import InputError
-from ...common.data.text_files import check_text, read_lines
+from ...common.data.text_files import TextFile, check_text
 from .rows import Row, Source, refuse_command, seconds
 
 FILES = ("wav.scp", "text", "segments", "utt2spk")
@@ -24,7 +24,7 @@ def read(folder: Path) -> Source:
 
 def keyed_lines(file: Path) -> Iterator[tuple[int, str, str]]:
     """Line number, first word, and the rest."""
-    for number, line in read_lines(file):
+    for number, line in TextFile(file).lines():
         key, *rest = line.split(maxsplit=1)
         yield number, key, rest[0] if rest else ""
 

@@ -36,6 +36,10 @@ class Example:
     line: int = 0
 
     @property
+    def target(self) -> str:
+        return self.text
+
+    @property
     def source(self) -> str:
         return f"{self.file}:{self.line}" if self.file else ""
 

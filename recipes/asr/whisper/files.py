@@ -2,14 +2,13 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from tokenizers import Tokenizer
 
 from ....core.errors import InputError, did_you_mean, some
+from ...common.config.saved import Inherited
 from ...common.models import hub
-from ...common.recipe import Inherited
 from ..demos import smoke
 
 CONFIG, GENERATION, TOKENIZER = "config.json", "generation_config.json", "tokenizer.json"
@@ -20,23 +19,23 @@ _MULTILINGUAL_VOCABULARY = 51865
 def find_files(name: str, inherited: Inherited | None) -> Mapping[str, bytes]:
     """From the checkpoint where it is of this model, so that a resume needs neither hub nor folder."""
     if inherited is not None and inherited.config["model"]["name"] == name:
-        return {file: inherited.checkpoint.file(file).read_bytes() for file in (CONFIG, GENERATION, TOKENIZER)}
+        return {file: inherited.checkpoint.read(file) for file in (CONFIG, GENERATION, TOKENIZER)}
     if name == "smoke":
         return smoke.model_files()
     settings = hub.read_settings(name, "whisper", [GENERATION])
     files = {file: json.dumps(content).encode() for file, content in settings.items()}
-    folder = hub.fetch(name, [[TOKENIZER], _OLDER_TOKENIZER])
-    return files | {TOKENIZER: _tokenizer_file(folder)}
+    return files | {TOKENIZER: _tokenizer_file(name)}
 
 
-def _tokenizer_file(folder: Path) -> bytes:
-    if (folder / TOKENIZER).is_file():
-        return (folder / TOKENIZER).read_bytes()
-    if not all((folder / name).is_file() for name in _OLDER_TOKENIZER[:2]):
-        raise InputError(f"model.name: {folder} has no {TOKENIZER}. Copy in that of the Whisper it was trained from.")
+def _tokenizer_file(name: str) -> bytes:
+    if file := hub.fetch(name, TOKENIZER):
+        return file.read_bytes()
+    vocabulary, merges, *_ = (hub.fetch(name, file) for file in _OLDER_TOKENIZER)
+    if not (vocabulary and merges):
+        raise InputError(f"model.name: {name} has no {TOKENIZER}. Copy in that of the Whisper it was trained from.")
     from transformers import WhisperTokenizer
 
-    return str(WhisperTokenizer.from_pretrained(folder).backend_tokenizer.to_str()).encode()
+    return str(WhisperTokenizer.from_pretrained(vocabulary.parent).backend_tokenizer.to_str()).encode()
 
 
 class WhisperFiles:
@@ -104,9 +103,8 @@ class WhisperFiles:
     def to_files(self, language: str) -> dict[str, bytes]:
         generation = self.generation | ({"language": language, "task": "transcribe"} if self.multilingual else {})
         settings = {CONFIG: self.config, GENERATION: generation}
-        return {name: json.dumps(content).encode() for name, content in settings.items()} | {
-            TOKENIZER: self._tokenizer_file
-        }
+        files = {name: json.dumps(content).encode() for name, content in settings.items()}
+        return files | {TOKENIZER: self._tokenizer_file}
 
     def generation_settings(self, language: str) -> dict[str, Any]:
         """All that transformers' generate needs to decode as we do."""

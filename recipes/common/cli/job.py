@@ -1,6 +1,7 @@
 """What Hydra knows about the job in hand, and how the job ended."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, cast
@@ -40,6 +41,9 @@ class Job:
     def names(self, *keys: str) -> bool:
         """True if the command line sets any of ``keys``."""
         return any(override.key_or_group in keys for override in self.overrides)
+
+    def unnamed(self, keys: Mapping[str, object]) -> dict[str, object]:
+        return {key: value for key, value in keys.items() if not self.names(key)}
 
     def sweeps(self, key: str) -> bool:
         """True if the jobs of this sweep differ in ``key``, or in a group that holds it."""

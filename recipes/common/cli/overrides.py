@@ -11,33 +11,12 @@ from hydra.core.override_parser.types import Override, Quote, QuotedString
 from hydra.errors import HydraException
 
 from ....core.errors import Fix, InputError
-from ..schema import check_key, flatten
+from .keys import check_key, flatten
 
-_PATH_KEYS = {
-    "init",
-    "run",
-    "tokenizer.path",
-    "resume",
-    "model.name",
-    "data.train",
-    "data.valid",
-    "data.test",
-    "data.root",
-    "cache.dir",
-    "audio",
-    "input",
-    "hydra.run.dir",
-    "hydra.sweep.dir",
-}
-_FIX_KEYS = {
-    "tied": "freeze.tied",
-    "skip": "keymap.skip",
-    "rename": "keymap.rename",
-    "reset_optimizer": "trainer.reset_optimizer",
-    "precision": "trainer.precision",
-    "stop_at": "trainer.stop_at",
-    "step_in_backward": "trainer.step_in_backward",
-}
+_PATH_KEYS = {"init", "run", "resume", "audio", "input", "model.name", "tokenizer.path", "cache.dir"}
+_PATH_KEYS |= {"data.train", "data.valid", "data.test", "data.root", "hydra.run.dir", "hydra.sweep.dir"}
+#: Where the config keeps an argument of ``core``. The others are the trainer's.
+_SECTIONS = {"tied": "freeze", "skip": "keymap", "rename": "keymap"}
 
 
 def parse(override: str) -> Override | None:
@@ -56,7 +35,7 @@ def spell_fix(fix: Fix) -> str:
     value = fix.value
     if isinstance(value, Mapping):
         value = [{"old": old, "new": new} for old, new in value.items()]
-    return argument(_FIX_KEYS[fix.argument], value)
+    return argument(f"{_SECTIONS.get(fix.argument, 'trainer')}.{fix.argument}", value)
 
 
 def _spell(value: object) -> str:
@@ -68,10 +47,10 @@ def _spell(value: object) -> str:
         return str(value).lower()
     text = str(value)
     plain = parse(f"key={text}") if re.fullmatch(r"[\w./*:@+-]+", text, re.ASCII) else None
-    return text if plain is not None and plain.value() == text else _quoted(text.replace("${", r"\${"))
+    return text if plain is not None and plain.value() == text else quoted(text.replace("${", r"\${"))
 
 
-def _quoted(text: str) -> str:
+def quoted(text: str) -> str:
     return QuotedString(text, Quote.double).with_quotes()
 
 
@@ -111,14 +90,14 @@ def _readable(key: str, value: str, sweep: bool) -> str:
             raise InputError(f"{key}= is empty. Give a path, or leave the key out.")
         value = os.path.expanduser(value)
         if re.fullmatch(r"\[[^\"'\[\]]+\]", value) and not os.path.exists(value):
-            return f"[{','.join(_quoted(os.path.expanduser(path.strip())) for path in value[1:-1].split(','))}]"
+            return f"[{','.join(quoted(os.path.expanduser(path.strip())) for path in value[1:-1].split(','))}]"
         if parsed is None or os.path.exists(value):
-            return _quoted(value)
+            return quoted(value)
         if parsed.is_sweep_override():
-            return value if sweep else _quoted(value)
-        return value if value == "null" or isinstance(parsed.value(), str | list) else _quoted(value)
+            return value if sweep else quoted(value)
+        return value if value == "null" or isinstance(parsed.value(), str | list) else quoted(value)
     if key == "data.columns" and parsed is None:  # a column's name may have accents
-        value = re.sub(r"(?<=[:\[,])[^:,\[\]{}\"']+(?=[,\]}])", lambda name: _quoted(name[0].strip()), value)
+        value = re.sub(r"(?<=[:\[,])[^:,\[\]{}\"']+(?=[,\]}])", lambda name: quoted(name[0].strip()), value)
         parsed = parse(f"key={value}")
     if parsed is None and value.startswith(("[", "{")):
         raise InputError(
@@ -127,4 +106,4 @@ def _readable(key: str, value: str, sweep: bool) -> str:
         )
     if parsed is not None and parsed.is_sweep_override() and not sweep:
         raise InputError(f"{key}={value} has several values. Add -m to sweep over them, or write a list: [{value}]")
-    return _quoted(value) if parsed is None else value
+    return quoted(value) if parsed is None else value

@@ -1,34 +1,34 @@
 """What a run prints: its plan at the start, and its scores at the end."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ....core import FreezeSchedule
 from ....core.names import Names
 from ....core.selectors import cover
+from ....core.training.loop import Run
 from ....core.training.precision import Precision
-from ....core.training.ranks import current_shard
-from ..jobs.prepare import Prepared
 from .console import count, table
 
 
-def plan(run: Prepared) -> str:
-    index = Names(run.task.model)
+def plan(run: Run, about: Sequence[str], cache: str | None) -> str:
+    """``about`` describes the model and the data."""
+    index = run.index
     groups = {id(parameter): group for group in run.optimizer.param_groups for parameter in group["params"]}
-    kinds = ("kept", "fresh", "parked") if run.restored else ()
-    moments = {name: kind for kind in kinds for name in getattr(run.restored, kind)}
+    kinds = ("kept", "fresh", "parked") if run.resume else ()
+    moments = {name: kind for kind in kinds for name in getattr(run.resume, kind)}
     members: dict[tuple[str, ...], list[str]] = {}
     for name, parameter in index.parameters.items():
-        state, rule = _state(run.freezing, name, run.step, run.total)
-        if not parameter.requires_grad and name not in run.freezing.at(run.step):
+        state, rule = _state(run.freezing, name, run.progress.step, run.total)
+        if not parameter.requires_grad and name not in run.freezing.at(run.progress.step):
             state, rule = "fixed", "the model"
         group = groups[id(parameter)]
         rate = ["", ""] if state in ("frozen", "fixed") else [f"{group['lr']:.3g}", group["name"]]
-        carried = [moments.get(name, "")] if run.restored else []
+        carried = [moments.get(name, "")] if run.resume else []
         part = index.tree.part_of(name) or name.partition(".")[0]
         members.setdefault((part, state, *rate, *carried, rule), []).append(name)
 
-    rows = [["part", "tensors", "size", "state", "lr", "group", *(["moments"] if run.restored else []), "rule"]]
+    rows = [["part", "tensors", "size", "state", "lr", "group", *(["moments"] if run.resume else []), "rule"]]
     for (part, *cells), names in members.items():
         size = count(sum(index.parameters[name].numel() for name in names))
         is_split = sum(key[0] == part for key in members) > 1
@@ -38,18 +38,19 @@ def plan(run: Prepared) -> str:
         for name, parameter in index.parameters.items()
         if len(index.aliases[name]) > 1
     ]
-    cache = [] if run.task.cache is None else [run.task.cache.describe()]
-    return "\n".join([*run.task.describe(), _steps(run, index), *cache, "", table(rows, right=[1, 2]), *ties, ""])
+    return "\n".join([*about, _steps(run), *([cache] if cache else []), "", table(rows, right=[1, 2]), *ties, ""])
 
 
-def _steps(run: Prepared, index: Names) -> str:
-    mixed, ranks = Precision(run.task.model, run.options.precision), current_shard().size
-    sizes = [(parameter.numel(), parameter.requires_grad) for parameter in index.parameters.values()]
+def _steps(run: Run) -> str:
+    mixed = Precision(run.task.model, run.options.precision)
+    start = f"{run.progress.step} to " if run.progress.step else ""
+    ranks = f", {run.shard.size} ranks" if run.shard.size > 1 else ""
+    average = f"; {run.average.kind} average" if run.average else ""
+    parameters = run.index.parameters.values()
+    training = count(sum(parameter.numel() for parameter in parameters if parameter.requires_grad))
     return (
-        f"Steps: {f'{run.step} to ' if run.step else ''}{run.total} of {type(run.optimizer).__name__}, "
-        f"{mixed.name} on {mixed.device.type}{f', {ranks} ranks' if ranks > 1 else ''}; "
-        f"{count(sum(size for size, trains in sizes if trains))} of {count(sum(size for size, _ in sizes))} "
-        f"parameters train{f'; {run.average.kind} average' if run.average else ''}"
+        f"Steps: {start}{run.total} of {type(run.optimizer).__name__}, {mixed.name} on {mixed.device.type}{ranks}; "
+        f"{training} of {count(sum(parameter.numel() for parameter in parameters))} parameters train{average}"
     )
 
 
@@ -80,7 +81,8 @@ def summary(results: Mapping[str, Any]) -> str:
             worse.append(split)
     lines = [table(rows, right=[1, 2])]
     if "merge" in results:
-        return "\n".join([*lines, *(["The average is worse than the last checkpoint on valid."] * ("valid" in worse))])
+        verdict = ["The average is worse than the last checkpoint on valid."] if "valid" in worse else []
+        return "\n".join([*lines, *verdict])
     lines.append(f"{results['steps']} steps in {results['train_seconds']:.0f} s.")
     if results["skipped_steps"]:
         lines.append(f"{results['skipped_steps']} steps were skipped: their gradients were not finite.")

@@ -1,57 +1,88 @@
-"""The command line over a saved config."""
+"""The one resolver: defaults < the saved run < the command line."""
 
-from collections.abc import Collection, Mapping
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import reduce
 from typing import Any
 
-from ....core.errors import InputError
+from omegaconf import DictConfig, OmegaConf
+
 from ..cli.job import Job
-from ..schema import flatten
+from ..cli.keys import flatten
+from ..schema import SPLITS, ConfigT
+from .values import assign, literal, plain, to_config
 
+#: A saved run has no say over these.
 FORGOTTEN: dict[str, object] = {"trainer.stop_at": None, "trainer.reset_optimizer": False, "dry_run": False}
-_ABSENT = object()
+_PATHS = ("init", "tokenizer.path", "cache.dir", "data.root", *(f"data.{split}" for split in SPLITS))
 
 
-def overlay(
-    saved: dict[str, Any], composed: Mapping[str, Any], job: Job, known: Collection[str] = ()
-) -> dict[str, Any]:
-    """The saved config, with whatever the command line names taken from the composed one.
+def resolve(
+    schema: type[ConfigT],
+    composed: DictConfig,
+    job: Job,
+    saved: Mapping[str, Any] | None = None,
+    defaults: Mapping[str, object] | None = None,
+) -> ConfigT:
+    """``defaults`` are dotted keys that count over the presets and over ``saved``, unless the command names them."""
+    defaults = job.unnamed(defaults or {})
+    if saved is None and defaults:  # before interpolation, so that what depends on them follows
+        composed = composed.copy()
+        for key, value in defaults.items():
+            OmegaConf.update(composed, key, literal(value), merge=False)
+    values: Any = OmegaConf.to_container(composed, resolve=True)
+    if saved is not None:
+        values = _over_saved(schema, saved, FORGOTTEN | defaults, values, job)
+    for key in _PATHS:
+        with suppress(KeyError):
+            assign(values, key, absolute(_get(values, key)))
+    if os.path.isfile(os.path.join(values["model"]["name"], "config.json")):
+        values["model"]["name"] = absolute(values["model"]["name"])
+    return to_config(schema, values)
 
-    ``known`` lists the keys that the run was saved with. A later key changes only if named itself, never
-    through a preset, so that repeating a run's first command continues that run.
-    """
-    newer = {
-        k: v
-        for k, v in flatten(saved).items()
-        if known and k not in known and not any(f"{n}.".startswith(f"{k}.") for n in job.settings())
-    }
-    for key, value in FORGOTTEN.items():
-        _set(saved, key, value)
+
+def absolute(path: Any) -> Any:
+    """Saved paths must hold from any working directory."""
+    if isinstance(path, list):
+        return [absolute(str(item)) for item in path]
+    return os.path.abspath(os.path.expanduser(path)) if isinstance(path, str) else path
+
+
+def _over_saved(
+    schema: type[ConfigT], saved: Mapping[str, Any], defaults: Mapping[str, object], composed: Any, job: Job
+) -> Any:
+    to_config(schema, composed)  # a wrong key is refused even where the saved run's value would count
+    values, known = plain(to_config(schema, saved)), flatten(saved)
+    for key, value in defaults.items():
+        assign(values, key, value)
+    # A key that the run was saved without changes only if named itself, never through a preset. So repeating a
+    # run's first command continues that run.
+    later = {key: value for key, value in flatten(values).items() if key not in known and key.count(".") == 1}
     if job.names("trainer.epochs"):
-        saved["trainer"]["max_steps"] = None
+        values["trainer"]["max_steps"] = None
     for override in job.overrides:
         for key in flatten({override.key_or_group: override.value()}) or [override.key_or_group]:
-            if key.split(".")[0] in saved:
-                _set(saved, key, _get(composed, key))
-    for key, value in newer.items():
-        if key.count(".") == 1:
-            _set(saved, key, value)
-    return saved
-
-
-def _get(values: Any, key: str) -> object:
-    for segment in key.split("."):
-        if isinstance(values, list):
-            values = dict(zip(map(str, range(len(values))), values, strict=True))
-        values = values.get(segment, _ABSENT) if isinstance(values, dict) else _ABSENT
+            if key.split(".")[0] in values:
+                _copy(key, composed, values)
+    for key, value in later.items():
+        if not any(f"{named}.".startswith(f"{key}.") for named in job.settings()):
+            assign(values, key, value)
     return values
 
 
-def _set(values: Any, key: str, value: object) -> None:
-    *parents, last = key.split(".")
-    for segment in parents:
-        if not isinstance(values := values.setdefault(segment, {}), dict):
-            raise InputError(f"On a resume, give {key.partition(segment)[0]}{segment} as a whole, not {key}.")
-    if value is _ABSENT:
-        values.pop(last, None)
-    else:
-        values[last] = value
+def _copy(key: str, source: Any, target: Any) -> None:
+    try:
+        assign(target, key, _get(source, key))
+    except KeyError:  # the command has deleted it, with ~
+        assign(target, key, None)
+        *parents, last = key.split(".")
+        del reduce(dict.__getitem__, parents, target)[last]
+
+
+def _get(values: Any, key: str) -> Any:
+    for segment in key.split("."):
+        if not isinstance(values, dict):
+            raise KeyError(key)
+        values = values[segment]
+    return values

@@ -1,5 +1,6 @@
 """Config sections -> the objects of ``core``. Errors name the key that is at fault."""
 
+import inspect
 import logging
 import math
 from collections.abc import Mapping
@@ -25,6 +26,7 @@ from ....core.freezing.frozen import check_tied
 from ....core.loading.keymap import parse_rules
 from ....core.optim.groups import option_names
 from ..schema import AverageConfig, Config, FreezeConfig, KeymapConfig, TrainerConfig
+from .values import plain
 
 log = logging.getLogger(__name__)
 
@@ -96,20 +98,22 @@ def running_average(average: AverageConfig, model: nn.Module) -> RunningAverage 
 
 def selectors(value: object) -> list[Any]:
     """Hydra reads the selector 0 as a number, and null as nothing."""
-    listed = value if isinstance(value, list) else [] if value is None else [value]
+    if value is None:
+        return []
+    listed = value if isinstance(value, list) else [value]
     return [str(item) if type(item) is int else item for item in listed]
 
 
-def fix_gradual_steps(freeze: FreezeConfig, saved: Mapping[str, Any], step: int, total: int) -> None:
-    """Write down when a gradual rule ends, so that its stages stay put if the run is later extended."""
+def gradual_steps(freeze: FreezeConfig, saved: Mapping[str, Any], step: int, total: int) -> dict[str, object]:
+    """The keys that say when each gradual rule ends. Stored, they keep its stages put if the run is extended."""
+    keys: dict[str, object] = {}
     for name, rule in freeze.rules.items():
-        earlier = saved.get(name, {})
         if rule.gradual and rule.until is None:
-            if earlier.get("gradual"):
-                rule.start, rule.until = earlier["start"], earlier["until"]
-            else:
-                rule.start = max(rule.start, step)
-                rule.until = rule.start + max((total - rule.start) // 2, 1)
+            start = max(rule.start, step)
+            halfway = {"start": start, "until": start + max((total - start) // 2, 1)}
+            steps = saved[name] if saved.get(name, {}).get("gradual") else halfway
+            keys |= {f"freeze.rules.{name}.{end}": steps[end] for end in halfway}
+    return keys
 
 
 def freezing(freeze: FreezeConfig, model: nn.Module) -> FreezeSchedule:
@@ -119,12 +123,9 @@ def freezing(freeze: FreezeConfig, model: nn.Module) -> FreezeSchedule:
         until = None if not ends else ends[0] if rule.gradual else min(ends)
         # freeze.until may come before a rule's start; a rule's own until may not.
         start = rule.start if freeze.until is None else min(rule.start, freeze.until)
-        label = f"+freeze={name}" if name in ("gradual", *selectors(rule.match)) else f"freeze.rules.{name}"
-        rules.append(
-            FreezeRule(
-                selectors(rule.match), start=start, until=until, gradual=rule.gradual, tied=rule.tied, name=label
-            )
-        )
+        match = selectors(rule.match)
+        label = f"+freeze={name}" if name in ("gradual", *match) else f"freeze.rules.{name}"
+        rules.append(FreezeRule(match, start=start, until=until, gradual=rule.gradual, tied=rule.tied, name=label))
     if patterns := selectors(freeze.patterns):
         rules.append(FreezeRule(patterns, until=freeze.until, name="freeze.patterns"))
     if not rules and (freeze.until is not None or freeze.keep):
@@ -152,15 +153,12 @@ def optimizer(config: Config, model: nn.Module) -> Optimizer:
 
 
 def _optimizer_options(config: Config) -> dict[str, Any]:
-    return {name: value for name, value in config.optim.items() if name != "name"}
+    return {name: plain(value) for name, value in config.optim.items() if name != "name"}
 
 
 def _optimizer_class(config: Config) -> type[Optimizer]:
-    known = {
-        name: cls
-        for name, cls in vars(torch.optim).items()
-        if isinstance(cls, type) and issubclass(cls, Optimizer) and cls is not Optimizer
-    }
+    classes = inspect.getmembers(torch.optim, inspect.isclass)
+    known = {name: cls for name, cls in classes if issubclass(cls, Optimizer) and cls is not Optimizer}
     wanted = str(config.optim.get("name"))
     for name, cls in known.items():
         if name.lower() == wanted.lower():

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
-Item = TypeVar("Item")
 Loaded = TypeVar("Loaded")
 
 # Lengths are blurred by this much before sorting, so that batches differ between epochs.
@@ -41,19 +40,18 @@ def by_tokens(lengths: Sequence[int], tokens: int, size: int, shuffle_seed: str 
     return batches
 
 
-def prefetch(
-    load: Callable[[Item], Loaded], items: Iterable[Item], workers: int | None, on_gpu: bool
-) -> Iterator[Loaded]:
-    """``map(load, items)``, with ``workers`` threads working a little ahead."""
+def prefetch(loads: Iterable[Callable[[], Loaded]], workers: int | None, on_gpu: bool) -> Iterator[Loaded]:
+    """What each of ``loads`` gives, with ``workers`` threads working a little ahead."""
     # On a CPU the step already has every core, and a thread beside it only makes it wait.
-    workers = (_GPU_WORKERS if on_gpu else 0) if workers is None else workers
+    if workers is None:
+        workers = _GPU_WORKERS if on_gpu else 0
     if not workers:
-        yield from map(load, items)
+        yield from (load() for load in loads)
         return
     pending: deque[Future[Loaded]] = deque()
     with ThreadPoolExecutor(workers) as pool:
-        for item in items:
-            pending.append(pool.submit(load, item))
+        for load in loads:
+            pending.append(pool.submit(load))
             if len(pending) > workers:
                 yield pending.popleft().result()
         while pending:

@@ -1,12 +1,13 @@
 """The user's cache folder."""
 
 import os
-import shutil
 from collections.abc import Callable
 from pathlib import Path
 
 from filelock import FileLock
 from platformdirs import user_cache_path
+
+from ....core.storage.atomic import replacing
 
 
 def cache_root() -> Path:
@@ -16,17 +17,12 @@ def cache_root() -> Path:
 
 def cached(name: str, make: Callable[[Path], None]) -> Path:
     """The cache's folder ``name``. The first caller fills it, whole or not at all; others wait."""
-    root = cache_root()
-    folder, draft = root / name, root / f".{name}.partial"
+    folder = cache_root() / name
     if not folder.is_dir():
-        root.mkdir(parents=True, exist_ok=True)
-        with FileLock(root / f".{name}.lock"):
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder.with_name(f".{name}.lock")):
             if not folder.is_dir():
-                shutil.rmtree(draft, ignore_errors=True)
-                draft.mkdir()
-                try:
+                with replacing(folder) as draft:
+                    draft.mkdir()
                     make(draft)
-                    draft.rename(folder)
-                finally:
-                    shutil.rmtree(draft, ignore_errors=True)
     return folder

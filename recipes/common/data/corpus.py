@@ -20,8 +20,8 @@ class Example(Protocol):
     def id(self) -> str: ...
 
     @property
-    def text(self) -> str:
-        """What the model should write."""
+    def target(self) -> Any:
+        """What the model should give for it: text, a label, a number."""
 
     @property
     def name(self) -> tuple[object, ...]:
@@ -57,7 +57,7 @@ class Corpus(Generic[ExampleT]):
     def fingerprint(self, split: str) -> str:
         digest = hashlib.sha256()
         for example in self.splits[split]:
-            digest.update(repr((*example.name, example.text)).encode())
+            digest.update(repr((*example.name, example.target)).encode())
         return digest.hexdigest()[:16]
 
     def counts(self) -> dict[str, dict[str, int]]:

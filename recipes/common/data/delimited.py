@@ -6,9 +6,8 @@ import re
 from collections import deque
 from collections.abc import Iterator
 from itertools import dropwhile
-from pathlib import Path
 
-from .text_files import MAX_LINE, all_lines
+from .text_files import MAX_LINE, TextFile
 
 log = logging.getLogger(__name__)
 
@@ -22,19 +21,19 @@ def split(line: str, delimiter: str) -> list[str]:
     return _parsed([line], delimiter) or line.split(delimiter)
 
 
-def read_records(file: Path, delimiter: str, first: int, width: int, row_mark: re.Pattern[str] | None) -> Records:
+def read_records(file: TextFile, delimiter: str, first: int, width: int, row_mark: re.Pattern[str] | None) -> Records:
     """From line ``first`` on. ``row_mark`` finds what only a row has, and so no cell's second line."""
     if delimiter in ",;" or _is_quoted(file, delimiter, first, width):
         return ((number, cells) for number, cells, _ in _quoted(file, delimiter, first, width, row_mark))
-    return ((number, line.split(delimiter)) for number, line in all_lines(file) if number >= first)
+    return ((number, line.split(delimiter)) for number, line in file.all_lines() if number >= first)
 
 
-def _is_quoted(file: Path, delimiter: str, first: int, width: int) -> bool:
+def _is_quoted(file: TextFile, delimiter: str, first: int, width: int) -> bool:
     """In tab and pipe files a quote is text, unless every one stands where a CSV writer would put it."""
     gap = re.escape(delimiter)
     cell = rf'(?:"(?:[^"]|"")*+"|[^"{gap}]*+)'
     well_formed, quoted_cell = re.compile(rf"{cell}(?:{gap}{cell})*+"), re.compile(r'"((?:[^"]|"")*+)"')
-    certain, for_commas, needless = False, False, False
+    certain = for_commas = needless = False
     for number, cells, text in _quoted(file, delimiter, first, width, None):
         if '"' not in text:
             continue
@@ -45,14 +44,14 @@ def _is_quoted(file: Path, delimiter: str, first: int, width: int) -> bool:
         for_commas |= any("," in content for content in inner)
         needless |= any("," not in content for content in inner)
     if for_commas and not (certain or needless):
-        log.info("%s: quotes around a whole cell are kept as text. To lose them, save the table as CSV.", file)
+        log.info("%s: quotes around a whole cell are kept as text. To lose them, save the table as CSV.", file.path)
     return certain
 
 
 def _quoted(
-    file: Path, delimiter: str, first: int, width: int, row_mark: re.Pattern[str] | None
+    file: TextFile, delimiter: str, first: int, width: int, row_mark: re.Pattern[str] | None
 ) -> Iterator[tuple[int, list[str] | str, str]]:
-    lines, ahead = dropwhile(lambda item: item[0] < first, all_lines(file)), deque[tuple[int, str]]()
+    lines, ahead = dropwhile(lambda item: item[0] < first, file.all_lines()), deque[tuple[int, str]]()
     warned = False
     while item := (ahead.popleft() if ahead else next(lines, None)):
         number, line = item
@@ -74,12 +73,14 @@ def _quoted(
                 is_open = cells is None and _parsed([*taken[:-1], more + '"'], delimiter) is not None
         if cells is not None and taken[1:] and all(more.count(delimiter) >= width - 1 for more in taken) and not warned:
             warned = True
-            log.warning(
-                "%s:%d: a quoted cell spans %d lines. If they are rows, a quote is stray.", file, number, len(taken)
-            )
-        for _ in taken[1:] if cells is not None else ():
+            where = f"{file.path}:{number}"
+            log.warning("%s: a quoted cell spans %d lines. If they are rows, a quote is stray.", where, len(taken))
+        if cells is None:
+            yield number, _BAD_QUOTE, line
+            continue
+        for _ in taken[1:]:
             ahead.popleft()
-        yield number, _BAD_QUOTE if cells is None else cells, line if cells is None else "\n".join(taken)
+        yield number, cells, "\n".join(taken)
 
 
 def _is_a_row(line: str, delimiter: str, row_mark: re.Pattern[str] | None) -> bool:

@@ -3,11 +3,10 @@
 import json
 import re
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 from ....core.errors import InputError
-from .text_files import MAX_LINE, chunks, read_lines
+from .text_files import MAX_LINE, TextFile
 
 MAX_NESTING = 100
 #: Line number, and the row or what is wrong with it.
@@ -16,7 +15,7 @@ _TOO_DEEP = f"nested too deeply (over {MAX_NESTING} levels), or holds too long a
 _DECODER, _SPACE = json.JSONDecoder(strict=False), re.compile(r"[\s\ufeff]*")
 
 
-def read_json(file: Path, head: str, is_header: Callable[[Sequence[str]], bool]) -> tuple[str, Rows]:
+def read_json(file: TextFile, head: str, is_header: Callable[[Sequence[str]], bool]) -> tuple[str, Rows]:
     """The layout's name and the rows. ``head`` is the start of the text."""
     if head.startswith("["):
         return "JSON list", _Scanner(file).items()
@@ -30,7 +29,7 @@ def read_json(file: Path, head: str, is_header: Callable[[Sequence[str]], bool])
             pass
     if re.match(r"\{\s*[\r\n]", head):
         return "JSON", _Scanner(file).values()
-    return "JSON Lines", ((number, parse_object(line)) for number, line in read_lines(file))
+    return "JSON Lines", ((number, parse_object(line)) for number, line in file.lines())
 
 
 def parse_object(line: str) -> dict[str, Any] | str:
@@ -58,11 +57,12 @@ def _checked(row: object, text: str) -> dict[str, Any] | str:
 
 
 class _Scanner:
-    """Reads one JSON value at a time, so that a file of any size needs little memory."""
+    """Reads one JSON value at a time, so that each row has its line and only one is held."""
 
-    def __init__(self, file: Path) -> None:
-        self._file, self._chunks = file, chunks(file)
-        self._text, self._place, self._line = "", 0, 1
+    def __init__(self, file: TextFile) -> None:
+        self._file, self._text = file.path, file.text
+        self._place = 0
+        self._line = 1
 
     def items(self) -> Rows:
         for _ in self._between("[", "]"):
@@ -94,22 +94,18 @@ class _Scanner:
 
     def _value(self) -> tuple[Any, str]:
         self._peek()
-        while True:
-            try:
-                value, end = _DECODER.raw_decode(self._text, self._place)
-            except json.JSONDecodeError as error:
-                is_long = len(self._text) - self._place > MAX_LINE
-                if not is_long and self._more():
-                    continue
-                if is_long and (error.msg.startswith("Unterminated") or error.pos > len(self._text) - 8):
-                    raise self._error(f"the row is over {MAX_LINE:,} characters") from None
-                self._move(error.pos)
-                raise self._error(f"not JSON ({error.msg})") from None
-            except (RecursionError, ValueError):
-                raise self._error(_TOO_DEEP) from None
-            text = self._text[self._place : end]
-            self._move(end)
-            return value, text
+        try:
+            value, end = _DECODER.raw_decode(self._text, self._place)
+        except json.JSONDecodeError as error:
+            self._move(error.pos)
+            raise self._error(f"not JSON ({error.msg})") from None
+        except (RecursionError, ValueError):
+            raise self._error(_TOO_DEEP) from None
+        if end - self._place > MAX_LINE:
+            raise self._error(f"the row is over {MAX_LINE:,} characters")
+        text = self._text[self._place : end]
+        self._move(end)
+        return value, text
 
     def _take(self, mark: str) -> None:
         if (found := self._peek()) != mark:
@@ -117,19 +113,13 @@ class _Scanner:
         self._place += 1
 
     def _peek(self) -> str:
-        while True:
-            space = _SPACE.match(self._text, self._place)
-            self._move(space.end() if space else self._place)
-            if self._place < len(self._text) or not self._more():
-                return self._text[self._place : self._place + 1]
+        space = _SPACE.match(self._text, self._place)
+        self._move(space.end() if space else self._place)
+        return self._text[self._place : self._place + 1]
 
     def _move(self, place: int) -> None:
-        self._line, self._place = self._line + self._text.count("\n", self._place, place), place
-
-    def _more(self) -> bool:
-        if piece := next(self._chunks, ""):
-            self._text, self._place = self._text[self._place :] + piece, 0
-        return bool(piece)
+        self._line += self._text.count("\n", self._place, place)
+        self._place = place
 
     def _error(self, fault: str) -> InputError:
         return InputError(f"{self._file}:{self._line}: {fault}. Mend the file there.")

@@ -4,13 +4,13 @@ import re
 import zipfile
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from datetime import time, timedelta
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
 from ....core.errors import InputError
+from .text_files import MAX_UNPACKED
 
-MAX_UNPACKED = 2 << 30
 _MOST_COLUMNS = 1000
 
 
@@ -68,10 +68,6 @@ def _shown(cell: Any) -> str:
         if value == int(value) and (style in ("General", "@") or not style.strip("0")):
             return str(int(value)).zfill(style.count("0"))
         return str(value) if style in ("General", "@") else Converted(value)
-    return Converted(
-        value.total_seconds()
-        if isinstance(value, timedelta)
-        else value.isoformat()
-        if isinstance(value, time)
-        else value
-    )
+    if isinstance(value, timedelta):
+        return Converted(value.total_seconds())
+    return Converted(value)

@@ -14,11 +14,12 @@ from typing import Any
 from ....core.errors import InputError, some
 from . import delimited, spreadsheet
 from .json_rows import Rows, read_json
-from .text_files import check_text, chunks, read_lines
+from .text_files import TextFile, check_text
 
 _DELIMITERS = {"\t": "TSV", ",": "CSV", ";": "CSV with semicolons", "|": "pipe-separated"}
 #: A header is looked for this far down, below any title.
 _TOP = 30
+_HEAD = 1 << 18
 
 
 class UnknownColumnsError(InputError):
@@ -95,25 +96,26 @@ def text_of(row: Mapping[str, Any], column: str) -> str:
 def read_table(file: Path, layout: Layout) -> Table:
     if spreadsheet.is_spreadsheet(file):
         return _workbook(file, layout)
-    head = "".join(islice(chunks(file), 4)).lstrip("\ufeff \t\r\n")
+    text = TextFile(file)
+    head = text.text[:_HEAD].lstrip("\ufeff \t\r\n")
     if re.match(r'\{\s*["\'}]|\[\s*[{\[\]]', head):
-        return Table(*read_json(file, head, layout.is_header))
-    top = list(islice(read_lines(file), _TOP))
+        return Table(*read_json(text, head, layout.is_header))
+    top = list(islice(text.lines(), _TOP))
     if not top:
         raise InputError(f"{file} is empty.")
     samples = {delimiter: [delimited.split(line, delimiter) for _, line in top] for delimiter in _DELIMITERS}
     for place, (number, line) in enumerate(top):
         if line.startswith('{"'):  # JSON Lines below a title, which is then a bad row
-            return Table(*read_json(file, line, layout.is_header))
+            return Table(*read_json(text, line, layout.is_header))
         for delimiter, kind in _DELIMITERS.items():
             if delimiter in line and _heads(layout, samples[delimiter], place):
                 names, below = samples[delimiter][place], samples[delimiter][place + 1 :]
-                records = delimited.read_records(file, delimiter, number, len(names), layout.row_mark)
+                records = delimited.read_records(text, delimiter, number, len(names), layout.row_mark)
                 header, usual = next(records)[1], usual_width(below) if below[1:] else 0
                 return Table(kind, _named(records, names if isinstance(header, str) else header, usual))
     for delimiter, kind in _DELIMITERS.items():
         if found := layout.without_header(rows := [row for row in samples[delimiter] if any(row)], delimiter):
-            records = delimited.read_records(file, delimiter, top[0][0], len(found), layout.row_mark)
+            records = delimited.read_records(text, delimiter, top[0][0], len(found), layout.row_mark)
             return Table(f"{kind} without a header", _named(records, found, usual_width(rows)))
     raise UnknownColumnsError(
         f"{file}:{top[0][0]}: no known columns; the file begins {top[0][1][:100]!r}.\n{layout.advice}"
@@ -139,9 +141,9 @@ def _workbook(file: Path, layout: Layout) -> Table:
     for name, top in tops.items():
         if header := next((item for n, item in enumerate(top) if _heads(layout, [cells for _, cells in top], n)), None):
             found[name] = header
-    for name, top in tops.items() if not found else ():
-        if names := layout.without_header([cells for _, cells in top], "\t"):
-            found[name] = 0, names
+    if not found:
+        bare = {name: layout.without_header([cells for _, cells in top], "\t") for name, top in tops.items()}
+        found = {name: (0, names) for name, names in bare.items() if names}
     if len(found) > 1:
         raise InputError(f"{file} has several sheets of examples: {some(found)}. Save each as a file of its own.")
     if not found:

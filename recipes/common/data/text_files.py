@@ -1,23 +1,21 @@
 """Text files as people save them: gzipped or not, in UTF-8, UTF-16 or Windows-1252, with any line ending."""
 
-import codecs
 import gzip
-import io
-import json
 import logging
 import re
 import zlib
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from functools import cache
 from pathlib import Path
+
+import chardet
 
 from ....core.errors import InputError
 
 log = logging.getLogger(__name__)
 
 MAX_LINE = 1_000_000
-_HEAD = 1 << 16
+MAX_UNPACKED = 2 << 30
+_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
 _NOT_TEXT = {
     (b"RIFF", b"fLaC", b"OggS", b"ID3\x03", b"ID3\x04"): "an audio file. Give a list of examples, or their folder",
     (b"PK\x03\x04", b"\xfd7zXZ", b"BZh91AY", b"\x28\xb5\x2f\xfd"): "an archive. Unpack it first",
@@ -25,44 +23,34 @@ _NOT_TEXT = {
     (b"PAR1", b"ARROW1"): "a Parquet or Arrow file. Save it as JSON Lines or CSV",
     (b"version https://git-lfs",): "a Git LFS pointer. Run 'git lfs pull' in its repository",
 }
-# Bytes that are not UTF-8 are read as these lone surrogates.
-_STRAY_BYTE = re.compile("[\udc80-\udcff]")
-_PROPER_LETTER = re.compile("[\x80-\ud7ff\ue000-\U0010ffff]")
-# Other code pages, read as Windows-1252, give long runs of accents, or symbols inside words.
+# Any bytes pass for Windows-1252. These are no Western text: UTF-8 among it, or another code page.
 _NOT_WESTERN = re.compile(
-    "[\udca1-\udcff]{4}|[a-z][\udca3\udca5\udcb3\udcb9\udcbf\udc88][a-z]|[A-Za-z][\udc8a\udc8e\udc9f](?![A-Z])"
+    rb"[\xc2-\xc5\xce-\xd1\xd7-\xd9][\x80-\xbf]|[\xe0-\xe7\xea-\xf0][\x80-\xbf]{2}"
+    rb"|[\xc0-\xff]{4}|[a-z][\xa3\xa5\xb3\xb9\xbf\x88][a-z]|[A-Za-z][\x8a\x8e\x9f](?![A-Z])"
 )
-# Some pairs of its bytes pass for UTF-8: ß before a quotation mark gives a letter of N'Ko.
-_LOOKALIKE = re.compile("[a-z][\u07c0-\u07ff]")
-_BEYOND_LATIN = re.compile("[^\x00-\u017f\u2000-\u20ff]")
-_UNUSABLE = re.compile("[\x00-\x08\x0e-\x1b\x7f\ud800-\udfff]")
+# The last is a letter of N'Ko after a Latin one: what UTF-8 makes of Windows-1252's ß and a quotation mark.
+_UNUSABLE = re.compile("[\x00-\x08\x0e-\x1b\x7f\ud800-\udfff]|(?<=[a-z])[\u07c0-\u07ff]")
 
 
-def all_lines(file: Path) -> Iterator[tuple[int, str]]:
-    """Each line with its number, without its ending. Only a line feed ends one, if the file has any."""
-    with _opened(file) as (text, decode):
-        for number, line in enumerate(iter(lambda: text.readline(MAX_LINE + 3), ""), 1):
+class TextFile:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.text = _decoded(_content(path), path)
+
+    def all_lines(self) -> Iterator[tuple[int, str]]:
+        """Each line with its number, without its ending. Only a line feed ends one, if the file has any."""
+        end = "\n" if "\n" in self.text else "\r"
+        for number, found in enumerate(re.finditer(f"[^{end}]*+{end}|[^{end}]+", self.text), 1):
             # Files joined with cat can have a byte order mark on any line.
-            is_cut, line = len(line) > MAX_LINE + 2, line.rstrip("\r\n").lstrip("\ufeff")
-            if is_cut or len(line) > MAX_LINE:
-                raise InputError(
-                    f"{file}:{number}: the line is over {MAX_LINE:,} characters. Write one example a line."
-                )
-            yield number, line if line.isascii() else decode(line, number)
+            line = found[0].rstrip("\r\n").lstrip("\ufeff")
+            if len(line) > MAX_LINE:
+                fault = f"the line is over {MAX_LINE:,} characters"
+                raise InputError(f"{self.path}:{number}: {fault}. Write one example a line.")
+            yield number, line
 
-
-def read_lines(file: Path) -> Iterator[tuple[int, str]]:
-    """Each line that is not blank, stripped, with its number."""
-    return ((number, line.strip()) for number, line in all_lines(file) if line and not line.isspace())
-
-
-def chunks(file: Path) -> Iterator[str]:
-    """The text in pieces of any length, for formats in which lines mean nothing."""
-    number = 1
-    with _opened(file) as (text, decode):
-        while piece := text.read(_HEAD):
-            yield piece if piece.isascii() else decode(piece, number)
-            number += piece.count("\n")
+    def lines(self) -> Iterator[tuple[int, str]]:
+        """Each line that is not blank, stripped, with its number."""
+        return ((number, line.strip()) for number, line in self.all_lines() if line and not line.isspace())
 
 
 def check_text(text: str, name: str) -> None:
@@ -77,64 +65,38 @@ def one_line(text: str) -> str:
     return " ".join(text.split())
 
 
-@contextmanager
-def _opened(file: Path) -> Iterator[tuple[io.TextIOWrapper, "_Decoder"]]:
+def _content(file: Path) -> bytes:
     try:
-        with ExitStack() as held:
-            raw: io.BufferedReader | gzip.GzipFile = held.enter_context(file.open("rb"))
+        with file.open("rb") as raw:
             if not raw.seekable():
                 raise InputError(f"{file} is a pipe, and must be read more than once. Save it as a file.")
-            if raw.peek(2)[:2] == b"\x1f\x8b":
-                raw = held.enter_context(gzip.GzipFile(fileobj=raw))
-            head = raw.read(_HEAD)
-            raw.seek(0)
-            if kind := next((kind for marks, kind in _NOT_TEXT.items() if head.startswith(marks)), None):
-                raise InputError(f"{file} is {kind}.")
-            encoding = json.detect_encoding(head[:4])
-            sample = codecs.getincrementaldecoder(encoding)("replace").decode(head)
-            if sample.count("\0") > max(len(sample) // 500, 3):
-                raise InputError(f"{file} is not a text file. Unpack it, or save it as UTF-8.")
-            ending = "\r" if "\r" in sample and "\n" not in sample else "\n"
-            yield (
-                io.TextIOWrapper(raw, encoding, errors="surrogateescape", newline=ending),
-                _Decoder(file, head, encoding),
-            )
-    except UnicodeError:
-        raise InputError(f"{file} is not valid UTF-16 text. Save it as UTF-8.") from None
+            stream = gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(b"\x1f\x8b") else raw
+            for marks, kind in _NOT_TEXT.items():
+                if stream.peek(64).startswith(marks):
+                    raise InputError(f"{file} is {kind}.")
+            content = raw.read() if stream is raw else stream.read(MAX_UNPACKED)
+            if stream.read(1):
+                raise InputError(f"{file} unpacks to over {MAX_UNPACKED >> 30} GiB. Unpack it first.")
+            return content
     except (EOFError, zlib.error, gzip.BadGzipFile):
         raise InputError(f"{file} is a damaged or cut gzip archive. Copy it again.") from None
     except OSError as error:
         raise InputError(f"Cannot read {file}: {error.strerror}.") from None
 
 
-class _Decoder:
-    """Mends text that was read as UTF-8 and is Windows-1252. A stray byte in good UTF-8 stays, for ``check_text``."""
-
-    def __init__(self, file: Path, head: bytes, encoding: str) -> None:
-        self._file = file
-        self._is_western = encoding == "utf-8" and _is_mostly_stray(head[:-3].decode(errors="surrogateescape"))
-
-    def __call__(self, text: str, number: int) -> str:
-        # Files get joined, so a line of plain Latin UTF-8 counts as that even in a Windows-1252 file.
-        if not (_BEYOND_LATIN.search(text) if self._is_western else _is_mostly_stray(text)):
-            return text
-        raw = text.encode("utf-8", "surrogateescape")
-        with suppress(UnicodeError):
-            if not _NOT_WESTERN.search(raw.decode("ascii", "surrogateescape")):
-                western, self._is_western = raw.decode("cp1252"), True
-                _note_western(self._file.absolute())
-                return western
-        if not _STRAY_BYTE.search(text):
-            return text
-        raise InputError(f"{self._file}:{number}: the text is not UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
-
-
-def _is_mostly_stray(text: str) -> bool:
-    lookalikes = len(_LOOKALIKE.findall(text))
-    stray = len(_STRAY_BYTE.findall(text)) + lookalikes
-    return stray > 0 and stray > len(_PROPER_LETTER.findall(text)) - lookalikes
-
-
-@cache
-def _note_western(file: Path) -> None:
-    log.warning("%s is not UTF-8, and is read as Windows-1252. If its accents look wrong, save it as UTF-8.", file)
+def _decoded(content: bytes, file: Path) -> str:
+    encoding = chardet.detect(content, max_bytes=len(content) + 1, include_encodings=_ENCODINGS)["encoding"]
+    if encoding is None:
+        raise InputError(f"{file} is not a text file. Unpack it, or save it as UTF-8.")
+    is_western = encoding == "Windows-1252" and not content.isascii()
+    try:
+        if is_western and (odd := _NOT_WESTERN.search(content)):
+            raise UnicodeDecodeError(encoding, content, *odd.span(), "")
+        text = content.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        fault = "the text is not UTF-8, UTF-16 or Windows-1252, or mixes them"
+        raise InputError(f"{file}:{line}: {fault}. Save all of it as UTF-8.") from None
+    if is_western:
+        log.warning("%s is not UTF-8, and is read as Windows-1252. If its accents look wrong, save it as UTF-8.", file)
+    return text

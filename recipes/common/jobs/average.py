@@ -2,7 +2,8 @@
 
 import logging
 import tempfile
-from dataclasses import asdict, replace
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,33 +12,37 @@ from ....core.averaging.merge_inputs import align, check_related, open_checkpoin
 from ....core.averaging.merging import write_mean
 from ....core.errors import some
 from ....core.storage import store
+from ....core.storage.stored import Checkpoint
 from ....core.training.evaluation import Evaluation
 from ..cli.commands import report_command, shortest_path
 from ..cli.console import say
 from ..cli.job import Ending, Job
+from ..cli.keys import flatten
 from ..cli.plan import summary
 from ..config import settings
+from ..config.saved import CONFIG, NOTES, Inherited, to_yaml
+from ..config.values import changed
 from ..recipe import BuildTask, RecipeTask
 from ..run import starting_weights
-from ..run.folder import CONFIG, RunFolder
-from ..run.origin import Origin, read_config, read_notes, to_yaml
+from ..run.folder import RunFolder
+from ..run.origin import Origin
 from ..run.workspace import is_better, record_scores, score, scored_splits, workspace
-from ..schema import SPLITS, flatten
+from ..schema import SPLITS
 from . import merge_choice
 from .infer import load_task
-from .merge_choice import Choice, last_checkpoint
+from .merge_choice import Choice
 
 log = logging.getLogger(__name__)
 
 _FREE_IN_A_SOUP = ("model.name", "model.lr", "model.dropout", "model.label_smoothing", "model.full_share")
 
 
-def average(origin: Origin[Any], runs: list[RunFolder], job: Job, build: BuildTask) -> Ending:
+def average(origin: Origin, runs: list[RunFolder], job: Job, build: BuildTask) -> Ending:
     config = origin.config
     with workspace(origin, job) as (device, tracker), tempfile.TemporaryDirectory() as scratch:
         if config.keymap.skip:
             raise InputError("keymap.skip has no effect on an average, which covers every tensor.")
-        task = load_task(config, last_checkpoint(runs[0]), build, SPLITS, device)
+        task = load_task(config, runs[0].last_checkpoint(), build, SPLITS, device)
         work = _Averaging(config, task, runs, Path(scratch))
         say("\n".join(task.describe()))
         choice, before = work.choose(job)
@@ -45,15 +50,17 @@ def average(origin: Origin[Any], runs: list[RunFolder], job: Job, build: BuildTa
         if config.dry_run:
             return Ending("dry run")
 
+        config = changed(config, choice.keys)
+        task = task.under(config)
         folder, text = origin.folder, to_yaml(config)
         write_mean(choice.inputs, choice.shares, choice.newest, folder.averaged, work.rename, {CONFIG: text.encode()})
         folder.write_config(text)
-        tracker.start()
+        tracker.start(config)
         work.load(folder.averaged)
-        after = {split: work.score(split) for split in scored_splits(task)}
-        merged = store.Stored(folder.averaged)
+        after = {split: score(task, split, config.trainer.precision) for split in scored_splits(task)}
+        merged = Checkpoint.open(folder.averaged)
         own = {"steps": merged.step, "checkpoint": folder.averaged.name, "before": before}
-        own["merge"] = asdict(config.merge) | {"inputs": merged.meta["inputs"]}
+        own["merge"] = asdict(config.merge) | {"inputs": merged.inputs}
         results = record_scores(folder, tracker, task, after, own)
         say(f"{summary(results)}\nWeights: {shortest_path(folder.averaged)}")
         if job.sweep is None:
@@ -61,10 +68,15 @@ def average(origin: Origin[Any], runs: list[RunFolder], job: Job, build: BuildTa
         return Ending("finished", results)
 
 
+@dataclass
 class _Averaging:
-    def __init__(self, config: Any, task: RecipeTask, runs: list[RunFolder], scratch: Path) -> None:
-        self.config, self.task, self.runs, self.scratch = config, task, runs, scratch
-        self.rename = settings.renames(config.keymap)
+    config: Any
+    task: RecipeTask
+    runs: list[RunFolder]
+    scratch: Path
+
+    def __post_init__(self) -> None:
+        self.rename = settings.renames(self.config.keymap)
 
     def load(self, checkpoint: Path) -> None:
         load_weights(self.task.model, checkpoint)
@@ -93,19 +105,19 @@ class _Averaging:
         changes = ("data", "trainer", *self.config.inference_keys())
         as_trained = len(self.runs) == 1 and not any(key.startswith(changes) for key in job.settings())
         data = {split: self.task.fingerprint(split) for split in scored_splits(self.task)}
-        last = store.Stored(last_checkpoint(run))
-        results = run.read_results() if as_trained and read_notes(last, None).get("data") == data else None
+        last = Checkpoint.open(run.last_checkpoint())
+        results = run.read_results() if as_trained and (last.record(NOTES) or {}).get("data") == data else None
         if results and results["steps"] == last.step:
             return dict(results.get("candidates", {}).get("live", results["after"]))
-        self.load(last_checkpoint(run))
+        self.load(run.last_checkpoint())
         return {split: self.score(split).scores for split in scored_splits(self.task)}
 
     def _soup(self) -> tuple[Choice, RunFolder]:
         """From the best run down, each joins the mean if that makes it no worse on valid."""
-        inputs = [open_checkpoint(last_checkpoint(run)) for run in self.runs]
+        inputs = [open_checkpoint(run.last_checkpoint()) for run in self.runs]
         check_related(inputs)
         align(inputs, self.rename)
-        first, *rest = (flatten(read_config(store.Stored(source.path)) or {}) for source in inputs)
+        first, *rest = (flatten(_config_of(source.path) or {}) for source in inputs)
         for key in first:
             is_fixed = key.endswith("language") or (key.startswith("model.") and key not in _FREE_IN_A_SOUP)
             if is_fixed and (values := {str(other.get(key)) for other in rest} - {str(first[key])}):
@@ -132,15 +144,14 @@ class _Averaging:
             trial = taste([*chosen, place])
             if keep := not is_better(self.task, standing, trial):
                 chosen, standing = [*chosen, place], trial
-            log.info(
-                "Soup: with %s %.2f, %s", self.runs[place].path, trial.scores[metric], "kept" if keep else "left out"
-            )
+            verdict = "kept" if keep else "left out"
+            log.info("Soup: with %s %.2f, %s", self.runs[place].path, trial.scores[metric], verdict)
         label = f"{len(chosen)} of {len(inputs)} runs: {', '.join(self.runs[place].path.name for place in chosen)}"
         return Choice([inputs[place] for place in chosen], [1.0] * len(chosen), inputs[best], label), self.runs[best]
 
     def _wise(self, run: RunFolder) -> Choice:
-        tuned, alpha = open_checkpoint(last_checkpoint(run)), self.config.merge.alpha
-        record = starting_weights.read_record(store.Stored(tuned.path))
+        tuned, alpha = open_checkpoint(run.last_checkpoint()), self.config.merge.alpha
+        record = tuned.json(store.ORIGIN)
         source = record and record["source"] is not None and (record["source"] or self.task.pretrained_weights())
         if not record or not source:
             raise InputError(f"merge=wise blends with the starting weights, and {run.path} started from random ones.")
@@ -152,9 +163,14 @@ class _Averaging:
         report = starting_weights.load_into(self.task, Path(source), record["rename"], record["skip"])
         if starting_weights.digest(self.task, report.loaded) != record["start"]:
             raise InputError(f"{source} no longer holds the weights that {run.path} started from.")
-        self.task.blend_with(read_config(store.Stored(Path(source))) if store.is_checkpoint(Path(source)) else None)
-        start = open_checkpoint(save_checkpoint(self.scratch / "start", self.task.model))
-        start = replace(start, path=Path(source))
-        return Choice(
-            [start, tuned], [1 - alpha, alpha], tuned, f"{1 - alpha:g} of {record['name']} and {alpha:g} of the run"
-        )
+        # Weights that work only as they were published take the blend there too.
+        published = self.config.keys_of_weights(None)
+        needed = self.config.keys_of_weights(_config_of(Path(source)))
+        start = replace(open_checkpoint(save_checkpoint(self.scratch / "start", self.task.model)), path=Path(source))
+        label = f"{1 - alpha:g} of {record['name']} and {alpha:g} of the run"
+        return Choice([start, tuned], [1 - alpha, alpha], tuned, label, published if needed == published else {})
+
+
+def _config_of(weights: Path) -> Mapping[str, Any] | None:
+    stored = Inherited.open(weights if store.is_checkpoint(weights) else None)
+    return stored.config if stored else None

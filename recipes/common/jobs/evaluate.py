@@ -1,20 +1,20 @@
 """One evaluation job: score a trained or published model, as a run of its own."""
 
-from pathlib import Path
 from typing import Any
 
-from ....core.storage import store
+from ....core.storage.stored import Checkpoint
 from ..cli.commands import report_command, shortest_path
 from ..cli.console import say, table
 from ..cli.job import Ending, Job
+from ..config.saved import to_yaml
 from ..recipe import BuildTask
-from ..run.origin import Origin, to_yaml
+from ..run.origin import Origin
 from ..run.workspace import record_scores, score, scored_splits, workspace
 from .infer import load_task
 
 
-def evaluate_model(origin: Origin[Any], checkpoint: Path | None, job: Job, build: BuildTask) -> Ending:
-    config = origin.config
+def evaluate_model(origin: Origin, job: Job, build: BuildTask) -> Ending:
+    config, checkpoint = origin.config, origin.source
     splits = [split for split in ("valid", "test") if job.names(f"data.{split}") and getattr(config.data, split)]
     with workspace(origin, job) as (device, tracker):
         task = load_task(config, checkpoint, build, splits or ("valid", "test"), device)
@@ -22,15 +22,14 @@ def evaluate_model(origin: Origin[Any], checkpoint: Path | None, job: Job, build
         if config.dry_run:
             return Ending("dry run")
         origin.folder.write_config(to_yaml(config))
-        tracker.start()
+        tracker.start(config)
         after = {split: score(task, split, config.trainer.precision) for split in scored_splits(task)}
         for evaluation in after.values():
             evaluation.scores.update(task.details(evaluation.predictions))
-        step = 0 if checkpoint is None else store.Stored(checkpoint).step
+        step = 0 if checkpoint is None else Checkpoint.open(checkpoint).step
         weights = config.model.name if checkpoint is None else str(checkpoint)
-        results = record_scores(
-            origin.folder, tracker, task, after, {"steps": step, "checkpoint": weights, "before": None}
-        )
+        own = {"steps": step, "checkpoint": weights, "before": None}
+        results = record_scores(origin.folder, tracker, task, after, own)
         say(f"{_summary(results)}\nResults: {shortest_path(origin.folder.results)}")
         if job.sweep is None:
             say(f"Next: {report_command(origin.folder.path)}")
@@ -43,9 +42,8 @@ def _summary(results: dict[str, Any]) -> str:
     rows = [["", *after]]
     for name in next(iter(after.values())):
         if name not in bounds:
-            rows.append(
-                [name, *(f"{s[name]:.2f}" if isinstance(s[name], float) else str(s[name]) for s in after.values())]
-            )
+            values = [scores[name] for scores in after.values()]
+            rows.append([name, *(f"{value:.2f}" if isinstance(value, float) else str(value) for value in values)])
         if name == metric and all(bounds[0] in scores for scores in after.values()):
             rows.append(["  95% interval", *(f"{s[bounds[0]]:.2f} to {s[bounds[1]]:.2f}" for s in after.values())])
     signatures = [f"{name}: {text}" for name, text in results.get("signature", {}).items()]

@@ -4,9 +4,8 @@ import json
 import logging
 import os
 import re
-import tempfile
 from collections.abc import Mapping
-from copy import deepcopy
+from contextlib import ExitStack
 from pathlib import Path
 
 import yaml
@@ -14,10 +13,13 @@ import yaml
 from ....core import InputError, save_checkpoint
 from ....core.names import Names
 from ....core.storage import store
-from ....core.storage.store_write import write_safetensors
+from ....core.storage.atomic import replacing
+from ....core.storage.stored import Checkpoint
+from ....core.storage.writing import write_safetensors
 from ....core.training.ranks import pick_device
 from ..cli.console import say
-from ..recipe import BuildTask, Published, RecipeTask
+from ..config.values import changed
+from ..recipe import BuildTask, Published, Recipe, RecipeTask
 from ..run.folder import RunFolder
 from ..run.workspace import score
 from ..schema import Config
@@ -36,27 +38,28 @@ def check_target(out: Path) -> None:
     is_export = (out / CARD).is_file() and _MARK.encode() in (out / CARD).read_bytes()
     if out.exists() and not is_export and (out.is_file() or any(out.iterdir())):
         raise InputError(f"{out} exists, and is not an earlier export. Choose another --out.")
-    if store.is_checkpoint(out.parent):
-        raise InputError(f"{out} lies inside a checkpoint. Choose another --out.")
+    store.check_outside(out)
 
 
-def export(config: Config, checkpoint: Path, build: BuildTask, out: Path, layout: str | None, usage: str) -> None:
-    """``usage`` is the command that runs a folder of our own layout."""
-    config.trainer.device, config.trainer.precision = "auto", "fp32"
-    task = load_task(deepcopy(config), checkpoint, build, (), pick_device("cpu"))
+def export(recipe: Recipe, config: Config, checkpoint: Path, out: Path, layout: str | None) -> None:
+    task = load_task(config, checkpoint, recipe.build, (), pick_device("cpu"))
     published = None if layout == "frostline" else task.publish()
     if layout == "transformers" and published is None:
         raise InputError(f"transformers has no class for this {config.model.name}. Leave --format out.")
     if out.is_dir() and any(out.iterdir()) and store.is_checkpoint(out) != (published is None):
         raise InputError(f"{out} holds an export in the other format. Choose another --out.")
-    scores, difference = _recorded(checkpoint), published and task.run_as_published()
-    if difference or not scores:
-        scores |= _measured(config, checkpoint, build, difference or "")
-    card = _card(out.name, config, store.Stored(checkpoint), task, scores, published, usage).encode()
+    scores = _recorded(checkpoint)
+    as_published = changed(config, config.keys_of_weights(None) if published else {})
+    manner = published.manner if published and as_published != config else ""
+    if manner or not scores:
+        scores |= _measured(as_published, checkpoint, recipe.build, f"valid {manner}".strip())
+    source = Checkpoint.open(checkpoint)
+    usage = f"frostline evaluate {recipe.name} run=THIS_FOLDER data.test=PATH"
+    if recipe.inference:
+        usage = f"frostline {recipe.inference.name} run=THIS_FOLDER {recipe.inference.usage}"
+    card = _card(out.name, config, source, task, scores, published, usage).encode()
     if published is None:
-        source = store.Stored(checkpoint)
-        files = {name: source.file(name).read_bytes() for name in source.meta["files"] if name not in store.RESERVED}
-        save_checkpoint(out, task.model, step=source.step, files=files | {CARD: card})
+        save_checkpoint(out, task.model, step=source.step, files=source.side_files() | {CARD: card})
     else:
         _write_published(out, task, {**published.files, CARD: card})
     for label, row in scores.items():
@@ -72,48 +75,34 @@ def _recorded(checkpoint: Path) -> Scores:
     return {}
 
 
-def _measured(config: Config, checkpoint: Path, build: BuildTask, difference: str) -> Scores:
-    label = f"valid {difference}".strip()
+def _measured(config: Config, checkpoint: Path, build: BuildTask, label: str) -> Scores:
     try:
-        task = load_task(deepcopy(config), checkpoint, build, ("valid",), pick_device("auto"))
-        if difference:
-            task.run_as_published()
+        task = load_task(config, checkpoint, build, ("valid",), pick_device("auto"))
         return {label: score(task, "valid", "fp32").scores}
     except InputError as error:
-        log.warning(
-            "There is no score for %s, since the run's data cannot be read: %s", label, str(error).partition("\n")[0]
-        )
+        reason = str(error).partition("\n")[0]
+        log.warning("There is no score for %s, since the run's data cannot be read: %s", label, reason)
         return {}
 
 
 def _write_published(out: Path, task: RecipeTask, files: Mapping[str, bytes]) -> None:
     index = Names(task.model)
     # transformers loads weights in the type that the config names, and ours are fp32.
-    settings = {
-        key: value
-        for key, value in json.loads(files["config.json"]).items()
-        if key not in ("torch_dtype", "_name_or_path")
-    }
-    settings |= {"dtype": "float32", "architectures": [type(task.model).__name__]}
-    out.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=out.parent, prefix=f".{out.name}.") as scratch:
-        (draft := Path(scratch, "export")).mkdir()
-        write_safetensors(
-            draft / "model.safetensors", {n: t for n, t in index.stored.items() if index.main_stored(n) == n}
-        )
+    stored = json.loads(files["config.json"])
+    settings = {key: value for key, value in stored.items() if key not in ("torch_dtype", "_name_or_path")}
+    settings["dtype"] = "float32"
+    tensors = {name: tensor for name, tensor in index.stored.items() if index.main_stored(name) == name}
+    with ExitStack() as drafts:
+        folder = out if out.exists() else drafts.enter_context(replacing(out))  # what else the user keeps there stays
+        write_safetensors(drafts.enter_context(replacing(folder / "model.safetensors")), tensors)
         for name, content in {**files, "config.json": json.dumps(settings, indent=2).encode()}.items():
-            (draft / name).write_bytes(content)
-        if out.exists():  # whatever else the user keeps there stays
-            for file in draft.iterdir():
-                file.replace(out / file.name)
-        else:
-            draft.rename(out)
+            drafts.enter_context(replacing(folder / name)).write_bytes(content)
 
 
 def _card(
     title: str,
     config: Config,
-    source: store.Stored,
+    source: Checkpoint,
     task: RecipeTask,
     scores: Scores,
     published: Published | None,
@@ -136,18 +125,16 @@ def _card(
         for label, row in scores.items()
     ]
     signatures = "".join(f"\n{name}: `{text}`\n" for name, text in task.annotations().get("signature", {}).items())
-    results = (
-        "\n".join(f"| {' | '.join(row)} |" for row in rows)
-        if scores
-        else "The data was not at hand, so there are none."
-    )
-    example = (
-        f'```python\nFOLDER = "path/to/this/folder"\n{published.usage}\n```' if published else f"```sh\n{usage}\n```"
-    )
+    results = "\n".join(f"| {' | '.join(row)} |" for row in rows)
+    if not scores:
+        results = "The data was not at hand, so there are none."
+    example = f"```sh\n{usage}\n```"
+    if published:
+        example = f'```python\nFOLDER = "path/to/this/folder"\n{published.usage}\n```'
     return (
         f"---\n{yaml.safe_dump(metadata)}---\n\n# {_literal(title)}\n\n"
         f"{_MARK}: {_literal(os.path.basename(base))}, trained for {source.step} steps on {_literal(named('train'))}"
-        f"{', then averaged' if 'inputs' in source.meta else ''}.\n\n"
+        f"{', then averaged' if source.inputs else ''}.\n\n"
         f"## Scores\n\n{results}\n{signatures}\n## Use\n\n{example}\n"
     )
 

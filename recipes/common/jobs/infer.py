@@ -1,19 +1,36 @@
-"""A trained model, loaded to be run."""
+"""A trained model, loaded and put to use."""
 
-from collections.abc import Collection
+import logging
+from collections.abc import Callable, Collection
 from pathlib import Path
 
 import torch
 
 from ....core import InputError, load_weights
 from ....core.names import Names
-from ....core.storage import store
-from ....core.training.ranks import current_shard
+from ....core.training.precision import Precision
+from ....core.training.ranks import current_shard, pick_device
+from ..cli.console import write_utf8
+from ..cli.job import Ending
 from ..config import settings
-from ..recipe import Build, Inherited, TaskT
+from ..config.saved import Inherited
+from ..recipe import Build, TaskT
 from ..run import starting_weights
-from ..run.origin import read_config
+from ..run.origin import Origin
 from ..schema import Config
+
+log = logging.getLogger(__name__)
+
+
+def infer(origin: Origin, build: Build[TaskT], write: Callable[[TaskT], None]) -> Ending:
+    config = origin.config
+    task = load_task(config, origin.source, build, (), pick_device(config.trainer.device))
+    log.info("%s", "\n".join(task.describe()))
+    write_utf8()
+    if not config.dry_run:
+        with torch.no_grad(), Precision(task.model, config.trainer.precision).autocast():
+            write(task)
+    return Ending("finished")
 
 
 def load_task(
@@ -23,22 +40,19 @@ def load_task(
     if current_shard().size > 1:
         raise InputError("This job runs in one process. Start it without torchrun.")
     settings.check_loading(config)
-    config.trainer.compile = config.trainer.activation_checkpointing = False
-    if checkpoint is None:
-        task = build(config, None, splits)
-        if (weights := task.pretrained_weights()) is None:
-            raise InputError(f"{config.model.name} has no published weights. Train it, and name that run with run=.")
+    inherited = Inherited.open(checkpoint)
+    if checkpoint and not inherited:
+        raise InputError(f"{checkpoint} was not saved by a recipe, so nothing says which model it is.")
+    task = build(config, inherited, splits)
+    if inherited:
+        load_weights(task.model, inherited.checkpoint.folder)
+    elif weights := task.pretrained_weights():
         starting_weights.load_into(task, weights, {}, [])
     else:
-        source = store.Stored(checkpoint)
-        if (saved := read_config(source)) is None:
-            raise InputError(f"{checkpoint} was not saved by a recipe, so nothing says which model it is.")
-        task = build(config, Inherited(source, saved, continued=True), splits)
-        load_weights(task.model, checkpoint)
-        # What the run had frozen stays so, which lets the encoder cache serve this job too.
+        raise InputError(f"{config.model.name} has no published weights. Train it, and name that run with run=.")
+    if inherited and splits:  # what the run had frozen stays so, which lets the cache serve this job too
         parameters = Names(task.model).parameters
-        for name in parameters.keys() & source.meta["frozen"] if splits else ():
+        for name in parameters.keys() & inherited.checkpoint.frozen:
             parameters[name].requires_grad_(False)
     task.model.to(device).eval()
-    task.calibrate()
     return task

@@ -1,14 +1,15 @@
 """Which of a run's checkpoints go into an average, and with which weights."""
 
 import math
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from ....core import InputError
 from ....core.averaging.merge_inputs import Input, cumulative_mean, open_checkpoint
 from ....core.errors import some
 from ....core.storage import store
 from ....core.storage.retention import best_first
+from ....core.storage.stored import Checkpoint
 from ..run.folder import RunFolder
 from ..schema import MergeConfig
 
@@ -20,6 +21,8 @@ class Choice:
     #: Gives the result its types, counters, config and tokenizer.
     newest: Input
     label: str
+    #: The keys that the result needs, where they differ from the run's.
+    keys: Mapping[str, object] = field(default_factory=dict)
 
 
 def last_or_best(run: RunFolder, merge: MergeConfig, higher_is_better: bool) -> Choice:
@@ -61,14 +64,10 @@ def interval(run: RunFolder, merge: MergeConfig) -> Choice:
     return Choice(inputs, shares, end, f"the {sum(shares):.0f} averaged steps after step {first} up to step {last}")
 
 
-def last_checkpoint(run: RunFolder) -> Path:
-    return store.list_checkpoints(run.checkpoints)[-1]
-
-
 def _saved(run: RunFolder) -> dict[int, float]:
     """Every checkpoint that the run has made, also those it has removed, with its score."""
-    stored = store.Stored(last_checkpoint(run))
-    return dict(stored.unpacked("state").get("progress", {}).get("saved") or {stored.step: math.nan})
+    stored = Checkpoint.open(run.last_checkpoint())
+    return dict(stored.unpacked(stored.state).get("progress", {}).get("saved") or {stored.step: math.nan})
 
 
 def _exists(run: RunFolder, step: int) -> bool:
@@ -85,7 +84,7 @@ def _cumulative(run: RunFolder, step: int) -> tuple[Input, dict[str, int]]:
             f"The interval needs the checkpoint of step {step}. {_listing(run)}\nSet merge.first to one of them."
         )
     source = open_checkpoint(store.step_folder(run.checkpoints, step))
-    counts = source.stored.meta["average"] if source.stored else None
+    counts = source.stored.average if source.stored else None
     if counts is None or counts["kind"] != "cumulative":
         raise InputError(
             f"merge=interval needs a run trained with average=cumulative, and {source.path} is not of one."

@@ -2,121 +2,108 @@
 
 import logging
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch.optim import Optimizer
 
-from ....core import FitOptions, FreezeSchedule, InputError, RunningAverage, load_checkpoint
+from ....core import InputError, RunningAverage, load_checkpoint
 from ....core.checkpoint import Restored
 from ....core.errors import some
 from ....core.names import Names
 from ....core.storage import store
+from ....core.storage.stored import Checkpoint
+from ....core.training.loop import Run
 from ....core.training.options import Progress
 from ....core.training.ranks import current_shard
-from ....core.training.start import check_start, starting_point
 from ....core.training.step import seed_all
 from ..cli.overrides import argument
 from ..config import settings
-from ..recipe import BuildTask, Inherited, RecipeTask
+from ..config.saved import CONFIG, Inherited
+from ..config.values import changed
+from ..models.layers import wrap_layers
+from ..recipe import BuildTask, RecipeTask
 from ..run import starting_weights
-from ..run.folder import CONFIG
-from ..run.origin import read_config
 from ..schema import SPLITS, Config, KeymapConfig
 
 log = logging.getLogger(__name__)
 
 
-@dataclass
+@dataclass(frozen=True)
 class Prepared:
     task: RecipeTask
-    optimizer: Optimizer
-    freezing: FreezeSchedule
-    average: RunningAverage | None
-    options: FitOptions
-    restored: Restored | None
+    run: Run
+    #: The job's, with the steps of any gradual rule.
+    config: Config
     #: The content of origin.json: which weights the run began with.
     start: dict[str, Any] | None
-    #: True where this job has loaded weights to begin with.
-    pretrained: bool
-    data_id: str
-    step: int
-    total: int
+    #: Where this job has loaded weights to begin with: the config that they are meant to be run with.
+    starting_config: Config | None
 
 
 def prepare(
-    config: Config, build: BuildTask, checkpoint: store.Stored | None, device: torch.device, skip_named: bool
+    config: Config, build: BuildTask, checkpoint: Checkpoint | None, device: torch.device, skip_named: bool
 ) -> Prepared:
-    inherited = _inherited(config, checkpoint)
+    if checkpoint is None:
+        inherited = Inherited.open(store.find_final(Path(config.init or config.model.name)), continued=False)
+    else:
+        inherited = Inherited.open(checkpoint.folder)
     seed_all(config.seed)
     task, options = build(config, inherited, SPLITS), settings.fit_options(config)
+    wrap_layers(task.layers, config.trainer)
     model, step = task.model.to(device), checkpoint.step if checkpoint else 0
-    batches, ranks = task.batch_count("train"), current_shard().size
     saved = inherited.config if checkpoint and inherited else {}
+    saved_freeze = saved.get("freeze", {})
 
     # Selectors are checked before the weights are fetched, so that a typo costs no download.
-    saved_rules = saved.get("freeze", {}).get("rules", {})
-    settings.fix_gradual_steps(config.freeze, saved_rules, step, Progress().total_steps(options, batches, ranks))
+    total = Progress().total_steps(options, task.batch_count("train"), current_shard().size)
+    config = changed(config, settings.gradual_steps(config.freeze, saved_freeze.get("rules", {}), step, total))
     learned = [name for name, parameter in Names(model).parameters.items() if parameter.requires_grad]
     freezing = settings.freezing(config.freeze, model)
     freezing.apply(step)
     optimizer = settings.optimizer(config, model)
 
-    restored = None
+    restored = starting_config = None
     if checkpoint is not None:
         average = settings.running_average(config.average, model)
         applied = KeymapConfig(**saved.get("keymap", {}))
         if task.outdated and skip_named:
-            applied.skip = []
-        if (
-            config.freeze.patterns != saved.get("freeze", {}).get("patterns")
-            and (config.freeze.until or math.inf) <= step
-        ):
-            log.warning(
-                "freeze.until=%d has passed, so freeze.patterns freezes nothing. Pass freeze.until=null.",
-                config.freeze.until,
-            )
+            applied = replace(applied, skip=[])
+        if config.freeze.patterns != saved_freeze.get("patterns") and (config.freeze.until or math.inf) <= step:
+            until = f"freeze.until={config.freeze.until}"
+            log.warning("%s has passed, so freeze.patterns freezes nothing. Pass freeze.until=null.", until)
         restored = _resume(config, applied, checkpoint, task, optimizer, average)
-        start, random = starting_weights.read_record(checkpoint), restored.weights.skipped
+        start, random = checkpoint.record(store.ORIGIN), restored.weights.skipped
     else:
         start, random = starting_weights.load(config, task, inherited)
         average = settings.running_average(config.average, model)
-    pretrained = restored is None and start is not None and start["source"] is not None
+        if start["source"] is not None:
+            starting_config = changed(config, config.keys_of_weights(inherited.config if inherited else None))
     frozen = freezing.at(step)
     if (stuck := [name for name in learned if name in frozen and name in random]) and not config.freeze.allow_random:
         raise InputError(
             f"{frozen[stuck[0]]} would freeze random weights: {some(stuck, 2)}.\n"
             "Load trained ones with init=PATH, or pass freeze.allow_random=true if you mean it."
         )
-    if random and (restored or pretrained):
+    if random and (restored or starting_config):
         log.warning("keymap.skip leaves %d tensors random: %s", len(random), some(random, 3))
 
     data_id = f"{task.fingerprint('train')}/{config.data.batch_size}/{config.seed}"
-    total = starting_point(task, restored, data_id).total_steps(options, batches, ranks)
-    check_start(task, optimizer, options, freezing, step, total)
-    task.calibrate()
-    return Prepared(task, optimizer, freezing, average, options, restored, start, pretrained, data_id, step, total)
-
-
-def _inherited(config: Config, checkpoint: store.Stored | None) -> Inherited | None:
-    continued = checkpoint is not None
-    if checkpoint is None and (found := store.find_final(Path(config.init or config.model.name))):
-        checkpoint = store.Stored(found)
-    saved = None if checkpoint is None else read_config(checkpoint)
-    return None if checkpoint is None or saved is None else Inherited(checkpoint, saved, continued)
+    run = Run(task, optimizer, options, freezing, average, restored, config.seed, data_id)
+    return Prepared(task, run, config, start, starting_config)
 
 
 def _resume(
     config: Config,
     applied: KeymapConfig,
-    checkpoint: store.Stored,
+    checkpoint: Checkpoint,
     task: RecipeTask,
     optimizer: Optimizer,
     average: RunningAverage | None,
 ) -> Restored:
-    if checkpoint.meta["optimizer"] is None and CONFIG in checkpoint.meta["files"]:
+    if checkpoint.optimizer is None and CONFIG in checkpoint.files:
         raise InputError(
             f"{checkpoint.folder} is an average. Train on from it with {argument('init', checkpoint.folder)}"
         )

@@ -2,29 +2,32 @@
 
 import json
 import logging
+import math
 import shutil
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ....core import InputError, fit, save_checkpoint
+from ....core import InputError, save_checkpoint
 from ....core.storage import store
+from ....core.storage.stored import Checkpoint
 from ....core.training.evaluation import Evaluation
 from ....core.training.loop import Outcome
 from ....core.training.ranks import gather, on_first
-from ....core.training.start import forget_scores
 from ..cli.commands import recipe_command, report_command, shortest_path, train_command
 from ..cli.console import progress, say
 from ..cli.job import Ending, Job
 from ..cli.overrides import argument
 from ..cli.plan import plan, summary
 from ..config import settings
+from ..config.saved import CONFIG, NOTES, to_yaml
 from ..models.layers import check_compiler
 from ..recipe import BuildTask
-from ..run.folder import CONFIG, NOTES, RunFolder
-from ..run.origin import Origin, read_notes, to_yaml
+from ..run.folder import RunFolder
+from ..run.origin import Origin
 from ..run.starting_scores import starting_scores
 from ..run.tracking import Tracker
 from ..run.workspace import is_better, results_of, score, scored_splits, workspace
@@ -34,7 +37,7 @@ from .prepare import Prepared, prepare
 log = logging.getLogger(__name__)
 
 
-def train(origin: Origin[Any], job: Job, build: BuildTask) -> Ending:
+def train(origin: Origin, job: Job, build: BuildTask) -> Ending:
     keep_freed_memory()
     with workspace(origin, job) as (device, tracker):
         settings.check_clipping(origin.config.trainer, job.names("trainer.clip"))
@@ -43,15 +46,15 @@ def train(origin: Origin[Any], job: Job, build: BuildTask) -> Ending:
         found, damaged = on_first(lambda: _find_checkpoint(origin))
         if found is not None and not all(gather(found.is_dir())):
             raise InputError(f"Some ranks cannot see {found}. Keep the run on a disk that all nodes share.")
-        checkpoint = None if found is None else store.Stored(found)
-        notes = read_notes(checkpoint, job.settings().get("experiment"))
-        run = prepare(origin.config, build, checkpoint, device, skip_named=job.names("keymap.skip"))
-        ending = _Training(origin, job, run, tracker, notes).carry_out(checkpoint, damaged)
+        checkpoint = None if found is None else Checkpoint.open(found)
+        notes = _notes(checkpoint, job)
+        prepared = prepare(origin.config, build, checkpoint, device, skip_named=job.names("keymap.skip"))
+        ending = _Training(origin, job, prepared, tracker, notes).carry_out(checkpoint, damaged)
         tracker.exit_code = ending.exit_code
         return ending
 
 
-def _find_checkpoint(origin: Origin[Any]) -> tuple[Path | None, list[Path]]:
+def _find_checkpoint(origin: Origin) -> tuple[Path | None, list[Path]]:
     if origin.source is None or store.is_checkpoint(origin.source):
         if origin.in_place:
             raise InputError(f"{origin.source} is a checkpoint, not a run folder. Choose another hydra.run.dir.")
@@ -62,34 +65,53 @@ def _find_checkpoint(origin: Origin[Any]) -> tuple[Path | None, list[Path]]:
     return found, damaged if origin.in_place else []
 
 
-class _Training:
-    def __init__(self, origin: Origin[Any], job: Job, run: Prepared, tracker: Tracker, notes: dict[str, Any]) -> None:
-        self.origin, self.job, self.run, self.tracker, self.notes = origin, job, run, tracker, notes
-        self.folder, self.config, self.task = origin.folder, origin.config, run.task
-        self.splits = scored_splits(run.task)
+def _notes(checkpoint: Checkpoint | None, job: Job) -> dict[str, Any]:
+    """What the checkpoint records of its run besides the config; for a new run, a first record."""
+    named = job.settings().get("experiment")
+    notes = (checkpoint and checkpoint.record(NOTES)) or {"experiment": named}
+    if checkpoint and named not in (None, notes["experiment"]):
+        raise InputError(
+            f"A resume cannot switch to the experiment {named}. Give the keys to change, "
+            f"or start that experiment from these weights with {argument('init', checkpoint.folder)}"
+        )
+    return notes | {"recipe": job.task}
 
-    def carry_out(self, checkpoint: store.Stored | None, damaged: list[Path]) -> Ending:
-        run, folder = self.run, self.folder
-        if run.step >= run.total and self.origin.in_place and (results := on_first(folder.read_results)):
+
+@dataclass
+class _Training:
+    origin: Origin
+    job: Job
+    prepared: Prepared
+    tracker: Tracker
+    notes: dict[str, Any]
+
+    def __post_init__(self) -> None:
+        self.folder, self.config, self.task = self.origin.folder, self.prepared.config, self.prepared.task
+        self.splits = scored_splits(self.task)
+
+    def carry_out(self, checkpoint: Checkpoint | None, damaged: list[Path]) -> Ending:
+        run, folder = self.prepared.run, self.folder
+        step = run.progress.step
+        if step >= run.total and self.origin.in_place and (results := on_first(folder.read_results)):
             longer = "trainer.max_steps" if self.config.trainer.max_steps else "trainer.epochs"
-            say(f"This run finished at step {run.step}, and is unchanged. Raise {longer} to train on.")
+            say(f"This run finished at step {step}, and is unchanged. Raise {longer} to train on.")
             if self.origin.changed:
                 log.warning("No step is left, so these changes were not applied: %s", ", ".join(self.origin.changed))
             return self._conclude(results)
-        if run.step > run.total:
-            raise InputError(f"trainer.max_steps={run.total} is behind the run, which is at step {run.step}. Raise it.")
+        if step > run.total:
+            raise InputError(f"trainer.max_steps={run.total} is behind the run, which is at step {step}. Raise it.")
         self._note_data()
-        say(plan(run))
+        say(plan(run, self.task.describe(), self.task.prefix.describe() if self.task.prefix else None))
         if self.config.dry_run:
             return Ending("dry run")
         log.info("Run folder: %s", shortest_path(folder.path))
-        on_first(lambda: folder.begin(to_yaml(self.config), run.step, damaged))
-        self.tracker.start()
-        if run.pretrained:
-            before = starting_scores(self.task, self.config)
+        on_first(lambda: folder.begin(to_yaml(self.config), step, damaged))
+        self.tracker.start(self.config)
+        if self.prepared.starting_config:
+            before = starting_scores(self.task, self.prepared.starting_config)
             self.notes["before"] = {split: [self.task.fingerprint(split), before[split]] for split in self.splits}
         outcome = self._fit()
-        if (cache := self.task.cache) is not None and cache.hits + cache.misses:
+        if (cache := self.task.prefix) is not None and cache.hits + cache.misses:
             log.info("Encoder cache: %d outputs read, %d computed.", cache.hits, cache.misses)
         if not outcome.finished:
             cause = signal.Signals(outcome.signal).name if outcome.signal else "trainer.stop_at"
@@ -102,22 +124,23 @@ class _Training:
 
     def _note_data(self) -> None:
         now = {split: self.task.fingerprint(split) for split in self.splits}
-        if self.run.restored is not None and self.notes.get("data", now)["valid"] != now["valid"]:
+        place = self.prepared.run.progress
+        if place.saved and self.notes.get("data", now)["valid"] != now["valid"]:
             log.warning(
                 "The valid set has changed, or how it is decoded, so earlier checkpoints no longer compete for best."
             )
-            forget_scores(self.run.restored)
+            place.saved = dict.fromkeys(place.saved, math.nan)
         self.notes["data"] = now
 
     def _files(self) -> dict[str, bytes]:
-        records = {NOTES: self.notes, store.ORIGIN: self.run.start}
+        records = {NOTES: self.notes, store.ORIGIN: self.prepared.start}
         own = {name: json.dumps(record).encode() for name, record in records.items() if record}
         return {CONFIG: to_yaml(self.config).encode(), **own, **self.task.files()}
 
     def _fit(self) -> Outcome:
-        run, metric = self.run, self.task.metric
+        run, metric = self.prepared.run, self.task.metric
         labels = {f"valid/{metric}": f"valid {metric.upper()}", f"valid_averaged/{metric}": "averaged"}
-        with progress("step", run.total, run.step) as update, self._resume_hint():
+        with progress("step", run.total, run.progress.step) as update, self._resume_hint():
 
             def record(row: dict[str, float]) -> None:
                 self.folder.log(row)
@@ -128,20 +151,7 @@ class _Training:
                 else:
                     update(int(row["step"]), loss)
 
-            return fit(
-                self.task,
-                run.optimizer,
-                run.options,
-                schedule=settings.schedule(self.config),
-                freezing=run.freezing,
-                average=run.average,
-                folder=self.folder.checkpoints,
-                files=self._files(),
-                resume=run.restored,
-                seed=self.config.seed,
-                data_id=run.data_id,
-                log=record,
-            )
+            return run.train(settings.schedule(self.config), self.folder.checkpoints, self._files(), record)
 
     @contextmanager
     def _resume_hint(self) -> Iterator[None]:
@@ -153,13 +163,13 @@ class _Training:
             raise
 
     def _score(self, split: str, known: Evaluation | None = None) -> Evaluation:
-        return known or score(self.task, split, self.run.options.precision)
+        return known or score(self.task, split, self.config.trainer.precision)
 
     def _score_all(self, valid: Evaluation | None) -> dict[str, Evaluation]:
         return {split: self._score(split, valid if split == "valid" else None) for split in self.splits}
 
     def _results(self, outcome: Outcome, last: Path) -> dict[str, Any]:
-        after, final, average, extra = self._score_all(outcome.validation), last, self.run.average, {}
+        after, final, average, extra = self._score_all(outcome.validation), last, self.prepared.run.average, {}
         if average is not None and average.updates:
             with average.applied():
                 found = {"live": after, "averaged": self._score_all(outcome.averaged)}

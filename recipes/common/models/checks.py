@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ....core.errors import InputError, require_int
-from ..recipe import Inherited
+from ..config.saved import Inherited
 
 
 def check_dropout(model: Any, *keys: str) -> None:

@@ -12,6 +12,8 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from ....core.storage.atomic import replacing
+
 log = logging.getLogger(__name__)
 
 # The cache must never be why a checkpoint finds the disk full.
@@ -48,20 +50,16 @@ class DiskCache:
     def write(self, key: str, *parts: bytes | memoryview) -> None:
         if not self._writable:
             return
-        file = self._file(key)
-        draft = file.with_name(f"{secrets.token_hex(8)}.partial")
         try:
-            file.parent.mkdir(parents=True, exist_ok=True)
+            self.folder.mkdir(parents=True, exist_ok=True)
             with FileLock(self.folder / "lock"):
                 self._reserve(_on_disk(sum(map(len, parts)) + 4))
-            with draft.open("wb") as stream:
-                stream.writelines([*parts, _check(key, parts)])
-            draft.replace(file)
+            writer = secrets.token_hex(8)
+            with replacing(self._file(key), writer=writer, durable=False) as draft, draft.open("wb") as out:
+                out.writelines([*parts, _check(key, parts)])
         except OSError as error:
             self._writable = False
             log.warning("Nothing more goes into the cache in %s: %s. The run goes on.", self.folder, error.strerror)
-            with suppress(OSError):
-                draft.unlink()
 
     def _file(self, key: str) -> Path:
         return self.folder / "entries" / key[:2] / key

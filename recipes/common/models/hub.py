@@ -3,7 +3,6 @@
 import json
 import logging
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,36 +11,26 @@ from ....core.storage.store import expanded
 
 log = logging.getLogger(__name__)
 
-_WEIGHTS = [
-    ["model.safetensors"],
-    ["model.safetensors.index.json", "model-*.safetensors"],
-    ["pytorch_model.bin"],
-    ["pytorch_model.bin.index.json", "pytorch_model-*.bin"],
-]
 
-
-def fetch(name: str, choices: Sequence[Sequence[str]]) -> Path:
-    """A folder with the files of model ``name`` that match the first of ``choices`` that it has.
-
-    A choice is a list of patterns, and the model has it if it has the choice's first file.
-    """
-    folder = expanded(name)
-    if folder.is_dir():
-        return folder
+def fetch(name: str, *choices: str, required: bool = False) -> Path | None:
+    """The first of these files that model ``name`` has. The cache comes first, so a second run needs no network."""
+    if (folder := expanded(name)).is_dir():
+        return next((folder / file for file in choices if (folder / file).is_file()), None)
     if folder.exists():
         raise InputError(f"model.name: {name} is a file. Give the model's folder here, or a weight file to init=.")
-    from huggingface_hub import errors, snapshot_download
+    from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
 
     try:
-        # The cache comes first, so that a run needs no network once it has its model.
-        for offline in (True, False):
-            for patterns in choices:
-                with suppress(*([errors.LocalEntryNotFoundError] if offline else [])):
-                    folder = Path(snapshot_download(name, allow_patterns=list(patterns), local_files_only=offline))
-                    if (folder / patterns[0]).exists():
-                        return folder
-            if offline:
-                log.info("Fetching %s of %s from the Hugging Face hub", choices[0][0], name)
+        known = {file: try_to_load_from_cache(name, file) for file in choices}
+        if cached := [path for path in known.values() if isinstance(path, str)]:
+            return Path(cached[0])
+        for file in (file for file in choices if known[file] is None):  # the others are known to be absent
+            log.info("Fetching %s of %s from the Hugging Face hub", file, name)
+            try:
+                return Path(hf_hub_download(name, file))
+            except (errors.EntryNotFoundError, errors.LocalEntryNotFoundError) as error:
+                if required or _status(error) != 404:
+                    raise
     except errors.HFValidationError:
         raise InputError(
             f"model.name: {name!r} is neither a folder nor a hub id such as openai/whisper-tiny."
@@ -51,40 +40,54 @@ def fetch(name: str, choices: Sequence[Sequence[str]]) -> Path:
             f"model.name: {name} is not a folder, and could not be downloaded: {_reason(error)}\n"
             "Give a local folder as model.name, or try the smoke experiment, which needs no network."
         ) from None
-    raise InputError(f"model.name: {name} has no {choices[0][0]}.")
+    return None
 
 
 def read_settings(name: str, family: str, others: Sequence[str]) -> dict[str, Any]:
     """File name -> content, for config.json and those of the JSON files ``others`` that the model has."""
-    folder, settings = fetch(name, [["config.json", *others]]), {}
-    for file in ("config.json", *others):
+    if not fetch(name, "config.json", required=True):
+        raise InputError(f"model.name: {name} has no config.json. For a run, or for weights alone, use init=.")
+    settings = {}
+    for file in filter(None, (fetch(name, file) for file in ("config.json", *others))):
         try:
-            settings[file] = {**json.loads((folder / file).read_bytes())}
-        except FileNotFoundError:
-            continue
+            settings[file.name] = {**json.loads(file.read_bytes())}
         except (ValueError, TypeError) as error:
-            raise InputError(f"model.name: {folder / file} is damaged ({error}). Copy or download it again.") from None
-    if "config.json" not in settings:
-        raise InputError(f"model.name: {folder} has no config.json. For a run, or for weights alone, use init=.")
-    if (kind := settings["config.json"].get("model_type")) != family:
-        raise InputError(f"model.name: {name} is a {kind} model, not {family}. Choose a model= preset of its family.")
+            raise InputError(f"model.name: {file} is damaged ({error}). Copy or download it again.") from None
+        if (kind := settings["config.json"].get("model_type")) != family:
+            raise InputError(
+                f"model.name: {name} is a {kind} model, not {family}. Choose a model= preset of its family."
+            )
     return settings
 
 
 def fetch_weights(name: str) -> Path:
-    return fetch(name, _WEIGHTS)
+    """The folder that holds them."""
+    if expanded(name).is_dir():
+        return expanded(name)
+    from ....core.loading.reader import HUB_FILES, shard_homes
+
+    if (file := fetch(name, *HUB_FILES)) is None:
+        raise InputError(f"model.name: {name} has no {HUB_FILES[0]}.")
+    if file.suffix == ".json":
+        for shard in dict.fromkeys(shard_homes(file).values()):
+            fetch(name, shard, required=True)
+    return file.parent
+
+
+def _status(error: BaseException | None) -> int | None:
+    """The hub's client reports a refusal as a lost connection, so look for the answer beneath."""
+    if error is None:
+        return None
+    return getattr(getattr(error, "response", None), "status_code", None) or _status(error.__cause__)
 
 
 def _reason(error: BaseException) -> str:
-    """The hub's client reports a refusal as a lost connection, so look for the answer beneath."""
-    cause: BaseException | None = error
-    while cause is not None:
-        status = getattr(getattr(cause, "response", None), "status_code", None)
-        if status in (401, 403, 404):
-            return f"the hub answered {status}. Check the name; a private or gated model needs 'hf auth login'."
-        if status is not None:
-            return f"the hub answered {status}. Try again later."
-        error, cause = cause, cause.__cause__
+    if (status := _status(error)) in (401, 403, 404):
+        return f"the hub answered {status}. Check the name; a private or gated model needs 'hf auth login'."
+    if status is not None:
+        return f"the hub answered {status}. Try again later."
+    while error.__cause__ is not None:
+        error = error.__cause__
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}."
     return f"the hub is out of reach ({str(error).splitlines()[0][:120] if str(error) else type(error).__name__})."

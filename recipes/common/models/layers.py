@@ -1,4 +1,4 @@
-"""Activation checkpointing and torch.compile, layer by layer, with no change to any tensor's name."""
+"""What gets attached to a model's layers: checkpointing and compiling by us, and hooks by anyone."""
 
 import os
 import shutil
@@ -14,15 +14,27 @@ from ....core.errors import InputError
 from ..schema import TrainerConfig
 
 
-def wrap_layers(layers: Iterable[nn.Module], trainer: TrainerConfig, method: str = "forward") -> None:
-    """Apply the trainer's options to each layer's ``method``. Scoring and the encoder cache run it plain."""
-    for layer in layers if trainer.activation_checkpointing or trainer.compile else ():
-        plain = trained = getattr(layer, method)
+def wrap_layers(layers: Iterable[nn.Module], trainer: TrainerConfig) -> None:
+    """Apply the trainer's options, with no change to any tensor's name. Scoring and the cache run a layer plain."""
+    for layer in layers:
+        trained = layer.forward
         if trainer.compile:
             trained = torch.compile(trained, dynamic=True)
         if trainer.activation_checkpointing:
             trained = partial(checkpoint, trained, use_reentrant=False)
-        vars(layer)[method] = partial(_either, plain, trained)
+        if trained != layer.forward:
+            vars(layer)["forward"] = partial(_either, layer.forward, trained)
+
+
+def has_hook(module: nn.Module) -> bool:
+    hooks = (module._forward_pre_hooks, module._forward_hooks, module._backward_pre_hooks, module._backward_hooks)
+    return any(hooks) or bool(nn.modules.module._has_any_global_hook())
+
+
+def is_adapted(module: nn.Module) -> bool:
+    """True where code acts on the module that no digest of its weights would show. torch's own weight norm is not."""
+    steps = module if isinstance(module, nn.utils.parametrize.ParametrizationList) else ()
+    return has_hook(module) or any(not type(step).__module__.startswith("torch.") for step in steps)
 
 
 def check_compiler(trainer: TrainerConfig, device: torch.device) -> None:

@@ -3,7 +3,6 @@
 import json
 import logging
 import math
-import os
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -14,12 +13,12 @@ from filelock import FileLock, Timeout
 
 from ....core.errors import InputError
 from ....core.storage import store
+from ....core.storage.atomic import replacing
+from ....core.storage.stored import Checkpoint, DamagedError
+from ..config.saved import CONFIG, Inherited
 
 log = logging.getLogger(__name__)
 
-CONFIG = "config.yaml"
-#: Kept in each checkpoint: what a resume needs to know of the run besides its config.
-NOTES = "run.json"
 _LOCK = ".lock"
 
 
@@ -61,13 +60,24 @@ class RunFolder:
             if {entry.name for entry in self.path.iterdir()} <= {_LOCK}:
                 shutil.rmtree(self.path)
 
+    def any_checkpoint(self) -> Inherited | None:
+        """For what all of a run's checkpoints say alike."""
+        for folder in store.list_checkpoints(self.checkpoints):
+            with suppress(DamagedError):
+                if (stored := Inherited.open(folder)) and stored.recipe:
+                    return stored
+        return None
+
+    def last_checkpoint(self) -> Path:
+        return store.list_checkpoints(self.checkpoints)[-1]
+
     def newest_intact(self) -> tuple[Path | None, list[Path]]:
         """The checkpoint to resume from, and the damaged ones that are newer."""
         damaged: dict[Path, InputError] = {}
         for folder in reversed(store.list_checkpoints(self.checkpoints)):
             try:
-                store.Stored(folder).verify()
-            except store.DamagedError as error:
+                Checkpoint.open(folder).verify()
+            except DamagedError as error:
                 damaged[folder] = error
             else:
                 for fault in damaged.values():
@@ -89,27 +99,26 @@ class RunFolder:
             if self.averaged.is_dir() and not earlier.exists():
                 self.averaged.rename(earlier)
                 results["checkpoint"] = earlier.name
-            _replace(self.path / f"results-step-{results['steps']:08d}.json", json.dumps(results, indent=2) + "\n")
+            _write(self.path / f"results-step-{results['steps']:08d}.json", json.dumps(results, indent=2) + "\n")
         for file in (self.results, *self._predictions()):
             file.unlink(missing_ok=True)
         if self.averaged.is_dir():
             shutil.rmtree(self.averaged)
         self.write_config(config)
         lines = self.metrics.read_bytes().splitlines() if self.metrics.exists() else []
-        _replace(self.metrics, "".join(f"{line.decode()}\n" for line in lines if _step_of(line) <= step))
+        _write(self.metrics, "".join(f"{line.decode()}\n" for line in lines if _step_of(line) <= step))
 
     def write_config(self, config: str) -> None:
-        _replace(self.config, config)
+        _write(self.config, config)
 
     def log(self, row: Mapping[str, float]) -> None:
         with self.metrics.open("a", encoding="utf-8") as file:
             file.write(json.dumps({key: value if math.isfinite(value) else None for key, value in row.items()}) + "\n")
 
     def finish(self, results: Mapping[str, Any], predictions: Mapping[str, Iterable[Mapping[str, Any]]]) -> None:
-        self.predictions.mkdir(exist_ok=True)
         for split, rows in predictions.items():
-            _replace(self.predictions / f"{split}.jsonl", "".join(json_line(row) for row in rows))
-        _replace(self.results, json.dumps(results, indent=2) + "\n")
+            _write(self.predictions / f"{split}.jsonl", "".join(json_line(row) for row in rows))
+        _write(self.results, json.dumps(results, indent=2) + "\n")
 
     def read_results(self) -> dict[str, Any] | None:
         """None for a run that has not finished, or whose results must be made again."""
@@ -133,14 +142,6 @@ def _step_of(line: bytes) -> float:
         return math.inf
 
 
-def _replace(file: Path, text: str) -> None:
-    draft = file.with_name(f".{file.name}.partial")
-    try:
-        with draft.open("w", encoding="utf-8", errors="backslashreplace") as stream:
-            stream.write(text)
-            stream.flush()
-            os.fsync(stream.fileno())
-        draft.replace(file)
-    except OSError as error:
-        draft.unlink(missing_ok=True)
-        raise OSError(error.errno, error.strerror, str(file)) from None
+def _write(file: Path, text: str) -> None:
+    with replacing(file) as draft:
+        draft.write_text(text, "utf-8", errors="backslashreplace")

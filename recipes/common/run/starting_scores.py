@@ -5,7 +5,7 @@ import logging
 from typing import Any
 
 from ....core.names import Names
-from ....core.storage.store_write import content_digest
+from ....core.storage.writing import content_digest
 from ....core.training.precision import Precision
 from ....core.training.ranks import on_first
 from ..models.prefix import digest_of, open_cache
@@ -17,12 +17,12 @@ log = logging.getLogger(__name__)
 
 
 def starting_scores(task: RecipeTask, config: Config) -> dict[str, dict[str, float]]:
+    """``config`` has the keys that the starting weights are meant to be run with."""
+    task = task.under(config)
     disk, mixed = open_cache(config.cache), Precision(task.model, config.trainer.precision)
     index = Names(task.model)
-    used = {
-        name: t for name, t in index.stored.items() if index.main_stored(name) == name and name not in task.optional
-    }
-    weights = disk and content_digest(used)
+    used = [name for name in index.stored if index.main_stored(name) == name and name not in task.optional]
+    weights = disk and content_digest({name: index.stored[name] for name in used})
 
     def look_up(split: str) -> tuple[str | None, Any]:
         if disk is None or (own := task.scoring_key(split)) is None:
@@ -40,5 +40,4 @@ def starting_scores(task: RecipeTask, config: Config) -> dict[str, dict[str, flo
             on_first(lambda: disk.write(key, json.dumps(scores).encode()))
         return scores
 
-    with task.as_given():
-        return {split: of_split(split) for split in scored_splits(task)}
+    return {split: of_split(split) for split in scored_splits(task)}

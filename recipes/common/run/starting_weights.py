@@ -1,6 +1,5 @@
 """Loading the weights that a run begins with, and recording which they were."""
 
-import json
 import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -11,9 +10,11 @@ from ....core.errors import Fix, located
 from ....core.loading.weights import LoadReport
 from ....core.names import Names
 from ....core.storage import store
-from ....core.storage.store_write import content_digest
+from ....core.storage.stored import Checkpoint
+from ....core.storage.writing import content_digest
 from ..config import settings
-from ..recipe import Inherited, RecipeTask
+from ..config.saved import Inherited
+from ..recipe import RecipeTask
 from ..schema import Config, KeymapConfig
 
 log = logging.getLogger(__name__)
@@ -33,7 +34,7 @@ def load(config: Config, task: RecipeTask, inherited: Inherited | None) -> tuple
     report = load_into(task, source, rename, skip)
     source = store.find_final(source) or source
     log.info("Weights from %s: %s", source if config.init else config.model.name, report)
-    parent = read_record(inherited.checkpoint) if inherited else None
+    parent = inherited.checkpoint.record(store.ORIGIN) if inherited else None
     return {
         "start": digest(task, report.loaded),
         "ancestors": [*parent["ancestors"], parent["start"]] if parent else [],
@@ -48,7 +49,7 @@ def load(config: Config, task: RecipeTask, inherited: Inherited | None) -> tuple
 
 def load_into(task: RecipeTask, source: Path, rename: Mapping[str, str], skip: Sequence[str]) -> LoadReport:
     ours = store.find_final(source)
-    tensors = read_weights(source) if ours is None else store.Stored(ours).state_dict()
+    tensors = read_weights(source) if ours is None else Checkpoint.open(ours).state_dict()
     own = Names(task.model).stored
     for name in task.optional:
         if name not in own:
@@ -62,12 +63,6 @@ def load_into(task: RecipeTask, source: Path, rename: Mapping[str, str], skip: S
 def digest(task: RecipeTask, names: Sequence[str]) -> str:
     index = Names(task.model)
     return content_digest({index.main_stored(name): index.stored[name] for name in names if name not in task.optional})
-
-
-def read_record(checkpoint: store.Stored) -> dict[str, Any] | None:
-    if store.ORIGIN not in checkpoint.meta["files"]:
-        return None
-    return dict(json.loads(checkpoint.file(store.ORIGIN).read_bytes()))
 
 
 def refuse_outdated(task: RecipeTask, skip: Sequence[str]) -> None:

@@ -7,13 +7,13 @@ import secrets
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from ....core.errors import InputError, located, require_choice
 from ..cli.console import is_first_rank
 from ..cli.job import Job
+from ..config.values import plain
 from ..schema import Config, WandbConfig
 
 log = logging.getLogger(__name__)
@@ -34,17 +34,17 @@ def check_wandb(config: WandbConfig) -> None:
 class Tracker:
     """Does nothing until ``start``, on other ranks than the first, and after any failure."""
 
-    def __init__(self, config: Config, job: Job, folder: Path) -> None:
-        self._config, self._job, self._folder = config, job, folder
+    def __init__(self, job: Job, folder: Path) -> None:
+        self._job, self._folder = job, folder
         self._run: Any = None
         self._failed = False
         self.started = False
         self.exit_code = 0
 
-    def start(self) -> None:
+    def start(self, config: Config) -> None:
         self.started = True
-        mode = self._config.wandb.mode
-        mode = os.environ.get("WANDB_MODE", "auto") if mode == "auto" else mode
+        self._config = config
+        mode = os.environ.get("WANDB_MODE", "auto") if config.wandb.mode == "auto" else config.wandb.mode
         if mode == "disabled" or not is_first_rank():
             return
         with self._guard():
@@ -119,19 +119,19 @@ class Tracker:
         if job.sweep is not None:
             name = " ".join([f"#{job.number}", *(f"{key}={value}" for key, value in job.settings().items())])[:128]
             group = f"{job.sweep.name[:100]}-{hashlib.sha256(os.fsencode(job.sweep.resolve())).hexdigest()[:6]}"
-        identity = self._identity(group)
+        run_id, group = self._identity(group)
         return wandb.init(
             mode=mode,
-            id=other_id or identity[0],
+            id=other_id or run_id,
             resume="allow" if mode == "online" else None,
             reinit="create_new",
             dir=self._folder,
             project=options.project,
             entity=options.entity,
             name=options.name or name,
-            group=options.group or identity[1] or None,
+            group=options.group or group or None,
             tags=options.tags or None,
-            config=asdict(self._config),
+            config=plain(self._config),
             allow_val_change=True,
             settings=wandb.Settings(
                 silent=True, console="off", init_timeout=_CONNECT_SECONDS, finish_timeout=_UPLOAD_SECONDS
@@ -144,7 +144,7 @@ class Tracker:
         if not file.exists() or len(file.read_text("utf-8").split("\n")) != 3:
             file.parent.mkdir(exist_ok=True)
             file.write_text(f"{secrets.token_hex(6)}\n{group or ''}\n", "utf-8")
-        return file.read_text("utf-8").split("\n")
+        return file.read_text("utf-8").split("\n")[:2]
 
     @contextmanager
     def _guard(self) -> Iterator[None]:

@@ -20,7 +20,7 @@ from .tracking import Tracker
 
 
 @contextmanager
-def workspace(origin: Origin[Any], job: Job) -> Iterator[tuple[torch.device, Tracker]]:
+def workspace(origin: Origin, job: Job) -> Iterator[tuple[torch.device, Tracker]]:
     with located("trainer."):
         device = pick_device(origin.config.trainer.device)
     with process_group(device), ExitStack() as held:
@@ -29,20 +29,20 @@ def workspace(origin: Origin[Any], job: Job) -> Iterator[tuple[torch.device, Tra
         if job.timestamped and origin.source == job.folder.resolve():
             origin.source = origin.folder.path
         on_first(lambda: _claim(origin, job, held))
-        tracker = Tracker(origin.config, job, origin.folder.path)
+        tracker = Tracker(job, origin.folder.path)
         try:
             yield device, tracker
         except BaseException as error:
             tracker.exit_code = 1
             # A job that fails while it is set up must still show in its sweep's W&B group.
             if isinstance(error, Exception) and job.sweep and not tracker.started and not origin.config.dry_run:
-                tracker.start()
+                tracker.start(origin.config)
             raise
         finally:
             tracker.finish()
 
 
-def _claim(origin: Origin[Any], job: Job, held: ExitStack) -> None:
+def _claim(origin: Origin, job: Job, held: ExitStack) -> None:
     if not origin.config.dry_run:
         held.enter_context(origin.folder.locked())
         if not origin.in_place and (folder := origin.folder).is_used():

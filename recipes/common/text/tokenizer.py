@@ -16,31 +16,18 @@ log = logging.getLogger(__name__)
 
 DEFAULT_SIZE, MAX_SIZE = 1000, 1_000_000
 _MERGING = ["min_frequency", "limit_alphabet", "initial_alphabet", "continuing_subword_prefix"]
+_PRUNING = ["shrinking_factor", "max_piece_length", "n_sub_iterations"]
 #: Kind -> its options. Those in ``_OF_THE_MODEL`` go to its model, the others to its trainer.
 OPTIONS = {
     "bpe": ["unk_token", "dropout", "fuse_unk", "byte_fallback", "end_of_word_suffix", "max_token_length", *_MERGING],
     "wordpiece": ["unk_token", "max_input_chars_per_word", *_MERGING],
-    "unigram": [
-        "unk_token",
-        "byte_fallback",
-        "initial_alphabet",
-        "shrinking_factor",
-        "max_piece_length",
-        "n_sub_iterations",
-    ],
+    "unigram": ["unk_token", "byte_fallback", "initial_alphabet", *_PRUNING],
     "wordlevel": ["unk_token", "min_frequency"],
     "char": ["unk_token", "fuse_unk", "limit_alphabet", "initial_alphabet"],
 }
 _AFFIXES = ["continuing_subword_prefix", "end_of_word_suffix"]
-_OF_THE_MODEL = [
-    "unk_token",
-    "dropout",
-    "fuse_unk",
-    "byte_fallback",
-    "ignore_merges",
-    "max_input_chars_per_word",
-    *_AFFIXES,
-]
+_FLAGS = ["fuse_unk", "byte_fallback"]
+_OF_THE_MODEL = ["unk_token", "dropout", "ignore_merges", "max_input_chars_per_word", *_FLAGS, *_AFFIXES]
 _CLASSES = {"bpe": "BPE", "char": "BPE", "wordpiece": "WordPiece", "unigram": "Unigram", "wordlevel": "WordLevel"}
 _BYTES = [f"<0x{value:02X}>" for value in range(256)]
 
@@ -102,8 +89,8 @@ def train_tokenizer(
     if not any(text.strip() for text in texts):
         raise InputError("There is no text to train a tokenizer on. It needs at least one line.")
     settings = _settings(kind, content)
-    for name in (*_AFFIXES, "byte_fallback") if content else ():
-        if name in options and (options[name] or None) != (settings.get(name) or None):
+    for name in (*_AFFIXES, "byte_fallback"):
+        if content and name in options and (options[name] or None) != (settings.get(name) or None):
             raise InputError(f"The option {name} does not fit that tokenizer's decoder. Train a new tokenizer with it.")
     settings |= options
     content = content or _pipeline(kind, settings, defaults.split_punctuation)
@@ -150,7 +137,7 @@ def _check_options(kind: str, options: Mapping[str, Any]) -> None:
         if name in ("dropout", "shrinking_factor"):
             fits = isinstance(value, int | float) and 0 <= value < 1 and (value > 0 or name == "dropout")
             wanted = "a number between 0 and 1"
-        elif name in ("fuse_unk", "byte_fallback"):
+        elif name in _FLAGS:
             fits, wanted = isinstance(value, bool), "true or false"
         elif name in ("unk_token", *_AFFIXES):
             fits, wanted = isinstance(value, str) and bool(value.strip()), "text"

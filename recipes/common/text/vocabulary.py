@@ -4,7 +4,6 @@ import copy
 import json
 import logging
 from collections.abc import Callable, Sequence
-from dataclasses import asdict
 from pathlib import Path
 
 from tokenizers import Tokenizer
@@ -12,7 +11,8 @@ from tokenizers import Tokenizer
 from ....core.errors import InputError, located
 from ....core.storage import store
 from ....core.training.ranks import on_first
-from ..recipe import Inherited
+from ..config.saved import Inherited
+from ..config.values import plain
 from ..schema import Config, TokenizerConfig
 from .tokenizer import Defaults, load_tokenizer, train_tokenizer, with_dropout, without_dropout
 
@@ -44,7 +44,7 @@ def choose_tokenizer(
     texts: Callable[[], Sequence[str]],
     defaults: Defaults,
 ) -> Tokenizer:
-    unchanged = inherited is not None and inherited.continued and inherited.config["tokenizer"] == asdict(wanted)
+    unchanged = inherited is not None and inherited.continued and inherited.config["tokenizer"] == plain(wanted)
     if old is not None and (unchanged or wanted == TokenizerConfig()):
         return old
     with located("tokenizer"):

@@ -21,7 +21,7 @@ from ...common.data.tables import (
     text_of,
     usual_width,
 )
-from ...common.data.text_files import all_lines, check_text
+from ...common.data.text_files import TextFile, check_text
 from . import languages
 
 Languages = tuple[str | None, str | None]
@@ -39,8 +39,7 @@ _ADVICE = (
 @dataclass(frozen=True, slots=True)
 class Pair:
     source: str
-    #: The target.
-    text: str
+    target: str
     file: str
     line: int
     target_file: str = ""
@@ -95,12 +94,10 @@ def read_pairs(given: object, columns: object = None, wanted: Languages = (None,
 
 
 def _two_files(source: Path, target: Path) -> Pairs:
-    pairs, files = (
-        Pairs("two line-aligned files", languages=languages.of_files(source, target)),
-        (str(source), str(target)),
-    )
+    pairs = Pairs("two line-aligned files", languages=languages.of_files(source, target))
+    files = str(source), str(target)
     counts, is_aligned = [0, 0], True
-    for number, items in enumerate(zip_longest(all_lines(source), all_lines(target)), 1):
+    for number, items in enumerate(zip_longest(TextFile(source).all_lines(), TextFile(target).all_lines()), 1):
         counts = [count + (item is not None) for count, item in zip(counts, items, strict=True)]
         if None not in items:
             pairs.add(items[0][1], items[1][1], files, number)

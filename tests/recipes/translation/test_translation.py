@@ -40,7 +40,7 @@ def two_files(name, pairs, encode=str.encode):
 
 
 def read(given, **options):
-    return [(pair.source, pair.text) for pair in read_pairs(given, **options).examples]
+    return [(pair.source, pair.target) for pair in read_pairs(given, **options).examples]
 
 
 def small_t5(folder, **settings):
@@ -156,7 +156,7 @@ def test_the_loss_is_that_of_transformers(train, family):
     (batch,) = task.batches("test", Shard(), 0, 0)
     expected = 0
     for pair in batch.examples:
-        labels = torch.tensor([[*task._vocabulary.encode(pair.text), task.model.config.eos_token_id]])
+        labels = torch.tensor([[*task._vocabulary.encode(pair.target), task.model.config.eos_token_id]])
         expected += task.model(torch.tensor([task._source_ids(pair.source)]), labels=labels).loss * labels.numel()
     torch.testing.assert_close(task.loss(batch)[0], expected)
 

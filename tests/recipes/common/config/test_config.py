@@ -8,7 +8,7 @@ from omegaconf import OmegaConf
 from frostline.recipes.asr.schema import AsrConfig
 from frostline.recipes.common.cli.overrides import argument, parse
 from frostline.recipes.common.config.settings import check_early
-from frostline.recipes.common.schema import to_config
+from frostline.recipes.common.config.values import to_config
 from frostline.recipes.translation import train as translation
 from frostline.recipes.translation.schema import TranslationConfig
 

@@ -7,7 +7,6 @@ import torch
 from omegaconf import OmegaConf
 
 from frostline.core import read_weights
-from frostline.recipes.asr.batches import SpeechTask
 from frostline.recipes.asr.demos import smoke as smoke_data
 
 from commands import checkpoint, lines, results, saved_steps

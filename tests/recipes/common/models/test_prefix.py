@@ -14,7 +14,6 @@ from frostline.recipes.asr.recipe import build_task
 from frostline.recipes.asr.schema import AsrConfig, AsrDataConfig, AsrModelConfig
 from frostline.recipes.asr.whisper import model as whisper
 from frostline.recipes.common.models.disk_cache import DiskCache
-from frostline.recipes.common.models.prefix import EncoderCache
 
 from clips import tone
 from commands import SMALL_CONFORMER, lines, results

@@ -1,11 +1,7 @@
 # python recipes/asr/average.py run=RUN merge=last merge.k=5
-# The run's own config is the base. Only what the command line names is taken from here.
+# With run=, that run's config is the base. Only what the command line names is taken from here.
 defaults:
-  - asr_average_schema
-  - launch
   - _self_
-  - model: whisper_tiny
-  - data: prompts_fr
   - merge: last
   - keymap: none
   - experiment: []
@@ -13,9 +9,9 @@ defaults:
 hydra:
   help:
     template: |
-      Average checkpoints of a speech run, and score the result. Nothing is trained.
+      Average checkpoints of a run, and score the result. Nothing is trained.
 
-      Usage: python recipes/asr/average.py run=RUN [KEY=VALUE ...]      (installed: frostline average asr ...)
+      Usage: python recipes/${hydra.help.app_name}/average.py run=RUN [KEY=VALUE ...]      (installed: frostline average ${hydra.help.app_name} ...)
 
         merge=last merge.k=5                 the last k checkpoints
         merge=best merge.k=5                 the k best on valid
@@ -25,5 +21,5 @@ hydra:
         merge=wise merge.alpha=0.5           a blend of the starting (0) and the fine-tuned (1) weights
         -m merge=last,best merge.k=1,2,3,5   a sweep, with the winner at the end
 
-      Also: data.valid=, data.test=, data.batch_size=, keymap.rename=, model.window=, trainer.device=,
-      trainer.precision=, wandb.mode=, dry_run=true, hydra.run.dir=. See docs/averaging.md.
+      Also: data.valid, data.test, data.batch_size, keymap.rename, trainer.device, trainer.precision, wandb.mode,
+      dry_run, hydra.run.dir, ${hydra.help.footer}. See docs/averaging.md.

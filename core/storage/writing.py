@@ -6,7 +6,7 @@ import os
 import shutil
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,8 @@ from torch import Tensor
 
 from ..errors import InputError
 from . import store
+from .atomic import draft_of, replacing, sync
+from .stored import FORMAT, Checkpoint, Contents, file_digest, meta_checksum
 
 Writer = Callable[[Path], object]
 # These seldom change between saves, so they are linked from a neighbouring checkpoint if it has them.
@@ -41,57 +43,42 @@ def write_safetensors(file: Path, tensors: Mapping[str, Tensor]) -> None:
     except SafetensorError as error:
         raise OSError(str(error)) from None
     file.chmod(mode)
-    _sync(file)
+    sync(file)
 
 
 def write_checkpoint(
-    folder: Path,
-    meta: Mapping[str, Any],
-    tensors: Mapping[str, Mapping[str, Tensor] | Writer],
-    files: Mapping[str, bytes],
+    folder: Path, contents: Contents, tensors: Mapping[str, Mapping[str, Tensor] | Writer], files: Mapping[str, bytes]
 ) -> None:
-    """Write ``tensors`` (by file name) and ``files`` under a temporary name, sync, and rename."""
+    """``tensors`` and ``files`` are by file name."""
     folder = folder.resolve()
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
-        with _one_writer(folder.parent):
-            _write_and_publish(folder, meta, tensors, files)
+        with _one_writer(folder.parent), replacing(folder) as draft:
+            others = _other_entries(folder)
+            draft.mkdir()
+            records = _write_tensor_files(draft, tensors)
+            records |= {name: _write_bytes(draft / name, content) for name, content in files.items()}
+            meta = {"format": FORMAT, **vars(contents), "files": records}
+            if not contents.inputs:
+                del meta["inputs"]
+            _write_bytes(draft / store.META, json.dumps(meta | {"checksum": meta_checksum(meta)}).encode())
+            for entry in others:
+                if entry.name not in records:
+                    copy = shutil.copytree if entry.is_dir() else shutil.copy2
+                    copy(entry, draft / entry.name)
     except OSError as error:
         message = f"Could not save {folder}: {error.strerror or error}. Earlier checkpoints are intact."
         raise OSError(error.errno, message) from None
 
 
-def _write_and_publish(
-    folder: Path,
-    meta: Mapping[str, Any],
-    tensors: Mapping[str, Mapping[str, Tensor] | Writer],
-    files: Mapping[str, bytes],
-) -> None:
-    draft, previous, others = _draft(folder), store.displaced(folder), _other_entries(folder)
-    try:
-        shutil.rmtree(draft, ignore_errors=True)
-        draft.mkdir()
-        # Side by side, one file is hashed while another waits for the disk. From a GPU each needs a copy, so in turn.
-        on_cpu = all(not callable(content) and all(t.is_cpu for t in content.values()) for content in tensors.values())
-        with ThreadPoolExecutor(3) if on_cpu else nullcontext() as pool:
-            written = (pool.map if pool else map)(_write_tensors, [draft / name for name in tensors], tensors.values())
-            records = dict(zip(tensors, written, strict=True))
-        records |= {name: _write_bytes(draft / name, content) for name, content in files.items()}
-        complete = {"format": store.FORMAT, **meta, "files": records}
-        complete["checksum"] = store.meta_checksum(complete)
-        _write_bytes(draft / store.META, json.dumps(complete).encode())
-        for entry in others:
-            if entry.name not in records:
-                (shutil.copytree if entry.is_dir() else shutil.copy2)(entry, draft / entry.name)
-        _sync(draft)
-        if folder.exists():
-            shutil.rmtree(previous, ignore_errors=True)
-            folder.rename(previous)
-        draft.rename(folder)
-        _sync(folder.parent)
-        shutil.rmtree(previous, ignore_errors=True)
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
+def _write_tensor_files(draft: Path, tensors: Mapping[str, Mapping[str, Tensor] | Writer]) -> dict[str, Any]:
+    # Side by side, one file is hashed while another waits for the disk. From a GPU each needs a copy, so in turn.
+    on_cpu = all(not callable(content) and all(t.is_cpu for t in content.values()) for content in tensors.values())
+    with ThreadPoolExecutor(3) as pool:
+        each = pool.map if on_cpu else map
+        return dict(
+            zip(tensors, each(_write_tensors, [draft / name for name in tensors], tensors.values()), strict=True)
+        )
 
 
 def _other_entries(folder: Path) -> list[Path]:
@@ -99,7 +86,7 @@ def _other_entries(folder: Path) -> list[Path]:
     if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
         return []
     try:
-        ours = {store.META, *store.Stored(folder).meta["files"]}
+        ours = {store.META, *Checkpoint.open(folder).files}
     except (InputError, OSError):
         raise InputError(f"{folder} exists and is not a checkpoint, or is damaged. Save to a new folder.") from None
     return [entry for entry in folder.iterdir() if entry.name not in ours]
@@ -118,24 +105,10 @@ def _one_writer(parent: Path) -> Iterator[None]:
         yield
 
 
-def replace_file(file: Path, write: Writer) -> None:
-    """Write one file, whole or not at all."""
-    if store.is_checkpoint(file.parent):
-        raise InputError(f"The output {file} lies inside a checkpoint. Choose another.")
-    file.parent.mkdir(parents=True, exist_ok=True)
-    draft = _draft(file)
-    try:
-        write(draft)
-        _sync(draft)
-        draft.replace(file)
-    finally:
-        draft.unlink(missing_ok=True)
-
-
 def remove_checkpoint(folder: Path) -> None:
     """Rename, then delete: a kill must not leave half a checkpoint under a real name."""
-    shutil.rmtree(_draft(folder), ignore_errors=True)
-    shutil.rmtree(folder.rename(_draft(folder)))
+    shutil.rmtree(draft_of(folder), ignore_errors=True)
+    shutil.rmtree(folder.rename(draft_of(folder)))
 
 
 def remove_drafts(parent: Path) -> None:
@@ -143,14 +116,10 @@ def remove_drafts(parent: Path) -> None:
         shutil.rmtree(draft, ignore_errors=True)
 
 
-def _draft(folder: Path) -> Path:
-    return folder.with_name(f".{folder.name}.partial")
-
-
 def _write_tensors(file: Path, tensors: Mapping[str, Tensor] | Writer) -> dict[str, Any]:
     if callable(tensors):
         tensors(file)
-        _sync(file)
+        sync(file)
         return _record(file)
     content = content_digest(tensors) if file.name in _SHARED else None
     if content is not None and (record := _link_from_neighbour(file, content)) is not None:
@@ -161,12 +130,12 @@ def _write_tensors(file: Path, tensors: Mapping[str, Tensor] | Writer) -> dict[s
 
 def _write_bytes(file: Path, content: bytes) -> dict[str, Any]:
     file.write_bytes(content)
-    _sync(file)
+    sync(file)
     return _record(file)
 
 
 def _record(file: Path) -> dict[str, Any]:
-    return {"bytes": file.stat().st_size, "sha256": store.file_digest(file)}
+    return {"bytes": file.stat().st_size, "sha256": file_digest(file)}
 
 
 def content_digest(tensors: Mapping[str, Tensor]) -> str:
@@ -182,19 +151,9 @@ def _link_from_neighbour(file: Path, content: str) -> dict[str, Any] | None:
     for other in sorted([*parent.glob(f"*/{file.name}"), *parent.glob(f"checkpoints/*/{file.name}")], reverse=True):
         # A damaged neighbour, or a disk without hard links, only means that the file is written anew.
         with suppress(InputError, OSError):
-            neighbour = store.Stored(other.parent)
-            record: dict[str, Any] = neighbour.meta["files"].get(file.name, {})
+            neighbour = Checkpoint.open(other.parent)
+            record: dict[str, Any] = neighbour.files.get(file.name, {})
             if record.get("content") == content:
                 os.link(neighbour.file(file.name), file)
                 return record
     return None
-
-
-def _sync(path: Path) -> None:
-    if os.name == "nt" and path.is_dir():
-        return
-    descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

@@ -1,0 +1,106 @@
+"""Whisper's attention, over the linear layers of transformers' module."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from ...common.models.layers import has_hook
+
+#: While decoding: each attention's keys and values so far.
+Memory = dict[nn.Module, tuple[Tensor, Tensor]]
+
+
+class Adopted(nn.Module):
+    """Has the children of one of transformers' modules, under their names and in their order, and its own forward."""
+
+    def __init__(self, stock: Any) -> None:
+        super().__init__()
+        for name, child in stock.named_children():
+            self.add_module(name, child)
+
+    def __getattr__(self, name: str) -> Any:  # no annotation describes the children
+        return super().__getattr__(name)
+
+
+class Attention(Adopted):
+    def __init__(self, stock: Any) -> None:
+        super().__init__(stock)
+        self.heads: int = stock.num_heads
+        self.dropout: float = stock.dropout
+
+    def project(self, states: Tensor) -> tuple[Tensor, Tensor]:
+        return self._by_head(self.k_proj(states)), self._by_head(self.v_proj(states))
+
+    def attend(self, states: Tensor, keys: Tensor, values: Tensor, real: Tensor | None, causal: bool = False) -> Tensor:
+        mask = None if real is None else real[:, None, None]
+        queries = self._by_head(self.q_proj(states))
+        dropout = self.dropout if self.training else 0.0
+        mixed = functional.scaled_dot_product_attention(queries, keys, values, mask, dropout, is_causal=causal)
+        output: Tensor = self.out_proj(mixed.transpose(1, 2).flatten(2))
+        return output
+
+    def _by_head(self, states: Tensor) -> Tensor:
+        return states.view(*states.shape[:2], self.heads, -1).transpose(1, 2)
+
+
+class EncoderAttention(Attention):
+    def forward(self, states: Tensor, real: Tensor | None) -> Tensor:
+        return self.attend(states, *self.project(states), real)
+
+
+class CausalAttention(Attention):
+    def forward(self, states: Tensor, memory: Memory | None) -> Tensor:
+        """With a memory, it takes any number of tokens first, and then one at a time."""
+        keys, values = self.project(states)
+        if earlier := memory and memory.get(self):
+            keys = torch.cat([earlier[0], keys], 2)
+            values = torch.cat([earlier[1], values], 2)
+        if memory is not None:
+            memory[self] = keys, values
+        return self.attend(states, keys, values, None, causal=not earlier)
+
+
+class CrossAttention(Attention):
+    def forward(self, states: Tensor, heard: Tensor, real: Tensor | None, memory: Memory | None) -> Tensor:
+        if memory is not None:
+            if self not in memory:
+                memory[self] = self.project(heard)
+            return self.attend(states, *memory[self], real)
+        if self._is_cheaper_folded(states, heard) and self._can_fold():
+            return self._attend_folded(states, heard, real)
+        return self.attend(states, *self.project(heard), real)
+
+    def _is_cheaper_folded(self, states: Tensor, heard: Tensor) -> bool:
+        """Compares the multiplications of each way, without their common factor."""
+        tokens = states.shape[1]
+        _, frames, width = heard.shape
+        return tokens * (self.heads * frames + width) < frames * (width + tokens)
+
+    def _can_fold(self) -> bool:
+        """Folding reads two layers' weights and does not call them. ``.weight`` has any parametrization in it."""
+        has_dropout = self.training and self.dropout
+        return not has_dropout and _is_only_its_weights(self.k_proj) and _is_only_its_weights(self.v_proj)
+
+    def _attend_folded(self, states: Tensor, heard: Tensor, real: Tensor | None) -> Tensor:
+        """Never projects the frames, of which there may be 1,500 for a dozen tokens.
+
+        q . (K h) is (q K) . h, and a weighted mean of (V h + b) is V times the mean of h, plus b.
+        A bias of the keys would add the same to all of a query's scores, and so change nothing.
+        """
+        batch, tokens, width = states.shape
+        queries = self.q_proj(states) * (width // self.heads) ** -0.5
+        queries = queries.view(batch * tokens, self.heads, -1).transpose(0, 1)
+        queries = queries @ self.k_proj.weight.view(self.heads, -1, width)
+        scores = queries.transpose(0, 1).reshape(batch, -1, width) @ heard.mT
+        if real is not None:
+            scores = scores.masked_fill(~real[:, None], -torch.inf)
+        means = (scores.softmax(-1) @ heard).view(batch * tokens, self.heads, width).transpose(0, 1)
+        values = means @ self.v_proj.weight.view(self.heads, -1, width).mT
+        output: Tensor = self.out_proj(values.transpose(0, 1).reshape(batch, tokens, width) + self.v_proj.bias)
+        return output
+
+
+def _is_only_its_weights(layer: nn.Module) -> bool:
+    return getattr(layer.forward, "__func__", None) is nn.Linear.forward and not has_hook(layer)

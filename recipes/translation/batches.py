@@ -1,0 +1,73 @@
+"""Pairs in batches of a like number of tokens."""
+
+import logging
+from collections.abc import Sequence
+from functools import partial
+
+import torch
+
+from ...core.errors import InputError, some
+from ..common.data.batching import by_tokens
+from ..common.data.corpus import Corpus
+from ..common.data.text_files import one_line
+from ..common.models.prefix import Inputs, Store
+from ..common.parts import Batch, Loader
+from . import search
+from .data.pairs import Pair
+from .networks import Network
+from .schema import TranslationConfig
+
+log = logging.getLogger(__name__)
+
+
+class PairBatcher:
+    def __init__(self, config: TranslationConfig, corpus: Corpus[Pair], network: Network) -> None:
+        self._config = config
+        self._corpus = corpus
+        self._network = network
+        self._vocabulary = network.vocabulary
+        self._lengths = {split: self._measure(split) for split in corpus.splits}
+
+    def plan(self, split: str, seed: str | None) -> list[Loader]:
+        return self.loaders(self._corpus.splits[split], self._lengths[split], seed)
+
+    def loaders(self, pairs: Sequence[Pair], lengths: Sequence[int], seed: str | None) -> list[Loader]:
+        batches = by_tokens(lengths, self._config.data.batch_tokens, self._config.data.batch_size, seed)
+        return [partial(self._load, [pairs[place] for place in places], seed is not None) for places in batches]
+
+    def source_ids(self, text: str, noisy: bool = False) -> list[int]:
+        tokens = self._vocabulary.encode(self._network.prefix + one_line(text), noisy)
+        return [*tokens, self._network.model.config.eos_token_id]
+
+    def pieces(self, source: str) -> list[str]:
+        return search.pieces(source, lambda text: len(self.source_ids(text)) <= self._config.model.max_length)
+
+    def _load(self, pairs: Sequence[Pair], noisy: bool, store: Store | None) -> Batch[Pair]:
+        """A source that is too long, which only scoring and translating have, becomes several inputs."""
+        sources = [self.source_ids(piece, noisy) for pair in pairs for piece in self.pieces(pair.source)]
+        return Batch(pairs, Inputs([partial(torch.tensor, tokens) for tokens in sources], sources, store))
+
+    def _measure(self, split: str) -> list[int]:
+        """Each pair's length in tokens. Training pairs that are too long leave the corpus."""
+        pairs, most, lengths, misspelt = self._corpus.splits[split], self._config.model.max_length, [], []
+        for pair in pairs:
+            source, target = self.source_ids(pair.source), self._vocabulary.encode(one_line(pair.target))
+            lengths.append(max(len(source), len(target) + 1) if split == "train" else len(source))
+            if split == "train" and self._vocabulary.has_unknown(source + target):
+                misspelt.append(pair.id)
+        if misspelt:
+            log.warning(
+                "%d training pairs hold characters that the tokenizer lacks: %s", len(misspelt), some(misspelt, 3)
+            )
+        if not (long := [pair.id for pair, length in zip(pairs, lengths, strict=True) if length > most]):
+            return lengths
+        fault = f"{len(long)} {split} pairs are over model.max_length={most} tokens"
+        if split != "train":
+            log.warning("%s, and are translated in pieces: %s", fault, some(long))
+            return lengths
+        if len(long) == len(pairs):
+            raise InputError(f"All {fault}. Split them into sentences, or raise that key.")
+        log.warning("%s, and are left out: %s", fault, some(long))
+        self._corpus.splits[split] = [pair for pair, length in zip(pairs, lengths, strict=True) if length <= most]
+        self._corpus.skipped[split] += len(long)
+        return [length for length in lengths if length <= most]
