@@ -4,7 +4,9 @@ The names in ``__all__`` are the public API; docs/api.md describes them. They ar
 first use, so that a command's ``--help`` does not wait for torch.
 """
 
+import ast
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -24,31 +26,16 @@ if TYPE_CHECKING:
     from .training.options import FitOptions as FitOptions
     from .training.task import Shard as Shard, Task as Task
 
-_HOMES = {
-    "averaging.merging": ["merge"],
-    "averaging.recalibration": ["recalibrate_norms"],
-    "averaging.running_average": ["RunningAverage"],
-    "checkpoint": ["load_checkpoint", "save_checkpoint"],
-    "errors": ["InputError"],
-    "freezing.frozen": ["freeze"],
-    "freezing.stages": ["FreezeRule", "FreezeSchedule"],
-    "loading.reader": ["read_weights"],
-    "loading.weights": ["accept_legacy_keys", "load_weights"],
-    "optim.groups": ["Group", "build_optimizer"],
-    "optim.schedule": ["Schedule"],
-    "training.evaluation": ["evaluate"],
-    "training.loop": ["fit"],
-    "training.options": ["FitOptions"],
-    "training.task": ["Shard", "Task"],
-}
-__all__ = sorted(name for names in _HOMES.values() for name in names)
+# Only a type checker carries out the imports above. Here they say where each name lives.
+_STATEMENTS = [node for node in ast.walk(ast.parse(Path(__file__).read_bytes())) if isinstance(node, ast.ImportFrom)]
+_HOMES = {alias.name: node.module for node in _STATEMENTS if node.level for alias in node.names}
+__all__ = sorted(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
-    for home, names in _HOMES.items():
-        if name in names:
-            return getattr(import_module(f".{home}", __name__), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f".{_HOMES[name]}", __name__), name)
 
 
 def __dir__() -> list[str]:

@@ -76,20 +76,16 @@ def save_checkpoint(
 
     ``state`` is any nest of tensors and plain values. ``files`` are stored beside them by name.
     """
-    path, index = store.as_path(folder), Names(model)
+    path = store.as_path(folder)
+    index = Names(model)
     require_int("step", step, 0)
     for name in files or {}:
         if name in store.RESERVED or name in ("", "..") or Path(name).name != name:
             raise InputError(f"A checkpoint cannot hold a file named {name!r}. Use another plain file name.")
     frozen = frozen_names(index)
     tensors: dict[str, dict[str, Tensor]] = {name: {} for name in sorted(store.RESERVED - {store.META})}
-    aliases = {}
-    for name, tensor in index.stored.items():
-        main = index.main_stored(name)
-        if main == name:
-            tensors[store.FROZEN if name in frozen else store.WEIGHTS][name] = tensor
-        else:
-            aliases[name] = main
+    for name, tensor in index.unique().items():
+        tensors[store.FROZEN if name in frozen else store.WEIGHTS][name] = tensor
     counts = moments = None
     if average is not None:
         counts, tensors[store.AVERAGE] = average.export()
@@ -103,7 +99,7 @@ def save_checkpoint(
     contents = Contents(
         step=step,
         names=list(index.stored),
-        aliases=aliases,
+        aliases={name: main for name in index.stored if (main := index.main_stored(name)) != name},
         frozen=[name for name in index.stored if name in frozen],
         parts=index.tree.parts,
         state=pack(dict(state or {}), "state", tensors[store.STATE]),
@@ -136,7 +132,8 @@ def load_checkpoint(
     if found is None:
         fault = "is not a Frostline checkpoint; load_weights reads others" if path.exists() else "does not exist"
         raise InputError(f"{path} {fault}.")
-    stored, index = Checkpoint.open(found), Names(model)
+    stored = Checkpoint.open(found)
+    index = Names(model)
     stored.verify()
     if average is not None:
         average.refuse_while_applied()
@@ -164,17 +161,15 @@ def load_checkpoint(
         state=stored.unpacked(stored.state),
         weights=report,
         frozen=tuple(plan.routes[key] for key in stored.frozen if key in plan.routes),
-        kept=tuple(moments.kept),
-        fresh=tuple(moments.fresh),
-        parked=tuple(moments.parked),
-        dropped=tuple(moments.dropped),
+        **{fate: tuple(getattr(moments, fate)) for fate in ("kept", "fresh", "parked", "dropped")},
     )
 
 
 def _plan_moments(
     stored: Checkpoint, index: Names, optimizer: Optimizer, sources: Mapping[str, str], reset: bool
 ) -> optim_state.Moments:
-    saved, present = stored.optimizer, type(optimizer).__name__
+    saved = stored.optimizer
+    present = type(optimizer).__name__
     if reset or saved is None:
         plan = optim_state.plan_state(index, optimizer, {}, sources)
         plan.dropped = list(saved["state"]) if saved else []
@@ -193,7 +188,6 @@ def _restore_average(stored: Checkpoint, index: Names, average: Average, sources
         average.restore(None, {}, stored.step)
         return
     saved = stored.tensors(store.AVERAGE)
-    names = [
-        (block + index.main_stored(name), block + key) for name, key in sources.items() for block in ("", store.EARLIER)
-    ]
+    blocks = ("", store.EARLIER)
+    names = [(block + index.main_stored(name), block + key) for name, key in sources.items() for block in blocks]
     average.restore(counts, {name: saved[key] for name, key in names if key in saved}, stored.step)

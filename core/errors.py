@@ -39,11 +39,14 @@ def located(where: str) -> Iterator[None]:
         raise InputError(where if where.endswith(".") else f"{where}: ", *error.pieces) from None
 
 
+def nearest(word: str, known: Iterable[str]) -> str | None:
+    by_lower = {name.lower(): name for name in known}
+    return next((by_lower[near] for near in difflib.get_close_matches(word.lower(), by_lower, n=1)), None)
+
+
 def did_you_mean(word: str, known: Iterable[str]) -> str:
     """A sentence that names the nearest of ``known``, with a leading space; or nothing."""
-    by_lower = {name.lower(): name for name in known}
-    near = difflib.get_close_matches(word.lower(), by_lower, n=1)
-    return f" Did you mean {by_lower[near[0]]!r}?" if near else ""
+    return f" Did you mean {near!r}?" if (near := nearest(word, known)) else ""
 
 
 def some(items: Iterable[str], limit: int = 5) -> str:

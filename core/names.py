@@ -58,10 +58,9 @@ class Names:
                 if local not in module._non_persistent_buffers_set:
                     self.stored[name] = tensor
         self.aliases = {name: tuple(tie) for tie in ties.values() for name in tie}
+        mains = {tie[0]: self.tensors[tie[0]] for tie in ties.values()}
         #: Each parameter once, under its main name.
-        self.parameters = {
-            tie[0]: tensor for tie in ties.values() if isinstance(tensor := self.tensors[tie[0]], nn.Parameter)
-        }
+        self.parameters = {name: tensor for name, tensor in mains.items() if isinstance(tensor, nn.Parameter)}
 
     @cached_property
     def tree(self) -> NameTree:
@@ -75,6 +74,10 @@ class Names:
     def main_stored(self, name: str) -> str:
         """The alias under which a checkpoint stores the tensor."""
         return next(alias for alias in self.aliases[name] if alias in self.stored)
+
+    def unique(self) -> dict[str, Tensor]:
+        """Each stored tensor once."""
+        return {name: tensor for name, tensor in self.stored.items() if self.main_stored(name) == name}
 
     def stateful(self) -> dict[str, nn.Module]:
         """The modules that put more than tensors into a state_dict, by the key that it has there."""

@@ -1,11 +1,10 @@
 """The selector language: dotted segments with ``*``, ``**`` and slices, matched against names."""
 
-import difflib
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 
-from .errors import InputError, some
+from .errors import InputError, nearest, some
 
 Selectors = str | Iterable[str]
 _Tree = dict[str, "_Tree"]
@@ -100,9 +99,7 @@ class NameTree:
         for segment in selector.split("."):
             known = self._children(".".join(repaired)) if repaired else [*self.parts, *self._root]
             if segment not in known and not re.search(r"[*:]|^-?\d+$", segment):
-                by_lower = {name.lower(): name for name in known}
-                near = difflib.get_close_matches(segment.lower(), by_lower, n=1)
-                segment = by_lower[near[0]] if near else segment
+                segment = nearest(segment, known) or segment
             repaired.append(segment)
         yield ".".join(repaired)
         yield f"**.{selector.removeprefix('*.')}"

@@ -4,6 +4,7 @@ import io
 import json
 import multiprocessing
 import re
+import shutil
 import subprocess
 import sys
 from contextlib import redirect_stderr, redirect_stdout
@@ -21,7 +22,9 @@ FORKS.set_forkserver_preload(
         "torch._dynamo",
         "transformers.models.whisper.modeling_whisper",
         "transformers.models.whisper.tokenization_whisper",
+        "transformers.models.whisper.feature_extraction_whisper",
         "hydra",
+        "wandb",
         "pytest",
     ]
 )
@@ -78,3 +81,9 @@ def blocks(page, language):
 
 def hypotheses(run, split="test"):
     return {row["id"]: row["hypothesis"] for row in lines(f"{run}/predictions/{split}.jsonl")}
+
+
+def copy_source(folder):
+    for name in ("core", "recipes", "conf", "tools"):
+        shutil.copytree(ROOT / name, folder / name)
+    shutil.copy(ROOT / "frostline.py", folder)

@@ -5,7 +5,12 @@ from importlib import import_module
 import pytest
 import torch
 
+from frostline.recipes.common.models.hub import fetch, fetch_weights
+
 from commands import run_in_process
+
+HUB_FILES = ["config.json", "generation_config.json", "preprocessor_config.json"]
+HUB_FILES += ["tokenizer.json", "tokenizer_config.json", "vocab.json"]
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -48,8 +53,6 @@ def train(tmp_path, monkeypatch):
     """Runs the ASR recipe's command line in this process, in an empty folder, without W&B."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("WANDB_MODE", "disabled")
-    # Hydra composes each config once more only to look for a hydra.mode, which no preset sets.
-    monkeypatch.setattr("hydra._internal.hydra.Hydra.get_mode", lambda *arguments, **options: None)
     return run_in_process
 
 
@@ -79,10 +82,10 @@ def script(train):
 @pytest.fixture
 def hub():
     def download(name):
-        from huggingface_hub import snapshot_download
-
         try:
-            return snapshot_download(name, allow_patterns=["*.json", "*.txt", "model.safetensors"])
+            for file in HUB_FILES:
+                fetch(name, file)
+            return str(fetch_weights(name))
         except Exception as error:
             pytest.skip(f"{name} cannot be downloaded here: {type(error).__name__}")
 

@@ -4,14 +4,15 @@ import shlex
 
 from frostline.core import read_weights
 
-from commands import ROOT, SMALL_CONFORMER, TRAIN, results, run_python
+from commands import ROOT, SMALL_CONFORMER, TRAIN, results
+from forked import run_forked
 from toy import changed
 from wandb_files import offline_runs
 
 
 def test_the_whole_chain(tmp_path):
     def run(*arguments):
-        return run_python(*arguments, cwd=tmp_path)
+        return run_forked(*arguments, cwd=tmp_path)
 
     data = ["data=smoke", "data.batch_size=4", "trainer.epochs=6"]
     run(TRAIN, "+experiment=asr/pretrain", *data, *SMALL_CONFORMER, "schedule.warmup=5", "hydra.run.dir=base")

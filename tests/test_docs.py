@@ -1,6 +1,7 @@
 """The docs' examples run, the long ones on smoke data, and the docs list the whole public surface."""
 
 import inspect
+import os
 import re
 import shlex
 import shutil
@@ -12,17 +13,18 @@ import pytest
 
 from frostline import core
 from frostline.recipes.asr.demos import smoke
+from frostline.recipes.asr.schema import AsrConfig, TranscribeKeys
+from frostline.recipes.common.schema import AveragingKeys
 from frostline.recipes.translation.data import smoke as text_smoke
+from frostline.recipes.translation.schema import TranslationConfig
 
 from clips import write
-from commands import ROOT, SMALL_CONFORMER, results, run_python
+from commands import ROOT, SMALL_CONFORMER, blocks, copy_source, results, run_python
+from forked import run_forked
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *ROOT.glob("recipes/*/README.md")]
+RELEASED_EXAMPLE = ROOT / "tests/fixtures/public/add-a-task.md"
 SET_UP = re.compile(r"(python3 -m venv|\.venv/bin/pip|\.venv/bin/pytest|pip install|git clone|bash \.ci/|source )")
-
-
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.MULTILINE | re.DOTALL)
 
 
 def shortened(task, arguments):
@@ -98,20 +100,26 @@ def test_the_api_page_has_each_public_name_with_its_signature(name):
     assert f"`{text}`" in (ROOT / "docs/api.md").read_text("utf-8")
 
 
-def test_the_example_task_trains_and_resumes_frozen(tmp_path):
-    for name in ("core", "recipes", "conf"):
-        shutil.copytree(ROOT / name, tmp_path / name)
-    shutil.copy(ROOT / "frostline.py", tmp_path)
+def test_the_first_example_task_is_the_one_that_is_tested():
+    for language in ("py", "yaml", "text"):
+        assert blocks(ROOT / "docs/add-a-task.md", language)[0] == blocks(RELEASED_EXAMPLE, language)[0]
+
+
+def test_a_recipe_from_parts_needs_only_its_own_folder_and_config(tmp_path):
+    copy_source(tmp_path)
     page = ROOT / "docs/add-a-task.md"
-    for name, language in [("recipes/curve/train.py", "py"), ("conf/curve.yaml", "yaml")]:
-        write(tmp_path / name, blocks(page, language)[0])
-    for command in blocks(page, "text")[0].splitlines():
-        done = run_python(*shlex.split(command)[1:], "wandb.mode=disabled", cwd=tmp_path)
-    assert "2 kept, 0 fresh, 2 parked" in done.err
-    assert results(tmp_path / "runs/curve")["after"]["valid"]["mse"] < 0.01
+    write(tmp_path / "recipes/quadrant/recipe.py", blocks(page, "py")[1])
+    write(tmp_path / "conf/quadrant.yaml", blocks(page, "yaml")[0].replace("curve", "quadrant"))
+    commands = [shlex.split(line)[1:] for line in blocks(page, "text")[1].splitlines()]
+    write(tmp_path / "all.py", f"from frostline.tools.cli import main\nraise SystemExit(any(map(main, {commands})))")
+    run_forked("all.py", cwd=tmp_path, env=os.environ | {"WANDB_MODE": "disabled"})
+    scores = results(tmp_path / "runs/scored")["after"]["valid"]
+    assert 90 < scores["accuracy"] == results(tmp_path / "runs/mean")["after"]["valid"]["accuracy"]
+    assert scores["accuracy_low"] <= scores["accuracy"]
+    assert "chrF" not in (tmp_path / "report.html").read_text()
 
 
-@pytest.mark.parametrize("schema", [AsrAverageConfig, TranslationAverageConfig])
+@pytest.mark.parametrize("schema", [AsrConfig, TranslationConfig, AveragingKeys, TranscribeKeys])
 def test_every_config_key_is_documented(schema):
     text, config = "".join(page.read_text("utf-8") for page in PAGES), asdict(schema())
     keys = [f"{section}.{key}" for section, values in config.items() if isinstance(values, dict) for key in values]

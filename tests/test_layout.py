@@ -4,13 +4,20 @@ import ast
 import os
 import sys
 import zipfile
+from collections import Counter
 from importlib.util import resolve_name
+from pathlib import Path
 
 import pytest
 
 from commands import ROOT, results, run_python
 
 SOURCES = sorted(file for folder in ("core", "recipes", "tools") for file in (ROOT / folder).rglob("*.py"))
+#: From the top down.
+LAYERS = {
+    "core": "training averaging checkpoint optim loading storage freezing names selectors errors",
+    "recipes/common": "entry launch jobs run parts recipe models text data config cli schema",
+}
 
 
 def imports(file):
@@ -39,6 +46,25 @@ def test_imports_point_one_way(folder):
             assert top != "frostline" or name.startswith(allowed), (file, name)
             if parts[0] == "core":
                 assert top in {"frostline", "torch", "numpy", "safetensors", *sys.stdlib_module_names}, (file, name)
+
+
+@pytest.mark.parametrize("package", LAYERS)
+def test_sub_packages_import_only_those_below_them(package):
+    order, root = LAYERS[package].split(), ROOT / package
+    assert {entry.stem for entry in root.glob("[!_]*")} == set(order)
+    prefix = f"frostline.{package.replace('/', '.')}."
+    for file in (file for file in root.rglob("*.py") if file != root / "__init__.py"):
+        own = Path(file.relative_to(root).parts[0]).stem
+        used = {name.removeprefix(prefix).partition(".")[0] for name in imports(file) if name.startswith(prefix)}
+        assert used <= set(order[order.index(own) :]), file
+
+
+def test_no_folder_of_source_is_a_hall():
+    assert max(Counter(file.parent for file in SOURCES if file.name != "__init__.py").values()) <= 15
+
+
+def test_hydras_private_modules_are_left_alone():
+    assert not [file for file in SOURCES for name in imports(file) if name.startswith("hydra._")]
 
 
 def test_the_wheel_trains_away_from_the_checkout(tmp_path):

@@ -2,7 +2,6 @@
 
 import json
 import shlex
-import shutil
 
 import pytest
 import torch
@@ -11,7 +10,8 @@ from frostline import core
 
 import surface
 from clips import write
-from commands import ROOT, blocks, results, run_python
+from commands import ROOT, blocks, copy_source, results
+from forked import run_forked
 from toy import Toy
 
 PUBLIC = ROOT / "tests/fixtures/public"
@@ -66,13 +66,11 @@ def test_every_preset_stays():
 
 
 def test_the_first_released_example_task_trains_and_resumes_frozen(tmp_path):
-    for name in ("core", "recipes", "conf"):
-        shutil.copytree(ROOT / name, tmp_path / name)
-    shutil.copy(ROOT / "frostline.py", tmp_path)
+    copy_source(tmp_path)
     page = PUBLIC / "add-a-task.md"
     for name, language in [("recipes/curve/train.py", "py"), ("conf/curve.yaml", "yaml")]:
         write(tmp_path / name, blocks(page, language)[0])
     for command in blocks(page, "text")[0].splitlines():
-        done = run_python(*shlex.split(command)[1:], "wandb.mode=disabled", cwd=tmp_path)
+        done = run_forked(*shlex.split(command)[1:], "wandb.mode=disabled", cwd=tmp_path)
     assert "2 kept, 0 fresh, 2 parked" in done.err
     assert results(tmp_path / "runs/curve")["after"]["valid"]["mse"] < 0.01

@@ -59,7 +59,8 @@ def _benchmark(flags: argparse.Namespace) -> None:
     with tempfile.TemporaryDirectory() as shared:
         for job in jobs:
             spec = Spec(job, "prepare", flags.inputs, shared, "", flags.device, flags.precision)
-            setting, figures[job] = _in_own_process(spec, flags.threads), {"ours": [], "peer": []}
+            setting = _in_own_process(spec, flags.threads)
+            figures[job] = {"ours": [], "peer": []}
             for _ in range(flags.repeats or JOBS[job].repeats):
                 for side, runs in figures[job].items():
                     runs.append(_in_own_process(replace(spec, side=side), flags.threads))

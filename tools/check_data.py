@@ -52,7 +52,8 @@ def _check(flags: argparse.Namespace) -> None:
         first = [*reading.faults, *reading.dropped, ""][0]
         raise InputError(_as_flags(f"{flags.path} has no usable row. The first: {first}\n{reading.advice}"))
     if reading.faults:
-        count, way_out = len(reading.faults), "Fix them, or train with data.skip_bad=true."
+        count = len(reading.faults)
+        way_out = "Fix them, or train with data.skip_bad=true."
         raise InputError(
             f"Rows that cannot be used: {count}. The first: {reading.faults[0]}\n{way_out} {reading.advice}"
         )
@@ -69,7 +70,8 @@ def _read(flags: argparse.Namespace) -> tuple[Reading[Any], bool]:
     columns = {
         role: name if name not in ("", "null") else None for role, name in (c.split("=", 1) for c in flags.columns)
     }
-    path, root = expanded(flags.path), flags.root and str(expanded(flags.root))
+    path = expanded(flags.path)
+    root = flags.root and str(expanded(flags.root))
     if flags.target is not None:
         return read_pairs([path, expanded(flags.target)]), False
     try:

@@ -39,7 +39,7 @@ def main(argv: list[str] | None = None) -> int:
 def _jobs() -> dict[str, Command]:
     commands: dict[str, Command] = {}
     for name, recipe in find_recipes().items():
-        for job in recipe.jobs:
+        for job in [*_PURPOSES, *([recipe.inference.name] if recipe.inference else [])]:
             commands[f"{job} {name}"] = partial(run_command, recipe, job), _PURPOSES.get(job, "")
         if use := recipe.inference:  # a job that only one task has needs no task's name
             commands[use.name] = partial(run_command, recipe, use.name), use.help.partition(".")[0]

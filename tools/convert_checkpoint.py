@@ -40,7 +40,8 @@ def _convert(flags: argparse.Namespace) -> None:
     if out.suffix != ".safetensors":
         raise core.InputError(f"--out must name a .safetensors file, not {out}.")
     refuse_existing(out, flags.force)
-    rules, tensors = parse_rules(renames(flags)), core.read_weights(flags.path)
+    rules = parse_rules(renames(flags))
+    tensors = core.read_weights(flags.path)
     found = store.find_final(expanded(flags.path))
     with located("--skip"):
         skipped = set(NameTree(tensors, Checkpoint.open(found).parts if found else None).select(flags.skip))

@@ -13,7 +13,9 @@ from ..recipes.asr.formats.manifest import Example
 from ..recipes.common.data.corpus import Reading
 from ..recipes.translation.data.pairs import Pair
 
-_BINS, _BAR, _MOST_SHOWN = 10, 40, 10
+_BINS = 10
+_BAR = 40
+_MOST_SHOWN = 10
 _RARE = 1e-4
 # UTF-8 that was once read as Windows-1252.
 _MOJIBAKE = re.compile("[ÃÂ][\xa0-\xbf]|â€")

@@ -31,7 +31,8 @@ def _export(flags: argparse.Namespace) -> None:
     from frostline.recipes.common.config.values import to_config
     from frostline.tools.catalogue import find_recipes
 
-    source, out = expanded(flags.run).resolve(), expanded(flags.out).resolve()
+    source = expanded(flags.run).resolve()
+    out = expanded(flags.out).resolve()
     if (checkpoint := store.find_final(source)) is None:
         fault = "is a sweep. Name one of its jobs" if (source / "multirun.yaml").exists() else "is no run or checkpoint"
         raise InputError(f"{flags.run} {fault if source.exists() else 'does not exist'}.")
@@ -42,7 +43,7 @@ def _export(flags: argparse.Namespace) -> None:
         raise InputError(f"{checkpoint} is of a task that no recipe.py declares. docs/add-a-task.md shows one.")
     with located(str(checkpoint)):
         config = to_config(recipe.schema, {key: value for key, value in saved.config.items() if key not in JOB_KEYS})
-    from frostline.recipes.common.jobs.export import check_target, export
+    from frostline.tools.exporting.steps import check_target, export
 
     check_target(out)
     export(recipe, config, checkpoint, out, flags.format)

@@ -47,7 +47,8 @@ def command(argv: list[str] | None = None) -> int:
 def _inspect(flags: argparse.Namespace) -> None:
     if flags.depth is not None:
         require_int("--depth", flags.depth, 1)
-    tensors, stored = core.read_weights(flags.path), _describe(expanded(flags.path))
+    tensors = core.read_weights(flags.path)
+    stored = _describe(expanded(flags.path))
     tree = NameTree(tensors, stored.parts if stored else None)
     # A tie counts once, under its first name.
     unique: dict[object, str] = {}
@@ -101,7 +102,8 @@ def _read_other(flags: argparse.Namespace, tensors: Tensors) -> Tensors:
         if renames(flags):
             raise core.InputError("--rename and --keymap act on the file after --diff. Give one, or leave them out.")
         return {}
-    other, rules = core.read_weights(flags.other or flags.diff), parse_rules(renames(flags))
+    other = core.read_weights(flags.other or flags.diff)
+    rules = parse_rules(renames(flags))
     mapping = map_keys(other, tensors, rules)
     log_renames(mapping, rules)
     return {to.key: other[key] for key, to in mapping.items()}
@@ -122,14 +124,18 @@ _DIFF_COLUMNS = ["changed", "relative L2", "max abs"]
 
 def _distance(names: Sequence[str], tensors: Tensors, other: Tensors) -> list[str]:
     shared = [name for name in names if name in other and other[name].shape == tensors[name].shape]
-    changed, moved, size, largest = 0, 0.0, 0.0, 0.0
+    changed = 0
+    moved = 0.0
+    size = 0.0
+    largest = 0.0
     for name in shared:
         here, there = (t[name] if t[name].is_complex() else t[name].double() for t in (tensors, other))
         gap = (here - there).abs().masked_fill((here == there) | (here.isnan() & there.isnan()), 0)
         changed += bool(gap.any())
         # Counters would swamp the distance of the weights.
         if gap.numel() and (tensors[name].is_floating_point() or tensors[name].is_complex()):
-            moved, size = moved + float(gap.square().sum()), size + float(there.abs().square().sum())
+            moved = moved + float(gap.square().sum())
+            size = size + float(there.abs().square().sum())
             largest = max(largest, float(gap.max()))
     if not changed:
         return ["identical" if shared else "-", "0" if shared else "-", "0" if shared else "-"]

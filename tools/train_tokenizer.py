@@ -49,7 +49,8 @@ def _train(flags: argparse.Namespace) -> None:
     in_place = base is not None and out.exists() and out.samefile(expanded(flags.base))
     refuse_existing(out, flags.force or in_place)
     texts = [text for file in flags.files for text in _texts(expanded(file))]
-    kind, options = flags.model or (None if base else "bpe"), dict(map(_option, flags.options))
+    kind = flags.model or (None if base else "bpe")
+    options = dict(map(_option, flags.options))
     tokenizer = train_tokenizer(texts, kind, flags.vocab_size, flags.special_tokens, options, base)
     check_outside(out)
     with replacing(out) as draft:

@@ -68,10 +68,8 @@ def write_mean(
     aligned = [*sources] if newest in sources else [*sources, newest]
     place = aligned.index(newest)
     table = {name: (row[place], *row[: len(sources)]) for name, row in align(aligned, rename).items()}
-    record = [
-        {"path": str(source.path.resolve()), "weight": share / sum(shares)}
-        for source, share in zip(sources, shares, strict=True)
-    ]
+    paths = [str(source.path.resolve()) for source in sources]
+    record = [{"path": path, "weight": share / sum(shares)} for path, share in zip(paths, shares, strict=True)]
 
     def write(file: Path, names: Sequence[str]) -> None:
         def block(name: str, start: int) -> Tensor:

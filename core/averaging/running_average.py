@@ -56,8 +56,12 @@ class RunningAverage:
             raise InputError("warmup is for an exponential average, which needs a decay.")
         require_int("start", start, 0)
         require_int("every", every, 1)
-        self._index, self._decay, self._window = Names(model), decay, window
-        self._start, self._every, self._warmup = start, every, warmup
+        self._index = Names(model)
+        self._decay = decay
+        self._window = window
+        self._start = start
+        self._every = every
+        self._warmup = warmup
         self._worker = ThreadPoolExecutor(1) if offload else None
         self._pending: Future[None] | None = None
         self._recent: dict[str, Tensor] = {}
@@ -81,9 +85,11 @@ class RunningAverage:
         self._wake()
         if counts.recent >= (self._window or float("inf")):
             self._earlier, self._recent = self._recent, self._earlier
-            counts.earlier, counts.recent = counts.recent, 0
+            counts.earlier = counts.recent
+            counts.recent = 0
         share = self._share()
-        counts.updates, counts.recent = counts.updates + 1, counts.recent + 1
+        counts.updates = counts.updates + 1
+        counts.recent = counts.recent + 1
         # The worker gets a copy, since the next step may write to the live tensors while it reads.
         live = [self._live(name).to(mean, copy=self._worker is not None) for name, mean in self._recent.items()]
         if self._worker is None:
@@ -96,7 +102,7 @@ class RunningAverage:
         """The model has the averaged weights inside the block, and its own again after it."""
         self.refuse_while_applied()
         self._wait()
-        own = {name: self._live(name) for name in self._names() if name not in self._asleep}
+        own = {name: self._live(name) for name in self._index.unique() if name not in self._asleep}
         own = {name: live.to("cpu" if self._worker else live.device, copy=True) for name, live in own.items()}
         self._applied = True
         try:
@@ -118,21 +124,19 @@ class RunningAverage:
         """For ``load_checkpoint``. What ``tensors`` lacks starts from the model's present weights."""
         self._wait()
         self._counts = _Counts(**counts) if counts else _Counts(self.kind, since=step, calls=step)
-        self._recent, self._earlier = {}, {}
+        self._recent = {}
+        self._earlier = {}
         # Those that the fast update may take: it would turn an infinity into NaN.
         self._plain: set[str] = set()
         # A frozen tensor costs no update. Its value is kept for when it is unfrozen.
         self._asleep: dict[str, tuple[Tensor, int]] = {}
         frozen = held_names(self._index)
-        for name in self._names():
+        for name in self._index.unique():
             live = self._live(name)
             if name in frozen and name not in tensors and _is_float(live):
                 self._asleep[name] = live.to("cpu", copy=True), live._version
             elif _is_float(live):
                 self._track(name, tensors.get(name, live), tensors.get(EARLIER + name, live))
-
-    def _names(self) -> list[str]:
-        return [name for name in self._index.stored if self._index.main_stored(name) == name]
 
     def _live(self, name: str) -> Tensor:
         tensor: Tensor = getattr(*self._index.owner(name))
@@ -152,7 +156,8 @@ class RunningAverage:
     def _wake(self) -> None:
         for name, (value, version) in list(self._asleep.items()):
             module, local = self._index.owner(name)
-            live, frozen = getattr(module, local), is_held(module, local)
+            live = getattr(module, local)
+            frozen = is_held(module, local)
             if frozen and live._version != version and not self.updates:
                 self._asleep[name] = live.detach().to("cpu", copy=True), live._version  # loaded after we were made
             elif not frozen or live._version != version:
@@ -169,7 +174,8 @@ class RunningAverage:
         return 1 - (min(self._decay, (1 + counts.updates) / (10 + counts.updates)) if self._warmup else self._decay)
 
     def _blend(self, live: list[Tensor], share: float) -> None:
-        means, values = [], []
+        means = []
+        values = []
         for (name, mean), value in zip(self._recent.items(), live, strict=True):
             if share == 1:
                 mean.copy_(value)
@@ -188,7 +194,8 @@ class RunningAverage:
         return _between(self._earlier[name], self._recent[name], counts.recent / (counts.recent + counts.earlier))
 
     def _wait(self) -> None:
-        pending, self._pending = self._pending, None
+        pending = self._pending
+        self._pending = None
         if pending is not None:
             pending.result()
 

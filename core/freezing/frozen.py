@@ -43,7 +43,8 @@ class Frozen:
 
     def undo(self) -> None:
         """Put back what was there. A tensor that another ``freeze`` call holds stays frozen."""
-        index, self._index = self._index, None
+        index = self._index
+        self._index = None
         if index is None:
             return
         for name in self.names:
@@ -134,7 +135,8 @@ def _pin_modes(index: Names) -> None:
     whole = {path for name in held_names(index) for path in _enclosing(name)}
     whole -= {path for name in live for path in _enclosing(name)}
     has_live_children = {path for name in live for path in _enclosing(name)[:-1]}
-    pinned, shielded = set(), {}
+    pinned = set()
+    shielded = {}
     for path, module in index.modules.items():
         held = vars(module).get(_HOLDS, ())
         buffers = [name for name in held if name in module._buffers and join(path, name) in index.stored]

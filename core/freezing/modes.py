@@ -63,7 +63,8 @@ def _guarded_forward(module: nn.Module, shielded: tuple[str, ...], *args: Any, *
         if isinstance(module, nn.RNNBase) and torch.is_grad_enabled() and not module.training:
             # cuDNN has no backward pass in eval mode. Without dropout the two modes agree.
             undo.callback(vars(module).update, training=False, dropout=module.dropout)
-            module.training, module.dropout = True, 0.0
+            module.training = True
+            module.dropout = 0.0
         if isinstance(module, _FUSING) and vars(module).get(_ASKED, module.training):
             # torch takes a layer in eval mode as leave to use inference kernels, which fail in training.
             undo.callback(torch.backends.mha.set_fastpath_enabled, torch.backends.mha.get_fastpath_enabled())

@@ -79,7 +79,8 @@ class FreezeSchedule:
         names = self.at(step)
         if names.keys() == set(self._frozen.names):
             return False
-        previous, self._frozen = self._frozen, Frozen(self._index, names)
+        previous = self._frozen
+        self._frozen = Frozen(self._index, names)
         previous.undo()
         return True
 
@@ -89,23 +90,19 @@ class FreezeSchedule:
         if rule.until is None or not rule.gradual:
             return dict.fromkeys(names, math.inf if rule.until is None else rule.until)
         depths = layer_depths(names)
-        layers, span = max(depths.values()) + 1, rule.until - rule.start
+        layers = max(depths.values()) + 1
+        span = rule.until - rule.start
         return {name: rule.start + math.ceil(span * (layers - depth) / layers) for name, depth in depths.items()}
 
     def _resolve(self, step: float) -> dict[str, str]:
-        rules = {
-            name: rule
-            for rule, ends in self._spans
-            for name, end in ends.items()
-            if rule.start <= step < end and name not in self._kept
-        }
+        spans = ((name, rule, end) for rule, ends in self._spans for name, end in ends.items())
+        rules = {name: rule for name, rule, end in spans if rule.start <= step < end and name not in self._kept}
 
         def policy(name: str) -> str | None:
             # A rule's own choice must not overrule a keep that names the tensor's other alias.
             return self._tied or (rules[name].tied if self._kept.isdisjoint(self._index.aliases[name]) else None)
 
-        frozen = {
-            name: rules[name].name or ", ".join(rules[name].match) for name in settle_ties(self._index, rules, policy)
-        }
+        settled = settle_ties(self._index, rules, policy)
+        frozen = {name: rules[name].name or ", ".join(rules[name].match) for name in settled}
         ties = {alias: rule for name, rule in frozen.items() for alias in self._index.aliases[name]}
         return ties | frozen

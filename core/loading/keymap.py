@@ -43,10 +43,8 @@ def _split(text: str) -> _Key:
 
 _WEIGHT_NORM = {"weight_g": "parametrizations.weight.original0", "weight_v": "parametrizations.weight.original1"}
 _FORWARD = {"module": "", "_orig_mod": "", "mutihead_attn": "multihead_attn", "gamma": "weight", "beta": "bias"}
-_BUILT_IN = {
-    old: Rule(_split(old), _split(new), built_in=True)
-    for old, new in (_FORWARD | _WEIGHT_NORM | {new: old for old, new in _WEIGHT_NORM.items()}).items()
-}
+_BACKWARD = {new: old for old, new in _WEIGHT_NORM.items()}
+_BUILT_IN = {old: Rule(_split(old), _split(new), True) for old, new in (_FORWARD | _WEIGHT_NORM | _BACKWARD).items()}
 
 
 def parse_rules(rename: Mapping[str, str] | None) -> list[Rule]:
@@ -79,9 +77,8 @@ def map_keys(
     for key, renaming in mapping.items():
         if (other := sources.setdefault(renaming.key, key)) != key:
             used = "; ".join(str(rule) for rule in (*mapping[other].rules, *renaming.rules))
-            raise InputError(
-                f"{other} and {key} both land on {renaming.key} ({used}). Narrow the rule, or skip one of the keys."
-            )
+            fault = f"{other} and {key} both land on {renaming.key} ({used})."
+            raise InputError(f"{fault} Narrow the rule, or skip one of the keys.")
     return mapping
 
 
@@ -104,9 +101,11 @@ def _all_at_once(key: _Key, rules: Sequence[Rule]) -> tuple[_Key, tuple[Rule, ..
         fitting = [rule for rule in rules if rule.old and key[: len(rule.old)] == rule.old]
         if fitting:
             used.append(rule := max(fitting, key=lambda rule: len(rule.old)))
-            result, key = [*result, *rule.new], key[len(rule.old) :]
+            result = [*result, *rule.new]
+            key = key[len(rule.old) :]
         else:
-            result, key = [*result, key[0]], key[1:]
+            result = [*result, key[0]]
+            key = key[1:]
     return tuple(result), tuple(dict.fromkeys(used))
 
 
@@ -123,13 +122,13 @@ def _nearest(
     name: str, start: _Key, used: tuple[Rule, ...], rules: Sequence[Rule], targets: set[_Key]
 ) -> Renaming | None:
     """The target that the fewest further rewrites reach. A user's rule applies once on the way."""
-    frontier, seen = {start: used}, {start}
+    frontier = {start: used}
+    seen = {start}
     while frontier:
         reached = [Renaming(".".join(key), path) for key, path in frontier.items() if key in targets]
         if len(reached) > 1:
-            raise InputError(
-                f"{name} could become {reached[0].key} or {reached[1].key}. Give it a rule with its whole name."
-            )
+            fault = f"{name} could become {reached[0].key} or {reached[1].key}."
+            raise InputError(f"{fault} Give it a rule with its whole name.")
         if reached:
             return reached[0]
         frontier = {
@@ -158,7 +157,8 @@ def _modernise(name: str, rules: Sequence[Rule], wrapped: bool, cautious: bool) 
         fitting.append(key[-1])
     key, built_in = _all_at_once(key, [_BUILT_IN[old] for old in (fitting[:2] if cautious else fitting)])
     if wrapped and key[:1] == ("module",):
-        key, built_in = key[1:], (*built_in, _BUILT_IN["module"])
+        key = key[1:]
+        built_in = (*built_in, _BUILT_IN["module"])
     if not key:
         raise InputError(f"The rules leave nothing of the key {name}.")
     return Renaming(".".join(key), (*used, *built_in))
@@ -196,12 +196,14 @@ def propose_renames(source: Shapes, model: Shapes, rename: Mapping[str, str]) ->
 
 def _bridges(old: str, new: str) -> Iterator[dict[str, str]]:
     """Rules that turn one key into the other, from the most general to the whole name."""
-    a, b = old.split("."), new.split(".")
+    a = old.split(".")
+    b = new.split(".")
     for key in ("_orig_mod", "module", "_orig_mod"):
         a = a[1:] if a[:1] == [key] != b[:1] else a
     head = next((i for i, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))
     tail = next((i for i, (x, y) in enumerate(zip(a[::-1], b[::-1], strict=False)) if x != y), min(len(a), len(b)))
     for start, end in dict.fromkeys([(head, tail), (0, tail), (0, 0)]):
-        left, right = a[start : len(a) - end], b[start : len(b) - end]
+        left = a[start : len(a) - end]
+        right = b[start : len(b) - end]
         if (left and right and not left[0].isdecimal()) or not start:
             yield {".".join(left): ".".join(right)}

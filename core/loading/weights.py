@@ -49,7 +49,8 @@ class LoadPlan:
     def __init__(
         self, index: Names, tensors: Mapping[str, Tensor], rename: Mapping[str, str] | None, skip: Selectors
     ) -> None:
-        self._index, self._rules = index, parse_rules(rename)
+        self._index = index
+        self._rules = parse_rules(rename)
         extras = map_keys([key for key in tensors if key.endswith(EXTRA_STATE)], index.stateful(), self._rules)
         self._extras = {to.key: tensors[key] for key, to in extras.items()}
         self._tensors = {key: tensor for key, tensor in tensors.items() if key not in extras}
@@ -57,9 +58,8 @@ class LoadPlan:
         self._skipped, unwanted = self._resolve_skips()
         self._mapping = map_keys([key for key in self._tensors if key not in unwanted], index.stored, self._rules)
         #: Source key -> model name, for the keys that will be loaded.
-        self.routes = {
-            key: to.key for key, to in self._mapping.items() if to.key in index.stored and to.key not in self._skipped
-        }
+        wanted = index.stored.keys() - self._skipped
+        self.routes = {key: to.key for key, to in self._mapping.items() if to.key in wanted}
         self._check(rename or {})
 
     def apply(self) -> LoadReport:
@@ -72,9 +72,8 @@ class LoadPlan:
             for name, value in values.items():
                 self._index.stored[name].copy_(value)
         for key, module in self._index.stateful().items():
-            if key in self._extras and not self._skipped.intersection(
-                self._index.tree.find(key.rpartition(".")[0] or "**")
-            ):
+            tensors = self._index.tree.find(key.rpartition(".")[0] or "**")
+            if key in self._extras and self._skipped.isdisjoint(tensors):
                 module.set_extra_state(self._extras[key])
         return LoadReport(
             loaded=tuple(name for name in self._index.stored if name not in self._skipped),
@@ -85,11 +84,13 @@ class LoadPlan:
 
     def _resolve_skips(self) -> tuple[set[str], set[str]]:
         """The model's names, and the source's keys, that ``skip`` takes out of the load."""
-        index, source = self._index, NameTree(self._tensors)
+        index = self._index
+        source = NameTree(self._tensors)
         skipped: set[str] = set()
         unwanted: set[str] = set()
         for selector in self._skip:
-            names, keys = index.tree.find(selector), source.find(selector)
+            names = index.tree.find(selector)
+            keys = source.find(selector)
             if not names and not keys:
                 advice = index.tree.advice(selector)
                 raise InputError(Fix("skip", [selector]), f" matches no tensor of the model or the source.{advice}")
@@ -103,13 +104,13 @@ class LoadPlan:
         return skipped, unwanted
 
     def _check(self, rename: Mapping[str, str]) -> None:
-        index, tensors = self._index, self._tensors
+        index = self._index
+        tensors = self._tensors
         filled = index.with_aliases(self.routes.values())
         missing = [name for name in index.stored if name not in filled and name not in self._skipped]
         unexpected = [key for key, to in self._mapping.items() if to.key not in index.stored]
-        misfits = {
-            name: misfit for key, name in self.routes.items() if (misfit := _misfit(tensors[key], index.stored[name]))
-        }
+        faults = {name: _misfit(tensors[key], index.stored[name]) for key, name in self.routes.items()}
+        misfits = {name: fault for name, fault in faults.items() if fault}
         if missing or unexpected or misfits:
             raise self._mismatch(missing, unexpected, misfits, rename)
         first: dict[str, str] = {}
@@ -173,11 +174,8 @@ def load_weights(
     ``skip`` selects tensors of the model to leave as they are, and keys of the source to ignore.
     """
     if isinstance(source, Mapping):
-        if odd := [
-            str(key)
-            for key, value in source.items()
-            if not isinstance(value, Tensor) and not str(key).endswith(EXTRA_STATE)
-        ]:
+        others = [str(key) for key, value in source.items() if not isinstance(value, Tensor)]
+        if odd := [key for key in others if not key.endswith(EXTRA_STATE)]:
             raise InputError(f"These entries are not tensors: {some(odd)}. Pass the state dict itself, or a path.")
         return LoadPlan(Names(model), source, rename, skip).apply()
     ours = store.find_final(store.as_path(source))

@@ -38,7 +38,9 @@ class Group:
         if not self.match:
             raise InputError("A group needs a selector in match.")
         self.name = str(name or ",".join(self.match))
-        self.lr_scale, self.layer_decay, self.options = lr_scale, layer_decay, options
+        self.lr_scale = lr_scale
+        self.layer_decay = layer_decay
+        self.options = options
         if lr_scale is not None and not (isinstance(lr_scale, int | float) and 0 <= lr_scale < math.inf):
             raise InputError(f"group {self.name!r}: lr_scale must be a number, 0 or more, not {lr_scale!r}.")
         if layer_decay is not None and not (isinstance(layer_decay, int | float) and 0 < layer_decay <= 1):
@@ -115,7 +117,8 @@ def _choose(index: Names, rules: Sequence[Group]) -> dict[str, _Choice]:
             if rule.lr_scale is not None or "lr" in rule.options:
                 choice.scale = 1.0 if rule.lr_scale is None else rule.lr_scale
             if rule.layer_decay is not None:
-                choice.layer, choice.decay = depths[alias], rule.layer_decay ** (top - depths[alias])
+                choice.layer = depths[alias]
+                choice.decay = rule.layer_decay ** (top - depths[alias])
     return choices
 
 
@@ -185,9 +188,8 @@ def _checked(cls: type[Optimizer], options: dict[str, Any], device: torch.device
 
 def _plain(options: Mapping[str, Any]) -> dict[str, Any]:
     """Config lists become tuples: a ListConfig in a group would make its state_dict unloadable."""
-    return {
-        name: tuple(map(float, value))
-        if isinstance(value, Sequence) and all(isinstance(item, int | float) for item in value) and value
-        else value
-        for name, value in options.items()
-    }
+    return {name: tuple(map(float, value)) if _is_numbers(value) else value for name, value in options.items()}
+
+
+def _is_numbers(value: object) -> bool:
+    return isinstance(value, Sequence) and bool(value) and all(isinstance(item, int | float) for item in value)

@@ -3,10 +3,8 @@
 import json
 import math
 import os
-from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -85,20 +83,23 @@ def write_blocks(
     # The widest types come first, which keeps every tensor aligned.
     order = sorted(tensors, key=lambda name: -tensors[name].dtype.itemsize)
     header: dict[str, object] = {"__metadata__": {"format": "pt", **metadata}}
-    end, places = 0, {}
+    end = 0
+    places = {}
     for name in order:
         like = tensors[name]
-        start, end = end, end + math.prod(like.shape) * like.dtype.itemsize
+        start = end
+        end = end + math.prod(like.shape) * like.dtype.itemsize
         places[name] = start
         header[name] = {"dtype": codes[like.dtype], "shape": like.shape, "data_offsets": [start, end]}
     text = json.dumps(header).encode()
     text += b" " * (-len(text) % 8)
     file.write_bytes(head := len(text).to_bytes(8, "little") + text)
-    work = deque((name, start) for name in order for start in range(0, math.prod(tensors[name].shape), BLOCK))
+    work = [(name, start) for name in order for start in range(0, math.prod(tensors[name].shape), BLOCK)]
+    pending = iter(work)
 
     def write_some() -> None:
         with file.open("r+b") as stream:
-            for name, start in _taken(work):
+            for name, start in pending:
                 stream.seek(len(head) + places[name] + start * tensors[name].dtype.itemsize)
                 stream.write(block(name, start).view(torch.uint8).numpy().data)
 
@@ -113,9 +114,3 @@ def write_blocks(
                 os.fsync(synced.fileno())  # the disk works while the threads do, and not after them
         finally:
             work.clear()  # after an error or Ctrl-C, the other threads stop too
-
-
-def _taken(work: deque[tuple[str, int]]) -> Iterator[tuple[str, int]]:
-    with suppress(IndexError):
-        while True:
-            yield work.popleft()

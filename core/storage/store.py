@@ -10,12 +10,16 @@ from .atomic import displaced
 
 PathLike = str | os.PathLike[str]
 META = "meta.json"
-WEIGHTS, FROZEN = "weights.safetensors", "frozen.safetensors"
-MOMENTS, PARKED, STATE = "optimizer.safetensors", "parked.safetensors", "state.safetensors"
+WEIGHTS = "weights.safetensors"
+FROZEN = "frozen.safetensors"
+MOMENTS = "optimizer.safetensors"
+PARKED = "parked.safetensors"
+STATE = "state.safetensors"
 AVERAGE = "average.safetensors"
 RESERVED = frozenset({META, WEIGHTS, FROZEN, MOMENTS, PARKED, STATE, AVERAGE})
 #: Side files that ``merge`` compares between its inputs.
-TOKENIZER, ORIGIN = "tokenizer.json", "origin.json"
+TOKENIZER = "tokenizer.json"
+ORIGIN = "origin.json"
 #: In the average's file, the names of a window's finished block begin with this.
 EARLIER = "earlier/"
 

@@ -116,9 +116,8 @@ class Checkpoint(Contents):
 
 
 def _damaged(folder: Path, name: str, fault: str) -> DamagedError:
-    return DamagedError(
-        f"The checkpoint {folder} is damaged: {name} {fault}. Use another checkpoint, or restore a copy."
-    )
+    way_out = "Use another checkpoint, or restore a copy."
+    return DamagedError(f"The checkpoint {folder} is damaged: {name} {fault}. {way_out}")
 
 
 def file_digest(file: Path) -> str:

@@ -27,7 +27,8 @@ _SHARED = (store.FROZEN, store.PARKED)
 
 def write_safetensors(file: Path, tensors: Mapping[str, Tensor]) -> None:
     """Write and sync a file that has the permissions of any other new file."""
-    separate, seen = {}, set()
+    separate = {}
+    seen = set()
     for name, tensor in tensors.items():
         if tensor.layout != torch.strided:
             raise InputError(f"Cannot save {name}: it is sparse, and safetensors holds only dense tensors.")
@@ -76,9 +77,8 @@ def _write_tensor_files(draft: Path, tensors: Mapping[str, Mapping[str, Tensor] 
     on_cpu = all(not callable(content) and all(t.is_cpu for t in content.values()) for content in tensors.values())
     with ThreadPoolExecutor(3) as pool:
         each = pool.map if on_cpu else map
-        return dict(
-            zip(tensors, each(_write_tensors, [draft / name for name in tensors], tensors.values()), strict=True)
-        )
+        records = each(_write_tensors, [draft / name for name in tensors], tensors.values())
+        return dict(zip(tensors, records, strict=True))
 
 
 def _other_entries(folder: Path) -> list[Path]:

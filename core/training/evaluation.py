@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import zip_longest
-from typing import Any
+from typing import Any, cast
 
 import torch
 
@@ -28,9 +28,7 @@ def evaluate(
 
     ``report`` is told how many batches are done.
     """
-    result = evaluate_unless(lambda: False, task, split, precision, report)
-    assert result is not None
-    return result
+    return cast(Evaluation, evaluate_unless(lambda: False, task, split, precision, report))
 
 
 def evaluate_unless(

@@ -24,7 +24,8 @@ def obstacle(optimizer: Optimizer, precision: Precision) -> str | None:
 
 def update(loss: Tensor, optimizer: Optimizer) -> float | None:
     """The backward pass and the update. Returns the gradient's norm, or None if nothing has a gradient."""
-    groups, norms = optimizer.param_groups, []
+    groups = optimizer.param_groups
+    norms = []
 
     def step_one(group: dict[str, Any], parameter: Tensor) -> None:
         assert parameter.grad is not None

@@ -116,8 +116,10 @@ class Run:
         log: Callable[[dict[str, float]], None] | None,
     ) -> Outcome:
         self._begin(parent)
-        progress, options = self.progress, self.options
-        end, windows = min(self.total, options.stop_at or self.total), self._windows()
+        progress = self.progress
+        options = self.options
+        end = min(self.total, options.stop_at or self.total)
+        windows = self._windows()
         signal = 0
         validation = averaged = checkpoint = None
         with StopRequest() as stop:
@@ -164,7 +166,8 @@ class Run:
 
     def _windows(self) -> Iterator[list[MicroBatch]]:
         """This rank's batches for each step. Seeds follow a batch's place in the step, not its rank."""
-        progress, shard = self.progress, self.shard
+        progress = self.progress
+        shard = self.shard
         while True:
             stream = iter(self.task.batches("train", shard, progress.epoch, progress.position))
             while progress.position < self.batches:
@@ -180,7 +183,8 @@ class Run:
                     window.append(MicroBatch(batch, (self.seed,), spare=True))
                 progress.position += size
                 if last := progress.position == self.batches:
-                    progress.epoch, progress.position = progress.epoch + 1, 0
+                    progress.epoch = progress.epoch + 1
+                    progress.position = 0
                 yield window
                 if last:
                     break
@@ -195,14 +199,13 @@ class Run:
         self.stepper.rewrap()
 
     def _step(self, windows: Iterator[list[MicroBatch]], factor: float) -> dict[str, float]:
-        progress, parameters, warmup = self.progress, self.index.parameters, self.freezing.warmup
+        progress = self.progress
+        parameters = self.index.parameters
+        warmup = self.freezing.warmup
         if self.freezing.apply(progress.step):
             self._enter_stage()
-        progress.released = {
-            name: step
-            for name, step in progress.released.items()
-            if progress.step - step < warmup and name in parameters
-        }
+        recent = ((name, step) for name, step in progress.released.items() if progress.step - step < warmup)
+        progress.released = {name: step for name, step in recent if name in parameters}
         ramps = {id(parameters[name]): (progress.step - step + 1) / warmup for name, step in progress.released.items()}
         window = next(windows)
         result = self.stepper.step(window, factor, ramps)
@@ -249,16 +252,17 @@ class Run:
         return row
 
     def _save(self, parent: Path, files: Mapping[str, bytes], score: float) -> Path:
-        started, task, step = time.perf_counter(), self.task, self.progress.step
+        started = time.perf_counter()
+        task = self.task
+        step = self.progress.step
         folder = store.step_folder(parent, step)
         self.progress.saved[step] = score
         state = {"progress": asdict(self.progress), "scaler": self.stepper.scaler.state_dict()}
 
         def write() -> None:
             if broken := [n for n, p in self.index.parameters.items() if p.requires_grad and not p.isfinite().all()]:
-                raise InputError(
-                    f"{some(broken)} hold values that are not finite, so nothing was saved. Lower the rate."
-                )
+                fault = f"{some(broken)} hold values that are not finite, so nothing was saved."
+                raise InputError(f"{fault} Lower the rate.")
             save_checkpoint(
                 folder, task.model, self.optimizer, average=self.average, step=step, state=state, files=files
             )

@@ -26,7 +26,8 @@ def pick_device(name: str) -> torch.device:
     require_choice("device", name, ["auto", "cpu", "cuda"])
     if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
         return torch.device("cpu")
-    local_rank, gpus = int(os.environ.get("LOCAL_RANK", "0")), torch.cuda.device_count()
+    local_rank = int(os.environ.get("LOCAL_RANK", "0"))
+    gpus = torch.cuda.device_count()
     if local_rank >= gpus:
         raise InputError(f"device {name} needs GPU {local_rank}, and torch sees {gpus} GPUs. Use cpu, or fewer ranks.")
     torch.cuda.set_device(local_rank)

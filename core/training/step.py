@@ -56,7 +56,8 @@ class _Loss(nn.Module):
 
     def __init__(self, task: Task[Any], device: torch.device) -> None:
         super().__init__()
-        self.model, self.loss = task.model, task.loss
+        self.model = task.model
+        self.loss = task.loss
         # DDP must look for unused parameters (layer drop leaves some), and complains if it finds none.
         self.unused = nn.Parameter(torch.zeros(1, device=device))
 
@@ -66,9 +67,12 @@ class _Loss(nn.Module):
 
 class Stepper:
     def __init__(self, task: Task[Any], optimizer: Optimizer, options: FitOptions) -> None:
-        self._task, self._optimizer, self._options = task, optimizer, options
+        self._task = task
+        self._optimizer = optimizer
+        self._options = options
         self._precision = Precision(task.model, options.precision)
-        self.device, self._ranks = self._precision.device, current_shard().size
+        self.device = self._precision.device
+        self._ranks = current_shard().size
         self.scaler = torch.amp.GradScaler(self.device.type, enabled=self._precision.name == "fp16")
         self._forward: nn.Module | None = None
         self._parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
@@ -142,7 +146,9 @@ class Stepper:
         """Leave the clipped gradient of the window's mean loss. Returns that loss and the gradient's norm."""
         assert self._forward is not None
         self._task.model.zero_grad()
-        total, count, estimate = torch.zeros((), device=self.device), 0.0, 0.0
+        total = torch.zeros((), device=self.device)
+        count = 0.0
+        estimate = 0.0
         for micro in window:
             seed_all(*micro.seed)
             waits = isinstance(self._forward, DistributedDataParallel) and micro is not window[-1]
@@ -150,7 +156,8 @@ class Stepper:
                 with self._precision.autocast():
                     summed, size = self._forward(micro.batch)
                 weight = 0.0 if micro.spare else 1.0
-                total, count = total + summed.detach().float() * weight, count + float(size) * weight
+                total = total + summed.detach().float() * weight
+                count = count + float(size) * weight
                 # The true count is known only after the last batch. Until then a guess keeps
                 # the gradients in the range that fp16 can hold.
                 estimate = estimate or max(add_up([count], self.device)[0], 1) * self._options.accumulate

@@ -44,7 +44,8 @@ def load_clips(data: AsrDataConfig, splits: Collection[str], limits: Limits) -> 
 
     corpus = load_corpus(data, splits, sources(data, splits, demo), read, "clips")
     if clips := [example.clip for examples in corpus.splits.values() for example in examples]:
-        resampled, mixed = sum(c.rate != RATE for c in clips), sum(c.channels > 1 and c.channel is None for c in clips)
+        resampled = sum(c.rate != RATE for c in clips)
+        mixed = sum(c.channels > 1 and c.channel is None for c in clips)
         log.info("Audio: %s. Resampled to 16 kHz: %d. Mixed down: %d.", describe_rates(clips), resampled, mixed)
     return corpus
 
@@ -55,7 +56,8 @@ def scorer_for(corpus: Corpus[Example]) -> ErrorRates:
 
 
 def describe_rates(clips: Iterable[Clip]) -> str:
-    kinds, layouts = Counter((clip.rate, clip.channels) for clip in clips), {1: "mono", 2: "stereo"}
+    kinds = Counter((clip.rate, clip.channels) for clip in clips)
+    layouts = {1: "mono", 2: "stereo"}
     return ", ".join(
         f"{n} at {rate / 1000:g} kHz {layouts.get(ch, f'in {ch} channels')}" for (rate, ch), n in kinds.items()
     )

@@ -59,7 +59,8 @@ def transcribe_all(task: Transcriber, config: TranscribeConfig, files: list[str]
 
 
 def _outcomes(task: Transcriber, files: list[str], at_once: int) -> Iterator[tuple[str, str | InputError]]:
-    prober, waiting = Prober(), list[tuple[str, list[Clip]]]()
+    prober = Prober()
+    waiting = list[tuple[str, list[Clip]]]()
     for place, file in enumerate(files, 1):
         try:
             waiting.append((file, pauses.pieces(prober.clip(file), task.max_seconds, task.piece_seconds)))

@@ -5,6 +5,7 @@ import logging
 import signal
 from collections.abc import Callable, Sequence
 from dataclasses import make_dataclass
+from functools import partial
 
 from hydra.core.config_store import ConfigStore
 from omegaconf import DictConfig
@@ -16,7 +17,7 @@ from .cli import sweep
 from .cli.console import is_first_rank, our_messages_only, print_error
 from .cli.job import Ending, Job
 from .launch import error_message, launch
-from .recipe import BuildTask, Inference, Recipe
+from .recipe import BuildTask, Recipe
 from .run.folder import RunFolder
 from .run.origin import training_origin
 from .run.trained import averaging_origin, model_origin
@@ -26,14 +27,13 @@ log = logging.getLogger(__name__)
 
 
 def run_command(recipe: Recipe, job: str, argv: Sequence[str] | None = None) -> int:
-    """One of ``recipe.jobs``, from its command line. Returns the exit status."""
+    """Train, average, evaluate, or the recipe's inference, from its command line. Returns the exit status."""
     primary, schema = (recipe.name, recipe.schema) if job == "train" else _declare(recipe, job)
-    shared = {"train": run_training, "average": run_averaging, "evaluate": run_evaluation}
 
     def main(composed: DictConfig) -> float:
-        if recipe.inference and job not in shared:
-            return run_inference(recipe.name, schema, composed, recipe.build, recipe.inference)
-        return shared[job](recipe.name, schema, composed, recipe.build)
+        if job == "train":
+            return run_training(recipe.name, schema, composed, recipe.build)
+        return _run(recipe.name, partial(_use_trained, recipe, job, schema, composed))
 
     main.__module__ = f"frostline.recipes.{recipe.name}.{job}"  # Hydra names the job after it
     return launch(primary, schema, main, argv)
@@ -45,7 +45,8 @@ def _declare(recipe: Recipe, job: str) -> tuple[str, type[Config]]:
     keys, base = (AveragingKeys, "job_average") if job == "average" else (RunKeys, "job_evaluate")
     texts = {"app_name": recipe.name, "footer": ", ".join(recipe.schema.inference_keys())}
     if recipe.inference and job == recipe.inference.name:
-        keys, base = recipe.inference.keys, "job_infer"
+        keys = recipe.inference.keys
+        base = "job_infer"
         texts["header"] = recipe.inference.help
     presets = [{group: preset} for group, preset in recipe.presets.items()]
     defaults = [f"{primary}_schema", "launch", *presets, base, "_self_"]
@@ -64,35 +65,21 @@ def run_training(task: str, schema: type[Config], composed: DictConfig, build: B
     return _run(task, work)
 
 
-def run_averaging(task: str, schema: type[Config], composed: DictConfig, build: BuildTask) -> float:
-    def work(job: Job) -> Ending:
+def _use_trained(recipe: Recipe, name: str, schema: type[Config], composed: DictConfig, job: Job) -> Ending:
+    if name == "average":
         origin, runs = averaging_origin(schema, composed, job)
         from .jobs.average import average
 
-        return average(origin, runs, job, build)
-
-    return _run(task, work)
-
-
-def run_evaluation(task: str, schema: type[Config], composed: DictConfig, build: BuildTask) -> float:
-    def work(job: Job) -> Ending:
-        origin = model_origin(schema, composed, job)
+        return average(origin, runs, job, recipe.build)
+    origin = model_origin(schema, composed, job)
+    if name == "evaluate" or not (use := recipe.inference):
         from .jobs.evaluate import evaluate_model
 
-        return evaluate_model(origin, job, build)
+        return evaluate_model(origin, job, recipe.build)
+    given = use.read(origin.config)
+    from .jobs.infer import infer
 
-    return _run(task, work)
-
-
-def run_inference(task: str, schema: type[Config], composed: DictConfig, build: BuildTask, use: Inference) -> float:
-    def work(job: Job) -> Ending:
-        origin = model_origin(schema, composed, job)
-        given = use.read(origin.config)
-        from .jobs.infer import infer
-
-        return infer(origin, build, lambda loaded: use.write(loaded, origin.config, given))
-
-    return _run(task, work)
+    return infer(origin, recipe.build, lambda task: use.write(task, origin.config, given))
 
 
 def _run(task: str, work: Callable[[Job], Ending]) -> float:

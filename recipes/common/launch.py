@@ -8,11 +8,12 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import hydra
 from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
-from hydra.core.utils import run_job
+from hydra.core.utils import env_override, run_job
 from hydra.errors import HydraException, MissingConfigException
 from hydra.experimental.callback import Callback
 from hydra.types import HydraContext, RunMode
@@ -37,7 +38,7 @@ _SWITCHES |= {name: name for name in ("hydra-help", "resolve", "version")}
 def launch(primary: str, schema: type, main: Callable[[DictConfig], float], argv: Sequence[str] | None = None) -> int:
     """Run ``main`` under Hydra with that primary config. Returns the exit status."""
     ConfigStore.instance().store(f"{primary}_schema", schema)
-    with our_messages_only(), sweep.watch() as report:
+    with our_messages_only():
         try:
             flags, overrides = _arguments(sys.argv[1:] if argv is None else argv, schema)
             with _near_keys(schema):
@@ -53,7 +54,7 @@ def launch(primary: str, schema: type, main: Callable[[DictConfig], float], argv
             status = 130
         except SystemExit as stop:
             status = stop.code if isinstance(stop.code, int) else int(stop.code is not None)
-        failures = report()
+        failures = sweep.report()
         return status or int(failures > 0)
 
 
@@ -104,19 +105,13 @@ def _run_alone(primary: str, main: Callable[[DictConfig], float], flags: dict[st
 @contextmanager
 def _as_command_line(flags: dict[str, Any], overrides: list[str]) -> Iterator[None]:
     """Hydra reads sys.argv, and prints a traceback itself unless told to pass errors on."""
-    argv, before = sys.argv, {name: os.environ.get(name) for name in ("HYDRA_FULL_ERROR", "PYTHONPATH")}
-    sys.argv = [argv[0], *(f"--{name}" if on is True else f"--{name}={on}" for name, on in flags.items()), *overrides]
-    os.environ.setdefault("HYDRA_FULL_ERROR", "1")
+    environment = {"HYDRA_FULL_ERROR": os.environ.get("HYDRA_FULL_ERROR", "1")}
     # A launcher's new processes must find a Frostline that is not installed.
     if "multirun" in flags and ((root := Path(conf.__path__[0]).parent) / "frostline.py").is_file():
-        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(root), before["PYTHONPATH"]]))
-    try:
+        environment["PYTHONPATH"] = os.pathsep.join(filter(None, [str(root), os.environ.get("PYTHONPATH")]))
+    words = [f"--{name}" if value is True else f"--{name}={value}" for name, value in flags.items()]
+    with env_override(environment), mock.patch.object(sys, "argv", [sys.argv[0], *words, *overrides]):
         yield
-    finally:
-        sys.argv = argv
-        for name, value in before.items():
-            os.environ.pop(name, None)
-            os.environ.update({} if value is None else {name: value})
 
 
 @contextmanager

@@ -86,7 +86,8 @@ class AssembledTask(RecipeTask, Generic[ExampleT]):
         """The metric's 95% bootstrap interval over examples."""
         ordered = sorted(predictions, key=lambda row: (str(row["reference"]), str(row["hypothesis"])))
         rows = [self.scorer.totals([row["reference"]], [row["hypothesis"]]) for row in ordered]
-        table, rng = np.array([list(row.values()) for row in rows], float), np.random.default_rng(0)
+        table = np.array([list(row.values()) for row in rows], float)
+        rng = np.random.default_rng(0)
         draws = (np.bincount(rng.integers(len(rows), size=len(rows)), minlength=len(rows)) for _ in range(RESAMPLES))
         values = [self.scores(dict(zip(rows[0], (draw @ table).tolist(), strict=True)))[self.metric] for draw in draws]
         low, high = np.percentile(values, [2.5, 97.5]).tolist()

@@ -119,7 +119,3 @@ class Recipe:
     inference: Inference | None = None
     #: Group -> preset, for the jobs that train nothing.
     presets: Mapping[str, str] = field(default_factory=dict)
-
-    @property
-    def jobs(self) -> list[str]:
-        return ["train", "average", "evaluate", *([self.inference.name] if self.inference else [])]

@@ -1,13 +1,13 @@
 """Pairs in batches of a like number of tokens."""
 
 import logging
+import random
 from collections.abc import Sequence
 from functools import partial
 
 import torch
 
 from ...core.errors import InputError, some
-from ..common.data.batching import by_tokens
 from ..common.data.corpus import Corpus
 from ..common.data.text_files import one_line
 from ..common.models.prefix import Inputs, Store
@@ -18,6 +18,23 @@ from .networks import Network
 from .schema import TranslationConfig
 
 log = logging.getLogger(__name__)
+
+
+def by_tokens(lengths: Sequence[int], tokens: int, size: int, shuffle_seed: str | None = None) -> list[list[int]]:
+    """Indices, with at most ``tokens`` in a padded batch. The batches' number does not depend on the seed."""
+    rng = random.Random(shuffle_seed)
+    order = list(range(len(lengths)))
+    if shuffle_seed is not None:
+        rng.shuffle(order)
+    order.sort(key=lengths.__getitem__, reverse=True)
+    batches = []
+    start = 0
+    while start < len(order):
+        batches.append(order[start : start + min(max(tokens // lengths[order[start]], 1), size)])
+        start += len(batches[-1])
+    if shuffle_seed is not None:
+        rng.shuffle(batches)
+    return batches
 
 
 class PairBatcher:
@@ -49,9 +66,13 @@ class PairBatcher:
 
     def _measure(self, split: str) -> list[int]:
         """Each pair's length in tokens. Training pairs that are too long leave the corpus."""
-        pairs, most, lengths, misspelt = self._corpus.splits[split], self._config.model.max_length, [], []
+        pairs = self._corpus.splits[split]
+        most = self._config.model.max_length
+        lengths = []
+        misspelt = []
         for pair in pairs:
-            source, target = self.source_ids(pair.source), self._vocabulary.encode(one_line(pair.target))
+            source = self.source_ids(pair.source)
+            target = self._vocabulary.encode(one_line(pair.target))
             lengths.append(max(len(source), len(target) + 1) if split == "train" else len(source))
             if split == "train" and self._vocabulary.has_unknown(source + target):
                 misspelt.append(pair.id)

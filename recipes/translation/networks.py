@@ -24,7 +24,8 @@ from .schema import TranslationConfig
 log = logging.getLogger(__name__)
 
 CONFIG = "config.json"
-_PAD, _END = "<pad>", "</s>"
+_PAD = "<pad>"
+_END = "</s>"
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,8 @@ def transformer(
     """Pre-norm, with sinusoidal positions, and one embedding for source, target and output."""
     from transformers import M2M100Config, M2M100ForConditionalGeneration
 
-    sizes, old = config.model, earlier_tokenizer(config, inherited, "embeddings")
+    sizes = config.model
+    old = earlier_tokenizer(config, inherited, "embeddings")
     assert sizes.dim
     # Rare pieces are never learned, so a small corpus gets a small vocabulary.
     defaults = Defaults("bpe", min(max(pairs // 5, 1000), 32000), (_PAD, _END), split_punctuation=True)
@@ -75,7 +77,8 @@ def t5(config: TranslationConfig, inherited: Inherited | None, pair: Languages) 
     name = config.model.name
     old = None if inherited is None else load_tokenizer(inherited.checkpoint.file(store.TOKENIZER))
     if old and inherited and inherited.config["model"]["name"] == name:
-        settings, tokenizer = json.loads(inherited.checkpoint.read(CONFIG)), old
+        settings = json.loads(inherited.checkpoint.read(CONFIG))
+        tokenizer = old
     else:
         settings = hub.read_settings(name, "t5", [])[CONFIG]
         tokenizer = load_tokenizer(hub.fetch(name, store.TOKENIZER, required=True) or Path(name, store.TOKENIZER))
@@ -88,7 +91,8 @@ def t5(config: TranslationConfig, inherited: Inherited | None, pair: Languages) 
         model.lm_head.weight = torch.nn.Parameter(model.lm_head.weight.detach().clone())
     model.parts = {"encoder": "encoder", "decoder": "decoder", "embeddings": "shared"}
     scale = model.model_dim**-0.5 if model.config.scale_decoder_outputs else 1.0
-    layers, prefix = [*model.encoder.block, *model.decoder.block], _prefix(name, settings, pair)
+    layers = [*model.encoder.block, *model.decoder.block]
+    prefix = _prefix(name, settings, pair)
     return Network(model, layers, Vocabulary(tokenizer), settings, prefix, scale, _differ(old, tokenizer))
 
 

@@ -27,7 +27,8 @@ def generate(model: Any, states: Tensor, real: Tensor, config: TranslationConfig
     from transformers import GenerationConfig, LogitsProcessorList
     from transformers.modeling_outputs import BaseModelOutput
 
-    limits, end = (2 * real.sum(1) + 16).repeat_interleave(config.decode.beams), model.config.eos_token_id
+    limits = (2 * real.sum(1) + 16).repeat_interleave(config.decode.beams)
+    end = model.config.eos_token_id
 
     def stop_loops(written: Tensor, scores: Tensor) -> Tensor:
         is_other = torch.arange(scores.shape[1], device=scores.device) != end

@@ -34,7 +34,8 @@ _LANGUAGES = "languages.json"
 
 
 class TranslationTask(AssembledTask[Pair]):
-    metric, higher_is_better = "bleu", True
+    metric = "bleu"
+    higher_is_better = True
     batcher: PairBatcher
     scorer: Scorer
     prefix: FrozenPrefix
@@ -42,7 +43,8 @@ class TranslationTask(AssembledTask[Pair]):
     optional = ("decoder.block.0.layer.1.EncDecAttention.relative_attention_bias.weight",)
 
     def __init__(self, config: TranslationConfig, inherited: Inherited | None, splits: Collection[str]) -> None:
-        self.config, self._is_ours = config, config.model.family == "transformer"
+        self.config = config
+        self._is_ours = config.model.family == "transformer"
         self.corpus, self._languages = load_pairs(config.data, splits, _trained_languages(config, inherited, splits))
         old = _stored_languages(inherited) if inherited else self._languages
         if old != self._languages and None not in (*old, *self._languages):
@@ -53,9 +55,11 @@ class TranslationTask(AssembledTask[Pair]):
             self._network = networks.transformer(config, inherited, texts, len(train))
         else:
             self._network = networks.t5(config, inherited, self._languages)
-        self.model, self._vocabulary = self._network.model, self._network.vocabulary
+        self.model = self._network.model
+        self._vocabulary = self._network.vocabulary
         self.outdated = ["embeddings"] if self._network.is_outdated else []
-        self.scorer, encoder = Scorer(self._languages[1]), self.model.get_encoder()
+        self.scorer = Scorer(self._languages[1])
+        encoder = self.model.get_encoder()
         noisy = "tokenizer.options.dropout" if train and self._vocabulary.dropout else None
         settings = code_digest("translation"), sorted(self._network.settings.items())
         self.prefix = FrozenPrefix(
@@ -68,7 +72,8 @@ class TranslationTask(AssembledTask[Pair]):
 
     def loss(self, batch: Batch[Pair]) -> tuple[Tensor, int]:
         states, real = self._encode(batch.inputs)
-        marks, device = self.model.config, self.device
+        marks = self.model.config
+        device = self.device
         targets = [
             [*self._vocabulary.encode(one_line(p.target), self.model.training), marks.eos_token_id]
             for p in batch.examples
@@ -100,7 +105,8 @@ class TranslationTask(AssembledTask[Pair]):
         return [found.get(place, "") for place in range(len(lines))]
 
     def describe(self) -> list[str]:
-        config, (source, target) = self.config, self._languages
+        config = self.config
+        source, target = self._languages
         search_kind = "greedy search" if config.decode.beams == 1 else f"{config.decode.beams} beams"
         prefix = f", prefix {self._network.prefix!r}" if self._network.prefix else ""
         lines = [

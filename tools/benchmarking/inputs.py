@@ -17,7 +17,8 @@ from ...recipes.asr.whisper.model import stock_model
 from ...recipes.common.models import hub
 from .jobs import BATCH, JOBS, Spec
 
-MODEL, LANGUAGE = "openai/whisper-tiny", "fr"
+MODEL = "openai/whisper-tiny"
+LANGUAGE = "fr"
 # whisper-tiny's sizes, and the French prompts'.
 _SIZES = {"d_model": 384, "vocab_size": 51865} | {
     f"{side}_{name}": size
@@ -28,7 +29,8 @@ _CLIPS = {"train": 398, "valid": BATCH, "test": 41}
 
 
 def prepare(spec: Spec) -> None:
-    folder, is_small = Path(spec.shared), spec.inputs == "smoke"
+    folder = Path(spec.shared)
+    is_small = spec.inputs == "smoke"
     if spec.job == "merge":
         _weight_files(folder, is_small)
         return
@@ -76,12 +78,14 @@ def _model(folder: Path, inputs: str) -> None:
 
 
 def _audio(parent: Path) -> Path:
-    rng, folder = np.random.default_rng(0), parent / "audio"
+    rng = np.random.default_rng(0)
+    folder = parent / "audio"
     folder.mkdir(exist_ok=True)
     for split, size in _CLIPS.items():
         rows = []
         for number in range(size):
-            seconds, name = float(np.clip(rng.lognormal(0.6, 0.7), 0.4, 15)), f"{split}-{number}.wav"
+            seconds = float(np.clip(rng.lognormal(0.6, 0.7), 0.4, 15))
+            name = f"{split}-{number}.wav"
             soundfile.write(folder / name, rng.uniform(-0.1, 0.1, int(seconds * RATE)), RATE)
             text = " ".join(rng.choice(["do", "re", "mi", "fa"], int(4 * seconds) + 1))
             rows.append(json.dumps({"audio_filepath": name, "text": text}) + "\n")

@@ -25,7 +25,10 @@ JOBS = {
     "merge": Job("Averaging 8 checkpoints", "a running sum", repeats=7),
     "ema": Job("One EMA update", "AveragedModel", repeats=5),
 }
-BATCH, WARMUP, WEIGHT_DECAY, CLIP = 8, 10, 0.01, 1.0
+BATCH = 8
+WARMUP = 10
+WEIGHT_DECAY = 0.01
+CLIP = 1.0
 
 
 @dataclass(frozen=True)

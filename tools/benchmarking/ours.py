@@ -13,7 +13,9 @@ from .jobs import BATCH, CLIP, JOBS, WARMUP, WEIGHT_DECAY, Spec
 
 
 def train(spec: Spec) -> dict[str, float]:
-    job, shared, out = JOBS[spec.job], Path(spec.shared), Path(spec.out)
+    job = JOBS[spec.job]
+    shared = Path(spec.shared)
+    out = Path(spec.out)
     settings = {f"data.{split}": shared / f"{split}.jsonl" for split in ("train", "valid", "test")} | {
         "model.name": shared / "model",
         "model.window": job.window,

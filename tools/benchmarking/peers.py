@@ -21,16 +21,15 @@ def train(spec: Spec) -> dict[str, float]:
     import transformers
     from transformers import Seq2SeqTrainer, Seq2SeqTrainingArguments, WhisperForConditionalGeneration, WhisperProcessor
 
-    job, folder = JOBS[spec.job], Path(spec.shared)
+    job = JOBS[spec.job]
+    folder = Path(spec.shared)
     processor: Any = WhisperProcessor.from_pretrained(folder / "model")
     marks = ["startoftranscript", LANGUAGE, "transcribe", "notimestamps", "endoftext"]
     _, *prompt, end = processor.tokenizer.convert_tokens_to_ids([f"<|{mark}|>" for mark in marks])
 
     def examples(split: str) -> list[dict[str, Any]]:
-        rows, prober = (
-            [json.loads(line) for line in (folder / f"{split}.jsonl").read_text().splitlines()],
-            audio.Prober(),
-        )
+        rows = [json.loads(line) for line in (folder / f"{split}.jsonl").read_text().splitlines()]
+        prober = audio.Prober()
         for row in rows:
             samples = audio.read(prober.clip(row["audio_filepath"]))
             row["input_features"] = processor.feature_extractor(
@@ -50,10 +49,12 @@ def train(spec: Spec) -> dict[str, float]:
             hypotheses += processor.batch_decode(model.eval().generate(features), skip_special_tokens=True)
         return scoring.error_rates(scoring.error_totals([row["text"] for row in rows], hypotheses))["wer"]
 
-    valid, test = examples("valid"), examples("test")
+    valid = examples("valid")
+    test = examples("test")
     started = time.perf_counter()
     data = examples("train")
-    seconds, scores = time.perf_counter() - started, []
+    seconds = time.perf_counter() - started
+    scores = []
     for rate in job.rates:
         transformers.set_seed(0)
         model: Any = WhisperForConditionalGeneration.from_pretrained(folder / "model")

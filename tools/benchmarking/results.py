@@ -20,7 +20,8 @@ def summary(figures: Figures, has_scores: bool) -> str:
     rows = [["job", "side", "runs", "median", "least to most", "ratio", "peak MiB", "written MB", "test WER"]]
     for job, sides in figures.items():
         for side, runs in sides.items():
-            times, is_ours = [run["seconds"] for run in runs], side == "ours"
+            times = [run["seconds"] for run in runs]
+            is_ours = side == "ours"
             peak = _median(runs, "peak_bytes") / 2**20
             above = f" (+{peak - _median(runs, 'import_bytes') / 2**20:.0f})" if job == "merge" else ""
             rows.append(

@@ -23,13 +23,15 @@ _UPDATES = 200
 
 
 def measure(spec: Spec) -> dict[str, Any]:
-    device, out = pick_device(spec.device), Path(spec.out)
+    device = pick_device(spec.device)
+    out = Path(spec.out)
     spec = replace(spec, device=device.type, precision=Precision(torch.nn.Linear(1, 1).to(device), spec.precision).name)
     if spec.side == "prepare":
         inputs.prepare(spec)
         name = torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu"
         return {"device": name, "precision": spec.precision, "threads": torch.get_num_threads()}
-    side, imports = ours if spec.side == "ours" else peers, _peak_memory()
+    side = ours if spec.side == "ours" else peers
+    imports = _peak_memory()
     if spec.job == "merge":
         started = time.perf_counter()
         side.average_files(inputs.weight_files(Path(spec.shared)), out / "mean.safetensors")
@@ -52,7 +54,8 @@ def _time_updates(side: Any, spec: Spec, device: torch.device) -> float:
     model: Any = WhisperForConditionalGeneration.from_pretrained(Path(spec.shared, "model"))
     for parameter in model.to(device).parameters():
         parameter.data = parameter.data.clone()  # in memory, as trained weights are, and not mapped from their file
-    update, times = side.ema_update(model, 0.999), []
+    update = side.ema_update(model, 0.999)
+    times = []
     for _ in range(_UPDATES):
         started = time.perf_counter()
         update()

@@ -57,17 +57,16 @@ def _verdict(runs: Sequence[Run], metric: str) -> str:
         return "<p>No run has a result yet.</p>"
     if best.score("valid") is None:
         return f"<p>Scored on test only, which selects nothing. {escape(metric.upper())} is in the table.</p>"
-    before, lead = (
-        best.score("valid", "before"),
-        f"Best of {len(runs)} on valid: run {best.name}, with" if runs[1:] else "Valid",
-    )
+    before = best.score("valid", "before")
+    lead = f"Best of {len(runs)} on valid: run {best.name}, with" if runs[1:] else "Valid"
     weights = best.folder.path / (name := str(best.results["checkpoint"]))
     text = f"{lead} {metric.upper()} {_figure(best.score('valid'))}{'' if before is None else f' (from {before:.1f})'}."
     return f"<p>{escape(text)} Weights: <code>{escape(name if not weights.exists() else str(weights))}</code></p>"
 
 
 def _ranking(runs: Sequence[Run], metric: str) -> str:
-    keys, name = differing_keys(runs), metric.upper()
+    keys = differing_keys(runs)
+    name = metric.upper()
     trained = any(run.series("train/loss")[0] for run in runs)
     columns: dict[str, list[float | None]] = {
         f"{split} {label}": [run.score(split, when) for run in runs]
@@ -118,7 +117,8 @@ def _worst(run: Run, metric: str) -> str:
 def _least_alike(run: Run, split: str) -> str:
     from sacrebleu.metrics.chrf import CHRF
 
-    chrf, rows = CHRF(), run.predictions(split) if run.results else []
+    chrf = CHRF()
+    rows = run.predictions(split) if run.results else []
     judged = [(chrf.sentence_score(str(row["hypothesis"]), [str(row.get("reference", ""))]).score, row) for row in rows]
     lines = ['<tr><th>id</th><th class="number">chrF</th><th>source</th><th>reference</th><th>hypothesis</th>']
     for value, row in sorted(judged, key=lambda item: item[0])[:_WORST]:

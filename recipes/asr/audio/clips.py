@@ -56,7 +56,9 @@ class Prober:
             raise InputError(whole)
         if channel is not None and not 0 <= channel < whole.channels:
             raise InputError(f"{path} has no channel {channel}; it has {whole.channels}, counted from 0")
-        channel, rate, length = channel if whole.channels > 1 else None, whole.rate, whole.frames
+        channel = channel if whole.channels > 1 else None
+        rate = whole.rate
+        length = whole.frames
         if not start and end is None and channel is None:
             return whole
         first = round(start * (scale := 1 if in_frames else rate))

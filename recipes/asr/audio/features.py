@@ -7,7 +7,8 @@ from torch import Tensor
 
 from .clips import RATE, Samples
 
-HOP, _FFT = 160, 400
+HOP = 160
+_FFT = 400
 
 
 class LogMel:
@@ -20,7 +21,8 @@ class LogMel:
         from transformers.audio_utils import mel_filter_bank
 
         filters = mel_filter_bank(_FFT // 2 + 1, mels, 0, RATE // 2, RATE, norm="slaney", mel_scale="slaney")
-        self._filters, self._window = torch.from_numpy(filters).float(), torch.hann_window(_FFT)
+        self._filters = torch.from_numpy(filters).float()
+        self._window = torch.hann_window(_FFT)
 
     def __call__(self, samples: Samples) -> Tensor:
         wave = torch.nn.functional.pad(torch.from_numpy(samples), (self.MARGIN, self.MARGIN))
@@ -32,8 +34,10 @@ class LogMel:
 
 def spec_augment(features: Tensor, seconds: float, seed: str) -> Tensor:
     """Blank two bands of up to 15% of the mels, and stretches of up to 0.1 s: one a second, and one more."""
-    rng, masked = random.Random(seed), features.clone()
-    frames, mels = min(int(seconds * 100), len(features)), features.shape[1]
+    rng = random.Random(seed)
+    masked = features.clone()
+    frames = min(int(seconds * 100), len(features))
+    mels = features.shape[1]
     bands = [(1, mels, int(mels * 0.15))] * 2
     stretches = [(0, frames, min(frames // 10, 10))] * int(seconds + 1)
     for axis, size, widest in bands + stretches:

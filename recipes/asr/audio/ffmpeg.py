@@ -33,7 +33,8 @@ def read(path: str, start: int, frames: int, rate: int) -> NDArray[np.float32]:
     """(frames, channels)."""
     # A lossy codec needs the frames before the first one that is wanted. In WMA a seek lands off its mark.
     jump = 0 if path.lower().endswith(".wma") else max(start // rate - 1, 0)
-    skip, seek = start - jump * rate, ["-ss", str(jump)] if jump else []
+    skip = start - jump * rate
+    seek = ["-ss", str(jump)] if jump else []
     with _decoding(path, "pcm_f32be", seek, ["-t", str((skip + frames) / rate + 0.1)]) as (stream, _, channels):
         samples = np.frombuffer(stream.read(), ">f4")
     return samples.reshape(-1, channels)[skip : skip + frames].astype(np.float32)

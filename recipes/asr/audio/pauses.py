@@ -9,8 +9,10 @@ from .. import audio
 from .clips import RATE, Clip
 
 #: The bounds of the longest piece, in seconds. The shorter it is, the fewer pauses there are to choose from.
-LEAST, MOST = 5.0, 15.0
-_FRAME, _PAUSE_FRAMES = RATE // 100, 40
+LEAST = 5.0
+MOST = 15.0
+_FRAME = RATE // 100
+_PAUSE_FRAMES = 40
 # Whisper makes up words for silence. This is 50 dB below the recording's peak.
 _SILENT = 3e-3
 
@@ -25,7 +27,9 @@ def pieces(whole: Clip, window: float, longest: float = MOST) -> list[Clip]:
 
 
 def _with_peaks(whole: Clip, seconds: float) -> Iterator[tuple[Clip, float]]:
-    start, end, longest = whole.start, whole.start + whole.frames, int(seconds * whole.rate)
+    start = whole.start
+    end = whole.start + whole.frames
+    longest = int(seconds * whole.rate)
     while start < end:
         piece = replace(whole, start=start, frames=min(longest, end - start))
         samples = audio.read(piece)
@@ -36,6 +40,7 @@ def _with_peaks(whole: Clip, seconds: float) -> Iterator[tuple[Clip, float]]:
             last = min(len(energy), int((end - start) / whole.rate * 100) - 100)
             loudness = np.convolve(energy[first:last], np.ones(_PAUSE_FRAMES), "valid")
             cut = (first + int(loudness.argmin()) + _PAUSE_FRAMES // 2) * _FRAME
-            piece, samples = replace(piece, frames=cut * whole.rate // RATE), samples[:cut]
+            piece = replace(piece, frames=cut * whole.rate // RATE)
+            samples = samples[:cut]
         yield piece, float(np.abs(samples).max(initial=0))
         start += piece.frames

@@ -41,7 +41,9 @@ class Frontend(nn.Module):
 class FeedForward(nn.Module):
     def __init__(self, dim: int) -> None:
         super().__init__()
-        self.norm, self.fc1, self.fc2 = nn.LayerNorm(dim), nn.Linear(dim, 4 * dim), nn.Linear(4 * dim, dim)
+        self.norm = nn.LayerNorm(dim)
+        self.fc1 = nn.Linear(dim, 4 * dim)
+        self.fc2 = nn.Linear(4 * dim, dim)
 
     def forward(self, states: Tensor) -> Tensor:
         output: Tensor = self.fc2(functional.silu(self.fc1(self.norm(states))))
@@ -51,7 +53,9 @@ class FeedForward(nn.Module):
 class Attention(nn.Module):
     def __init__(self, dim: int, heads: int) -> None:
         super().__init__()
-        self.norm, self.qkv, self.out = nn.LayerNorm(dim), nn.Linear(dim, 3 * dim), nn.Linear(dim, dim)
+        self.norm = nn.LayerNorm(dim)
+        self.qkv = nn.Linear(dim, 3 * dim)
+        self.out = nn.Linear(dim, dim)
         self.heads = heads
 
     def forward(self, states: Tensor, real: Tensor) -> Tensor:
@@ -64,9 +68,11 @@ class Attention(nn.Module):
 class Convolution(nn.Module):
     def __init__(self, dim: int, kernel: int) -> None:
         super().__init__()
-        self.norm, self.gate = nn.LayerNorm(dim), nn.Linear(dim, 2 * dim)
+        self.norm = nn.LayerNorm(dim)
+        self.gate = nn.Linear(dim, 2 * dim)
         self.depthwise = nn.Conv1d(dim, dim, kernel, padding=kernel // 2, groups=dim)
-        self.inner_norm, self.out = nn.LayerNorm(dim), nn.Linear(dim, dim)
+        self.inner_norm = nn.LayerNorm(dim)
+        self.out = nn.Linear(dim, dim)
 
     def forward(self, states: Tensor, real: Tensor) -> Tensor:
         gated = functional.glu(self.gate(self.norm(states))) * real[..., None]
@@ -77,8 +83,12 @@ class Convolution(nn.Module):
 class Block(nn.Module):
     def __init__(self, dim: int, heads: int, kernel: int, dropout: float) -> None:
         super().__init__()
-        self.ff1, self.attention, self.conv = FeedForward(dim), Attention(dim, heads), Convolution(dim, kernel)
-        self.ff2, self.norm, self.drop = FeedForward(dim), nn.LayerNorm(dim), nn.Dropout(dropout)
+        self.ff1 = FeedForward(dim)
+        self.attention = Attention(dim, heads)
+        self.conv = Convolution(dim, kernel)
+        self.ff2 = FeedForward(dim)
+        self.norm = nn.LayerNorm(dim)
+        self.drop = nn.Dropout(dropout)
 
     def forward(self, states: Tensor, real: Tensor) -> Tensor:
         states = states + self.drop(self.ff1(states)) / 2
@@ -114,7 +124,8 @@ class Conformer:
         assert sizes.mels and sizes.dim
         self.encoder = Encoder(sizes)
         self.model = nn.ModuleDict({"encoder": self.encoder, "head": nn.Linear(sizes.dim, classes)})
-        self.layers, self.settings = self.encoder.layers, sizes.heads
+        self.layers = self.encoder.layers
+        self.settings = sizes.heads
         self._log_mel = LogMel(sizes.mels)
 
     def features(self, samples: Samples, augment_seed: str | None) -> Tensor:

@@ -60,7 +60,8 @@ class CtcTask(AssembledTask[Example]):
         self.metric = self.scorer.metric
         if config.data.language is not None:
             log.warning("data.language has no effect on a CTC model.")
-        is_ours, train = config.model.family == "conformer", self.corpus.splits.get("train", [])
+        is_ours = config.model.family == "conformer"
+        train = self.corpus.splits.get("train", [])
         settings = {} if is_ours else wav2vec2.read_settings(config.model.name, inherited)
         old = earlier_tokenizer(config, inherited, "head" if is_ours else None) or wav2vec2.stock_tokenizer(settings)
         if old is None and not train:
@@ -82,7 +83,8 @@ class CtcTask(AssembledTask[Example]):
             self._blank = published.get("pad_token_id", 0) if same else self._blank
             self._network = wav2vec2.Wav2Vec2(settings, config, classes, self._blank)
         network = self._network
-        self.model, self.optional = network.model, network.optional
+        self.model = network.model
+        self.optional = network.optional
         self.layers = list(network.layers)
         self.batcher = ClipBatcher(config.data, self.corpus, network)
         self.prefix = FrozenPrefix(
@@ -100,7 +102,8 @@ class CtcTask(AssembledTask[Example]):
         logits, frames = self._logits(batch)
         targets = [self._target(e.text, length) for e, length in zip(batch.examples, frames, strict=True)]
         tokens = send(torch.tensor([token for target in targets for token in target], dtype=torch.long), self.device)
-        log_probs, lengths = logits.float().log_softmax(-1).transpose(0, 1), torch.tensor(list(map(len, targets)))
+        log_probs = logits.float().log_softmax(-1).transpose(0, 1)
+        lengths = torch.tensor(list(map(len, targets)))
         summed = functional.ctc_loss(log_probs, tokens, torch.tensor(frames), lengths, self._blank, "sum")
         return summed, max(len(tokens), 1)
 
@@ -154,7 +157,8 @@ class CtcTask(AssembledTask[Example]):
 
     def _drop_what_cannot_align(self) -> None:
         usable: list[Example] = []
-        short, misspelt = [], []
+        short = []
+        misspelt = []
         for example in self.corpus.splits["train"]:
             tokens = self._vocabulary.encode(self._spelled(example.text))
             if _frames_needed(tokens) > self._network.frames_for(int(example.clip.seconds * audio.RATE)):

@@ -18,7 +18,8 @@ from ..audio import RATE, Samples
 from ..publishing import PREPROCESSOR
 from ..schema import AsrConfig
 
-CONFIG, VOCABULARY = "config.json", "vocab.json"
+CONFIG = "config.json"
+VOCABULARY = "vocab.json"
 _PARTS = {
     "encoder": "wav2vec2",
     "encoder.layers": "wav2vec2.encoder.layers",
@@ -68,7 +69,8 @@ class Wav2Vec2:
         except Exception as error:  # transformers' checks of a config have no common base
             raise InputError(f"model.name: its config.json does not describe a wav2vec2: {error}") from None
         vars(self.model)["parts"] = _PARTS
-        self.encoder, self.layers = self.model.wav2vec2, self.model.wav2vec2.encoder.layers
+        self.encoder = self.model.wav2vec2
+        self.layers = self.model.wav2vec2.encoder.layers
         self.settings = sorted((settings[CONFIG] | self._preprocessor).items())
         # Left on, this asks for the gradient of the waveform, and so for a backward pass through what is frozen.
         self.encoder.feature_extractor._requires_grad = False

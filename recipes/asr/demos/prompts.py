@@ -61,7 +61,8 @@ def _write_splits(transcripts: str, voice: Path, folder: Path) -> None:
     # The French file runs two entries together on one line.
     for line in re.sub(r"(?<=\.)(?=[a-z]+-[a-z-]+: )", "\n", transcripts).splitlines():
         name, colon, text = (piece.strip() for piece in line.partition(":"))
-        text, recording = " ".join(_NOTE.sub(" ", text).split()), voice / f"{name}.wav"
+        text = " ".join(_NOTE.sub(" ", text).split())
+        recording = voice / f"{name}.wav"
         if not colon or name.startswith((";", "/")) or ".." in PurePosixPath(name).parts or not normalise(text):
             continue
         copy = folder / "audio" / f"{name}.wav"

@@ -21,11 +21,13 @@ def corpus() -> Path:
 
 
 def _write_corpus(folder: Path) -> None:
-    rng, time = random.Random(0), np.arange(RATE // 5) / RATE
+    rng = random.Random(0)
+    time = np.arange(RATE // 5) / RATE
     for split, size in _SIZES.items():
         rows = []
         for number in range(size):
-            words, name = rng.choices(list(_TONES), k=rng.randint(1, 3)), f"{split}-{number}"
+            words = rng.choices(list(_TONES), k=rng.randint(1, 3))
+            name = f"{split}-{number}"
             tones = [0.3 * np.sin(2 * np.pi * _TONES[word] * time) * np.hanning(len(time)) for word in words]
             soundfile.write(folder / f"{name}.wav", np.concatenate(tones), RATE)
             rows.append(json.dumps({"id": name, "audio_filepath": f"{name}.wav", "text": " ".join(words)}) + "\n")

@@ -39,7 +39,8 @@ def walk(folder: Path) -> Iterator[tuple[str, list[str]]]:
 def librispeech(folder: Path, chapters: Iterable[Path]) -> Source:
     def rows() -> Iterator[Row | str]:
         for chapter in chapters:
-            place, file = chapter.parent.relative_to(folder), str(chapter)
+            place = chapter.parent.relative_to(folder)
+            file = str(chapter)
             for number, name, text in keyed_lines(chapter):
                 yield _checked(Row(file, number, str(place / name), text, name))
 

@@ -38,7 +38,8 @@ def _index(file: Path) -> dict[str, tuple[int, str]]:
 
 
 def _rows(scp: Path, text: Path, segments: Path | None) -> Iterator[Row | str]:
-    recordings, listing = _index(scp), str(segments or scp)
+    recordings = _index(scp)
+    listing = str(segments or scp)
     utterances = _index(segments) if segments else recordings
     for number, name, transcript in keyed_lines(text):
         where = f"{text}:{number}"
@@ -48,12 +49,14 @@ def _rows(scp: Path, text: Path, segments: Path | None) -> Iterator[Row | str]:
             check_text(transcript, "the transcript")
             if not transcript:
                 raise InputError("the transcript is empty")
-            row, where = Row(listing, entry[0], entry[1], transcript, name), f"{listing}:{entry[0]}"
+            row = Row(listing, entry[0], entry[1], transcript, name)
+            where = f"{listing}:{entry[0]}"
             if segments:
                 recording = _apply_segment(row, entry[1].split())
                 if recording not in recordings:
                     raise InputError(f"wav.scp has no recording {recording!r}")
-                where, row.audio = f"{scp}:{recordings[recording][0]}", recordings[recording][1]
+                where = f"{scp}:{recordings[recording][0]}"
+                row.audio = recordings[recording][1]
             refuse_command(row.audio)
             if re.search(r":\d+$", row.audio):
                 raise InputError("the audio lies inside a Kaldi archive; unpack it with wav-copy")

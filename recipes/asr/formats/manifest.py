@@ -88,7 +88,8 @@ def read_manifest(path: Path, limits: Limits, columns: object = None, root: str 
 
 
 def _examples(rows: Iterator[Row | str], locator: Locator, limits: Limits) -> Iterator[Example | str]:
-    prober, doubtful = Prober(), []
+    prober = Prober()
+    doubtful = []
     for row in rows:
         if isinstance(row, str):
             yield row

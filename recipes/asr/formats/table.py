@@ -86,7 +86,8 @@ def read(file: Path, chosen: Mapping[str, str | None]) -> Source:
 
     table = read_table(file, Layout(is_header, without_header, _ADVICE, _AUDIO_NAME))
     top = list(islice(table.rows, _FOREIGN_ROWS))
-    rows, objects = chain(top, table.rows), [row for _, row in top if isinstance(row, dict)]
+    rows = chain(top, table.rows)
+    objects = [row for _, row in top if isinstance(row, dict)]
     if objects and not is_header(list(objects[0])) and (source := lhotse.read(file, objects[0], rows)):
         return source
     if (names := next((list(row) for row in objects if is_header(list(row))), None)) is None:
@@ -191,13 +192,15 @@ def _row(file: str, number: int, cells: dict[str, Any], columns: _Columns) -> Ro
     if columns.id and cells[columns.id] not in (None, ""):
         row.id = str(cells[columns.id])
     if isinstance(inner, dict) and "stop" in inner:
-        cells, columns = inner | {"start": inner.get("start")}, _Columns("", "", None, "start", "stop", None, True)
+        cells = inner | {"start": inner.get("start")}
+        columns = _Columns("", "", None, "start", "stop", None, True)
     start, row.end = (seconds(cells[name], name) if name else None for name in (columns.start, columns.end))
     # A duration on its own cuts nothing: manifests often have it wrong.
     duration = seconds(cells[columns.duration], columns.duration) if columns.duration and start is not None else None
     row.start = start or 0
     if columns.in_frames and row.end is not None:
-        row.in_frames, row.end = True, None if row.end == row.start else row.end
+        row.in_frames = True
+        row.end = None if row.end == row.start else row.end
     if row.end is not None:
         row.duration = duration
     elif duration is not None and not columns.in_frames:

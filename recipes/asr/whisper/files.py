@@ -11,7 +11,9 @@ from ...common.config.saved import Inherited
 from ...common.models import hub
 from ..demos import smoke
 
-CONFIG, GENERATION, TOKENIZER = "config.json", "generation_config.json", "tokenizer.json"
+CONFIG = "config.json"
+GENERATION = "generation_config.json"
+TOKENIZER = "tokenizer.json"
 _OLDER_TOKENIZER = ["vocab.json", "merges.txt", "added_tokens.json", "special_tokens_map.json", "tokenizer_config.json"]
 _MULTILINGUAL_VOCABULARY = 51865
 
@@ -40,8 +42,10 @@ def _tokenizer_file(name: str) -> bytes:
 
 class WhisperFiles:
     def __init__(self, files: Mapping[str, bytes], name: str) -> None:
-        self.name, self._tokenizer_file = name, files[TOKENIZER]
-        self.config, self.generation = json.loads(files[CONFIG]), json.loads(files.get(GENERATION, b"{}"))
+        self.name = name
+        self._tokenizer_file = files[TOKENIZER]
+        self.config = json.loads(files[CONFIG])
+        self.generation = json.loads(files.get(GENERATION, b"{}"))
         try:
             self._tokenizer = Tokenizer.from_str(files[TOKENIZER].decode("utf-8-sig"))
         except Exception as error:  # tokenizers raises nothing more specific
@@ -50,7 +54,8 @@ class WhisperFiles:
         self._tokenizer.no_padding()
         # A transcript that spells out a control token is still only text.
         self._tokenizer.encode_special_tokens = True
-        self.start, self.end = self._mark("startoftranscript"), self._mark("endoftext")
+        self.start = self._mark("startoftranscript")
+        self.end = self._mark("endoftext")
         self.multilingual = self._setting("is_multilingual", self._setting("vocab_size", 0) >= _MULTILINGUAL_VOCABULARY)
         self.suppressed: list[int] = self._setting("suppress_tokens", [])
         self.suppressed_first: list[int] = self._setting("begin_suppress_tokens", [])

@@ -2,6 +2,7 @@
 
 import io
 import logging
+import operator
 import os
 import sys
 import time
@@ -34,10 +35,8 @@ def write_utf8() -> None:
 def table(rows: Sequence[Sequence[str]], right: Sequence[int] = ()) -> str:
     """Aligned columns. Nothing is wrapped or cut, so that any cell can be copied."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = (
-        "  ".join(cell.rjust(widths[i]) if i in right else cell.ljust(widths[i]) for i, cell in enumerate(row))
-        for row in rows
-    )
+    aligns = [str.rjust if column in right else str.ljust for column in range(len(widths))]
+    lines = ("  ".join(map(operator.call, aligns, row, widths)) for row in rows)
     return "\n".join(line.rstrip() for line in lines)
 
 
@@ -70,11 +69,14 @@ class _Handler(logging.Handler):
 @contextmanager
 def our_messages_only() -> Iterator[None]:
     """Show Frostline's log, and keep other libraries' warnings from the user."""
-    ours, root = logging.getLogger("frostline"), logging.getLogger()
+    ours = logging.getLogger("frostline")
+    root = logging.getLogger()
     if any(isinstance(handler, _Handler) for handler in ours.handlers):
         yield
         return
-    handler, silence, level = _Handler(), logging.NullHandler(), ours.level
+    handler = _Handler()
+    silence = logging.NullHandler()
+    level = ours.level
     ours.addHandler(handler)
     ours.setLevel(logging.INFO)
     root.addHandler(silence)
@@ -111,13 +113,8 @@ def progress(label: str, total: int, done: int = 0) -> Iterator[Callable[[int, s
     from rich import progress as bars
     from rich.console import Console
 
-    columns = [
-        bars.TextColumn("{task.description}", markup=False),
-        bars.BarColumn(),
-        bars.MofNCompleteColumn(),
-        bars.TimeRemainingColumn(),
-        bars.TextColumn("{task.fields[note]}", markup=False),
-    ]
+    title, remark = (bars.TextColumn(text, markup=False) for text in ("{task.description}", "{task.fields[note]}"))
+    columns = [title, bars.BarColumn(), bars.MofNCompleteColumn(), bars.TimeRemainingColumn(), remark]
     with bars.Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
         task = bar.add_task(label, total=total, completed=done, note="")
         yield lambda done, note: bar.update(task, completed=done, note=note)

@@ -1,6 +1,6 @@
 """Dotted config keys, and what was meant by one that does not exist."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import is_dataclass
 from typing import Any, get_args, get_origin, get_type_hints
 
@@ -32,18 +32,17 @@ def check_key(schema: type, key: str) -> Any:
     return kind
 
 
-def _all_keys(schema: type, prefix: str = "") -> list[str]:
-    keys = []
+def _all_keys(schema: type, prefix: str = "") -> Iterator[str]:
     for name, kind in get_type_hints(schema).items():
         is_section = isinstance(kind, type) and is_dataclass(kind)
-        keys += _all_keys(kind, f"{prefix}{name}.") if is_section else [prefix + name]
-    return keys
+        yield from _all_keys(kind, f"{prefix}{name}.") if is_section else [prefix + name]
 
 
-def flatten(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+def flatten(config: Mapping[str, Any], prefix: str = "", separator: str = ".") -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for key, value in config.items():
-        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {f"{prefix}{key}": value}
+        name = f"{prefix}{key}"
+        flat |= flatten(value, name + separator, separator) if isinstance(value, Mapping) else {name: value}
     return flat
 
 

@@ -56,7 +56,8 @@ def quoted(text: str) -> str:
 
 def normalise(typed: Sequence[str], schema: type, groups: Collection[str], sweep: bool) -> list[str]:
     """The overrides as Hydra needs them. A "+" is never required, and never lets a typo through."""
-    overrides, named = [], []
+    overrides = []
+    named = []
     for override in typed:
         left, equals, value = override.partition("=")
         key = left.lstrip("+~")

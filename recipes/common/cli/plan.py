@@ -21,7 +21,8 @@ def plan(run: Run, about: Sequence[str], cache: str | None) -> str:
     for name, parameter in index.parameters.items():
         state, rule = _state(run.freezing, name, run.progress.step, run.total)
         if not parameter.requires_grad and name not in run.freezing.at(run.progress.step):
-            state, rule = "fixed", "the model"
+            state = "fixed"
+            rule = "the model"
         group = groups[id(parameter)]
         rate = ["", ""] if state in ("frozen", "fixed") else [f"{group['lr']:.3g}", group["name"]]
         carried = [moments.get(name, "")] if run.resume else []
@@ -33,11 +34,8 @@ def plan(run: Run, about: Sequence[str], cache: str | None) -> str:
         size = count(sum(index.parameters[name].numel() for name in names))
         is_split = sum(key[0] == part for key in members) > 1
         rows.append([_narrowed(index, part, names) if is_split else part, str(len(names)), size, *cells])
-    ties = [
-        f"Tied: {' = '.join(index.aliases[name])} ({'trains' if parameter.requires_grad else 'frozen'})"
-        for name, parameter in index.parameters.items()
-        if len(index.aliases[name]) > 1
-    ]
+    states = {name: "trains" if parameter.requires_grad else "frozen" for name, parameter in index.parameters.items()}
+    ties = [f"Tied: {' = '.join(index.aliases[name])} ({states[name]})" for name in states if index.aliases[name][1:]]
     return "\n".join([*about, _steps(run), *([cache] if cache else []), "", table(rows, right=[1, 2]), *ties, ""])
 
 
@@ -73,7 +71,9 @@ def _narrowed(index: Names, part: str, names: list[str]) -> str:
 
 
 def summary(results: Mapping[str, Any]) -> str:
-    metric, rows, worse = results["metric"], [["", "before", "after"]], []
+    metric = results["metric"]
+    rows = [["", "before", "after"]]
+    worse = []
     for split, scores in results["after"].items():
         before = (results["before"] or {}).get(split, {}).get(metric)
         rows.append([f"{split} {metric.upper()}", "-" if before is None else f"{before:.1f}", f"{scores[metric]:.1f}"])

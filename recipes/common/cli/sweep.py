@@ -1,8 +1,8 @@
 """The table at the end of a sweep. Jobs report through files, since a launcher may run them anywhere."""
 
 import json
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+import math
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -24,9 +24,8 @@ class SweepStart(Callback):
         is_numbered = "hydra.job.num" in str(OmegaConf.to_container(config.hydra.sweep))
         # Hydra is about to write over the record of that sweep, and makes a warning of any Exception.
         if is_numbered and config.resume != "auto" and any(folder.glob("[0-9]*/config.yaml")):
-            print_error(
-                f"{folder} already holds a sweep. Choose another hydra.sweep.dir, or train on with resume=auto."
-            )
+            fault = f"{folder} already holds a sweep."
+            print_error(f"{fault} Choose another hydra.sweep.dir, or train on with resume=auto.")
             raise SystemExit(1)
         _started.append(folder)
         _take_records(folder)
@@ -35,17 +34,14 @@ class SweepStart(Callback):
 def record(job: Job, ending: Ending) -> None:
     if job.sweep is not None:
         entry = {"number": job.number, "settings": job.settings(), "folder": str(job.folder), "status": ending.status}
-        entry |= {"results": ending.results, "sign": -1 if ending.results and ending.results["higher_is_better"] else 1}
+        sign = -1 if ending.results and ending.results["higher_is_better"] else 1
+        entry |= {"results": ending.results, "rank": math.inf if math.isnan(ending.score) else sign * ending.score}
         (job.sweep / f".job-{job.number}.json").write_text(json.dumps(entry))
 
 
-@contextmanager
-def watch() -> Iterator[Callable[[], int]]:
-    """Yields a function that prints the table, if there was a sweep, and counts its failed jobs."""
-    try:
-        yield lambda: sum(_report(folder, _take_records(folder)) for folder in _started)
-    finally:
-        _started.clear()
+def report() -> int:
+    """Print the table, if there was a sweep, and count its failed jobs."""
+    return _report(_started.pop()) if _started else 0
 
 
 def _take_records(folder: Path) -> list[dict[str, Any]]:
@@ -61,12 +57,10 @@ def _score(entry: Mapping[str, Any], split: str) -> float | None:
     return results["after"].get(split, {}).get(results["metric"]) if results else None
 
 
-def _report(folder: Path, records: list[dict[str, Any]]) -> int:
-    if not records:
+def _report(folder: Path) -> int:
+    if not (records := _take_records(folder)):
         return 0
-    records.sort(
-        key=lambda job: (_score(job, "valid") is None, job["sign"] * (_score(job, "valid") or 0), job["number"])
-    )
+    records.sort(key=lambda job: (job["rank"], job["number"]))
     keys = dict.fromkeys(key for job in records for key in job["settings"])
     varied = [key for key in keys if len({job["settings"].get(key) for job in records}) > 1]
     metric = "/".join(sorted({job["results"]["metric"].upper() for job in records if job["results"]}))

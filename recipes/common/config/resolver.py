@@ -53,7 +53,8 @@ def _over_saved(
     schema: type[ConfigT], saved: Mapping[str, Any], defaults: Mapping[str, object], composed: Any, job: Job
 ) -> Any:
     to_config(schema, composed)  # a wrong key is refused even where the saved run's value would count
-    values, known = plain(to_config(schema, saved)), flatten(saved)
+    values = plain(to_config(schema, saved))
+    known = flatten(saved)
     for key, value in defaults.items():
         assign(values, key, value)
     # A key that the run was saved without changes only if named itself, never through a preset. So repeating a

@@ -11,17 +11,8 @@ import torch
 from torch import nn
 from torch.optim import Optimizer
 
-from ....core import (
-    FitOptions,
-    FreezeRule,
-    FreezeSchedule,
-    Group,
-    InputError,
-    RunningAverage,
-    Schedule,
-    build_optimizer,
-)
-from ....core.errors import did_you_mean, located, require_choice, require_int
+from .... import core
+from ....core.errors import InputError, did_you_mean, located, require_choice, require_int
 from ....core.freezing.frozen import check_tied
 from ....core.loading.keymap import parse_rules
 from ....core.optim.groups import option_names
@@ -43,7 +34,7 @@ def check_early(config: Config) -> None:
     groups(config)
     renames(config.keymap)
     with located("optim"):
-        build_optimizer(nn.Linear(1, 1, bias=False), _optimizer_class(config), **_optimizer_options(config))
+        core.build_optimizer(nn.Linear(1, 1, bias=False), _optimizer_class(config), **_optimizer_options(config))
     check_loading(config)
     with located("freeze."):
         check_tied(config.freeze.tied)
@@ -70,19 +61,19 @@ def check_clipping(trainer: TrainerConfig, is_named: bool) -> None:
         log.warning("trainer.clip is switched off: %s.", reason)
 
 
-def fit_options(config: Config) -> FitOptions:
-    options = {field.name: getattr(config.trainer, field.name) for field in fields(FitOptions)}
+def fit_options(config: Config) -> core.FitOptions:
+    options = {field.name: getattr(config.trainer, field.name) for field in fields(core.FitOptions)}
     options["clip"] = None if config.trainer.step_in_backward else config.trainer.clip
     with located("trainer."):
-        return FitOptions(**options)
+        return core.FitOptions(**options)
 
 
-def schedule(config: Config) -> Schedule:
+def schedule(config: Config) -> core.Schedule:
     with located("schedule."):
-        return Schedule(**asdict(config.schedule))
+        return core.Schedule(**asdict(config.schedule))
 
 
-def running_average(average: AverageConfig, model: nn.Module) -> RunningAverage | None:
+def running_average(average: AverageConfig, model: nn.Module) -> core.RunningAverage | None:
     kinds: dict[str, dict[str, Any]] = {
         "ema": {"decay": average.decay, "warmup": average.warmup},
         "window": {"window": average.window},
@@ -93,7 +84,7 @@ def running_average(average: AverageConfig, model: nn.Module) -> RunningAverage 
         if average.name == "none":
             return None
         options = kinds[average.name]
-        return RunningAverage(model, start=average.start, every=average.every, offload=average.offload, **options)
+        return core.RunningAverage(model, start=average.start, every=average.every, offload=average.offload, **options)
 
 
 def selectors(value: object) -> list[Any]:
@@ -116,7 +107,7 @@ def gradual_steps(freeze: FreezeConfig, saved: Mapping[str, Any], step: int, tot
     return keys
 
 
-def freezing(freeze: FreezeConfig, model: nn.Module) -> FreezeSchedule:
+def freezing(freeze: FreezeConfig, model: nn.Module) -> core.FreezeSchedule:
     rules = []
     for name, rule in freeze.rules.items():
         ends = [end for end in (freeze.until, rule.until) if end is not None]
@@ -125,31 +116,33 @@ def freezing(freeze: FreezeConfig, model: nn.Module) -> FreezeSchedule:
         start = rule.start if freeze.until is None else min(rule.start, freeze.until)
         match = selectors(rule.match)
         label = f"+freeze={name}" if name in ("gradual", *match) else f"freeze.rules.{name}"
-        rules.append(FreezeRule(match, start=start, until=until, gradual=rule.gradual, tied=rule.tied, name=label))
+        rules.append(core.FreezeRule(match, start=start, until=until, gradual=rule.gradual, tied=rule.tied, name=label))
     if patterns := selectors(freeze.patterns):
-        rules.append(FreezeRule(patterns, until=freeze.until, name="freeze.patterns"))
+        rules.append(core.FreezeRule(patterns, until=freeze.until, name="freeze.patterns"))
     if not rules and (freeze.until is not None or freeze.keep):
         log.warning("freeze.until and freeze.keep have no effect: nothing is frozen. Add +freeze=encoder, say.")
-    return FreezeSchedule(model, rules, keep=selectors(freeze.keep), tied=freeze.tied, warmup=freeze.warmup)
+    return core.FreezeSchedule(model, rules, keep=selectors(freeze.keep), tied=freeze.tied, warmup=freeze.warmup)
 
 
-def groups(config: Config) -> list[Group]:
+def groups(config: Config) -> list[core.Group]:
     built = []
     with located("groups.rules"):
         for rule in [*config.groups.preset, *config.groups.rules]:
             if not isinstance(rule, dict) or "match" not in rule:
                 raise InputError(f"A rule is written {{match:encoder,lr:1e-5}}, not {rule!r}.")
-            built.append(Group(selectors(rule["match"]), **{str(k): v for k, v in rule.items() if k != "match"}))
+            built.append(core.Group(selectors(rule["match"]), **{str(k): v for k, v in rule.items() if k != "match"}))
     return built
 
 
 def optimizer(config: Config, model: nn.Module) -> Optimizer:
-    cls, options, rules = _optimizer_class(config), _optimizer_options(config), groups(config)
+    cls = _optimizer_class(config)
+    options = _optimizer_options(config)
+    rules = groups(config)
     chosen = {*options, *(name for rule in rules for name in rule.options)}
     if "fused" in option_names(cls) and chosen.isdisjoint({"fused", "foreach", "differentiable"}):
         options["fused"] = cls in (torch.optim.Adam, torch.optim.AdamW) or None
     with located("groups.rules" if rules else "optim"):
-        return build_optimizer(model, cls, rules, **options)
+        return core.build_optimizer(model, cls, rules, **options)
 
 
 def _optimizer_options(config: Config) -> dict[str, Any]:

@@ -25,21 +25,6 @@ def by_length(lengths: Sequence[float], size: int, shuffle_seed: str | None = No
     return batches
 
 
-def by_tokens(lengths: Sequence[int], tokens: int, size: int, shuffle_seed: str | None = None) -> list[list[int]]:
-    """As ``by_length``, with at most ``tokens`` in a padded batch. Their number does not depend on the seed."""
-    rng, order = random.Random(shuffle_seed), list(range(len(lengths)))
-    if shuffle_seed is not None:
-        rng.shuffle(order)
-    order.sort(key=lengths.__getitem__, reverse=True)
-    batches, start = [], 0
-    while start < len(order):
-        batches.append(order[start : start + min(max(tokens // lengths[order[start]], 1), size)])
-        start += len(batches[-1])
-    if shuffle_seed is not None:
-        rng.shuffle(batches)
-    return batches
-
-
 def prefetch(loads: Iterable[Callable[[], Loaded]], workers: int | None, on_gpu: bool) -> Iterator[Loaded]:
     """What each of ``loads`` gives, with ``workers`` threads working a little ahead."""
     # On a CPU the step already has every core, and a thread beside it only makes it wait.

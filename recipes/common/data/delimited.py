@@ -32,7 +32,8 @@ def _is_quoted(file: TextFile, delimiter: str, first: int, width: int) -> bool:
     """In tab and pipe files a quote is text, unless every one stands where a CSV writer would put it."""
     gap = re.escape(delimiter)
     cell = rf'(?:"(?:[^"]|"")*+"|[^"{gap}]*+)'
-    well_formed, quoted_cell = re.compile(rf"{cell}(?:{gap}{cell})*+"), re.compile(r'"((?:[^"]|"")*+)"')
+    well_formed = re.compile(rf"{cell}(?:{gap}{cell})*+")
+    quoted_cell = re.compile(r'"((?:[^"]|"")*+)"')
     certain = for_commas = needless = False
     for number, cells, text in _quoted(file, delimiter, first, width, None):
         if '"' not in text:
@@ -51,14 +52,16 @@ def _is_quoted(file: TextFile, delimiter: str, first: int, width: int) -> bool:
 def _quoted(
     file: TextFile, delimiter: str, first: int, width: int, row_mark: re.Pattern[str] | None
 ) -> Iterator[tuple[int, list[str] | str, str]]:
-    lines, ahead = dropwhile(lambda item: item[0] < first, file.all_lines()), deque[tuple[int, str]]()
+    lines = dropwhile(lambda item: item[0] < first, file.all_lines())
+    ahead = deque[tuple[int, str]]()
     warned = False
     while item := (ahead.popleft() if ahead else next(lines, None)):
         number, line = item
         if '"' not in line:
             yield number, line.split(delimiter), line
             continue
-        taken, cells = [line], _parsed([line], delimiter)
+        taken = [line]
+        cells = _parsed([line], delimiter)
         is_open = cells is None and _parsed([line + '"'], delimiter) is not None
         while is_open and len(taken) < _MOST_LINES_IN_A_CELL:
             if len(ahead) < len(taken):

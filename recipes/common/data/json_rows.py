@@ -12,7 +12,8 @@ MAX_NESTING = 100
 #: Line number, and the row or what is wrong with it.
 Rows = Iterator[tuple[int, dict[str, Any] | str]]
 _TOO_DEEP = f"nested too deeply (over {MAX_NESTING} levels), or holds too long a number"
-_DECODER, _SPACE = json.JSONDecoder(strict=False), re.compile(r"[\s\ufeff]*")
+_DECODER = json.JSONDecoder(strict=False)
+_SPACE = re.compile(r"[\s\ufeff]*")
 
 
 def read_json(file: TextFile, head: str, is_header: Callable[[Sequence[str]], bool]) -> tuple[str, Rows]:
@@ -60,13 +61,13 @@ class _Scanner:
     """Reads one JSON value at a time, so that each row has its line and only one is held."""
 
     def __init__(self, file: TextFile) -> None:
-        self._file, self._text = file.path, file.text
+        self._file = file.path
+        self._text = file.text
         self._place = 0
         self._line = 1
 
     def items(self) -> Rows:
-        for _ in self._between("[", "]"):
-            yield self._row()
+        return (self._row() for _ in self._between("[", "]"))
 
     def members(self) -> Rows:
         for _ in self._between("{", "}"):

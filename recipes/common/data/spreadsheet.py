@@ -55,7 +55,8 @@ def _workbook(file: Path) -> Iterator[Any]:
 
 
 def _shown(cell: Any) -> str:
-    value, style = cell.value, getattr(cell, "number_format", None) or "General"
+    value = cell.value
+    style = getattr(cell, "number_format", None) or "General"
     if value is None:
         return ""
     if isinstance(value, str):

@@ -76,9 +76,8 @@ def chosen_columns(given: object, roles: Sequence[str]) -> dict[str, str | None]
     if not isinstance(given, Mapping) or not all(
         role in roles and isinstance(name, str | int | None) for role, name in given.items()
     ):
-        raise InputError(
-            f"data.columns is written {{{roles[0]}:NAME,{roles[1]}:NAME}}, not {given!r}. It takes: {', '.join(roles)}."
-        )
+        fault = f"data.columns is written {{{roles[0]}:NAME,{roles[1]}:NAME}}, not {given!r}."
+        raise InputError(f"{fault} It takes: {', '.join(roles)}.")
     return {role: None if name is None else str(name) for role, name in given.items()}
 
 
@@ -109,9 +108,11 @@ def read_table(file: Path, layout: Layout) -> Table:
             return Table(*read_json(text, line, layout.is_header))
         for delimiter, kind in _DELIMITERS.items():
             if delimiter in line and _heads(layout, samples[delimiter], place):
-                names, below = samples[delimiter][place], samples[delimiter][place + 1 :]
+                names = samples[delimiter][place]
+                below = samples[delimiter][place + 1 :]
                 records = delimited.read_records(text, delimiter, number, len(names), layout.row_mark)
-                header, usual = next(records)[1], usual_width(below) if below[1:] else 0
+                header = next(records)[1]
+                usual = usual_width(below) if below[1:] else 0
                 return Table(kind, _named(records, names if isinstance(header, str) else header, usual))
     for delimiter, kind in _DELIMITERS.items():
         if found := layout.without_header(rows := [row for row in samples[delimiter] if any(row)], delimiter):

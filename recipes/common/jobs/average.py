@@ -43,7 +43,7 @@ def average(origin: Origin, runs: list[RunFolder], job: Job, build: BuildTask) -
         if config.keymap.skip:
             raise InputError("keymap.skip has no effect on an average, which covers every tensor.")
         task = load_task(config, runs[0].last_checkpoint(), build, SPLITS, device)
-        work = _Averaging(config, task, runs, Path(scratch))
+        work = _Averaging(config, task, runs, Path(scratch), settings.renames(config.keymap))
         say("\n".join(task.describe()))
         choice, before = work.choose(job)
         say(f"Average of {choice.label}\n")
@@ -52,11 +52,12 @@ def average(origin: Origin, runs: list[RunFolder], job: Job, build: BuildTask) -
 
         config = changed(config, choice.keys)
         task = task.under(config)
-        folder, text = origin.folder, to_yaml(config)
+        folder = origin.folder
+        text = to_yaml(config)
         write_mean(choice.inputs, choice.shares, choice.newest, folder.averaged, work.rename, {CONFIG: text.encode()})
         folder.write_config(text)
         tracker.start(config)
-        work.load(folder.averaged)
+        load_weights(task.model, folder.averaged)
         after = {split: score(task, split, config.trainer.precision) for split in scored_splits(task)}
         merged = Checkpoint.open(folder.averaged)
         own = {"steps": merged.step, "checkpoint": folder.averaged.name, "before": before}
@@ -74,19 +75,15 @@ class _Averaging:
     task: RecipeTask
     runs: list[RunFolder]
     scratch: Path
-
-    def __post_init__(self) -> None:
-        self.rename = settings.renames(self.config.keymap)
-
-    def load(self, checkpoint: Path) -> None:
-        load_weights(self.task.model, checkpoint)
+    rename: Mapping[str, str]
 
     def score(self, split: str) -> Evaluation:
         return score(self.task, split, self.config.trainer.precision)
 
     def choose(self, job: Job) -> tuple[Choice, dict[str, Any] | None]:
         """What to merge, and the scores to beat: those of the last checkpoint, or of a soup's best run."""
-        merge, run = self.config.merge, self.runs[0]
+        merge = self.config.merge
+        run = self.runs[0]
         if merge.name == "soup":
             choice, run = self._soup()
         elif merge.name == "interval":
@@ -109,7 +106,7 @@ class _Averaging:
         results = run.read_results() if as_trained and (last.record(NOTES) or {}).get("data") == data else None
         if results and results["steps"] == last.step:
             return dict(results.get("candidates", {}).get("live", results["after"]))
-        self.load(run.last_checkpoint())
+        load_weights(self.task.model, run.last_checkpoint())
         return {split: self.score(split).scores for split in scored_splits(self.task)}
 
     def _soup(self) -> tuple[Choice, RunFolder]:
@@ -121,36 +118,39 @@ class _Averaging:
         for key in first:
             is_fixed = key.endswith("language") or (key.startswith("model.") and key not in _FREE_IN_A_SOUP)
             if is_fixed and (values := {str(other.get(key)) for other in rest} - {str(first[key])}):
-                raise InputError(
-                    f"These runs differ in {key} ({first[key]}, {some(values)}). List only runs that agree."
-                )
+                fault = f"These runs differ in {key} ({first[key]}, {some(values)})."
+                raise InputError(f"{fault} List only runs that agree.")
         if self.config.dry_run:
             return Choice(inputs, [], inputs[0], f"a greedy choice among {len(inputs)} runs"), self.runs[0]
 
         def taste(places: list[int]) -> Evaluation:
             members = [inputs[place] for place in places]
             write_mean(members, [1.0] * len(members), members[0], self.scratch / "soup", self.rename)
-            self.load(self.scratch / "soup")
+            load_weights(self.task.model, self.scratch / "soup")
             return self.score("valid")
 
-        metric, sign = self.task.metric, -1 if self.task.higher_is_better else 1
+        metric = self.task.metric
+        sign = -1 if self.task.higher_is_better else 1
         alone = [taste([place]) for place in range(len(inputs))]
         best, *others = sorted(range(len(inputs)), key=lambda place: sign * alone[place].scores[metric])
-        chosen, standing = [best], alone[best]
+        chosen = [best]
+        standing = alone[best]
         log.info("Soup: %s alone scores %.2f", self.runs[best].path, standing.scores[metric])
         for place in others:
             if len(chosen) == self.config.merge.k:
                 break
             trial = taste([*chosen, place])
             if keep := not is_better(self.task, standing, trial):
-                chosen, standing = [*chosen, place], trial
+                chosen = [*chosen, place]
+                standing = trial
             verdict = "kept" if keep else "left out"
             log.info("Soup: with %s %.2f, %s", self.runs[place].path, trial.scores[metric], verdict)
         label = f"{len(chosen)} of {len(inputs)} runs: {', '.join(self.runs[place].path.name for place in chosen)}"
         return Choice([inputs[place] for place in chosen], [1.0] * len(chosen), inputs[best], label), self.runs[best]
 
     def _wise(self, run: RunFolder) -> Choice:
-        tuned, alpha = open_checkpoint(run.last_checkpoint()), self.config.merge.alpha
+        tuned = open_checkpoint(run.last_checkpoint())
+        alpha = self.config.merge.alpha
         record = tuned.json(store.ORIGIN)
         source = record and record["source"] is not None and (record["source"] or self.task.pretrained_weights())
         if not record or not source:

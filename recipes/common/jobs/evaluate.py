@@ -14,7 +14,8 @@ from .infer import load_task
 
 
 def evaluate_model(origin: Origin, job: Job, build: BuildTask) -> Ending:
-    config, checkpoint = origin.config, origin.source
+    config = origin.config
+    checkpoint = origin.source
     splits = [split for split in ("valid", "test") if job.names(f"data.{split}") and getattr(config.data, split)]
     with workspace(origin, job) as (device, tracker):
         task = load_task(config, checkpoint, build, splits or ("valid", "test"), device)
@@ -37,7 +38,8 @@ def evaluate_model(origin: Origin, job: Job, build: BuildTask) -> Ending:
 
 
 def _summary(results: dict[str, Any]) -> str:
-    metric, after = results["metric"], results["after"]
+    metric = results["metric"]
+    after = results["after"]
     bounds = f"{metric}_low", f"{metric}_high"
     rows = [["", *after]]
     for name in next(iter(after.values())):

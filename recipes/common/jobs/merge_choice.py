@@ -4,9 +4,8 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from ....core import InputError
 from ....core.averaging.merge_inputs import Input, cumulative_mean, open_checkpoint
-from ....core.errors import some
+from ....core.errors import InputError, some
 from ....core.storage import store
 from ....core.storage.retention import best_first
 from ....core.storage.stored import Checkpoint
@@ -26,7 +25,8 @@ class Choice:
 
 
 def last_or_best(run: RunFolder, merge: MergeConfig, higher_is_better: bool) -> Choice:
-    saved, k = _saved(run), merge.k or 1
+    saved = _saved(run)
+    k = merge.k or 1
     ranked = best_first(saved, higher_is_better) if merge.name == "best" else sorted(saved, reverse=True)
     steps = sorted(ranked[:k])
     if len(steps) < k or not all(_exists(run, step) for step in steps):
@@ -51,16 +51,17 @@ def interval(run: RunFolder, merge: MergeConfig) -> Choice:
     if not 0 <= first < last or not end_counts["updates"]:
         raise InputError(f"No step was averaged after step {first} up to step {last}. {_listing(run)}")
     if first < end_counts["since"]:
-        raise InputError(
-            f"The cumulative mean began at step {end_counts['since']}. Give merge.first that step or a later one."
-        )
-    inputs, shares = [cumulative_mean(end)], [float(end_counts["updates"])]
+        fault = f"The cumulative mean began at step {end_counts['since']}."
+        raise InputError(f"{fault} Give merge.first that step or a later one.")
+    inputs = [cumulative_mean(end)]
+    shares = [float(end_counts["updates"])]
     if first > end_counts["since"]:
         start, start_counts = _cumulative(run, first)
         if start_counts["updates"] == end_counts["updates"]:
             raise InputError(f"No step was averaged after step {first} up to step {last}. Widen the interval.")
         if start_counts["updates"]:
-            inputs, shares = [cumulative_mean(start), *inputs], [-float(start_counts["updates"]), *shares]
+            inputs = [cumulative_mean(start), *inputs]
+            shares = [-float(start_counts["updates"]), *shares]
     return Choice(inputs, shares, end, f"the {sum(shares):.0f} averaged steps after step {first} up to step {last}")
 
 
@@ -80,9 +81,8 @@ def _listing(run: RunFolder) -> str:
 
 def _cumulative(run: RunFolder, step: int) -> tuple[Input, dict[str, int]]:
     if not _exists(run, step):
-        raise InputError(
-            f"The interval needs the checkpoint of step {step}. {_listing(run)}\nSet merge.first to one of them."
-        )
+        fault = f"The interval needs the checkpoint of step {step}."
+        raise InputError(f"{fault} {_listing(run)}\nSet merge.first to one of them.")
     source = open_checkpoint(store.step_folder(run.checkpoints, step))
     counts = source.stored.average if source.stored else None
     if counts is None or counts["kind"] != "cumulative":

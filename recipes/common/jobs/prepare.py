@@ -51,9 +51,11 @@ def prepare(
     else:
         inherited = Inherited.open(checkpoint.folder)
     seed_all(config.seed)
-    task, options = build(config, inherited, SPLITS), settings.fit_options(config)
+    task = build(config, inherited, SPLITS)
+    options = settings.fit_options(config)
     wrap_layers(task.layers, config.trainer)
-    model, step = task.model.to(device), checkpoint.step if checkpoint else 0
+    model = task.model.to(device)
+    step = checkpoint.step if checkpoint else 0
     saved = inherited.config if checkpoint and inherited else {}
     saved_freeze = saved.get("freeze", {})
 
@@ -75,7 +77,8 @@ def prepare(
             until = f"freeze.until={config.freeze.until}"
             log.warning("%s has passed, so freeze.patterns freezes nothing. Pass freeze.until=null.", until)
         restored = _resume(config, applied, checkpoint, task, optimizer, average)
-        start, random = checkpoint.record(store.ORIGIN), restored.weights.skipped
+        start = checkpoint.record(store.ORIGIN)
+        random = restored.weights.skipped
     else:
         start, random = starting_weights.load(config, task, inherited)
         average = settings.running_average(config.average, model)
@@ -104,22 +107,15 @@ def _resume(
     average: RunningAverage | None,
 ) -> Restored:
     if checkpoint.optimizer is None and CONFIG in checkpoint.files:
-        raise InputError(
-            f"{checkpoint.folder} is an average. Train on from it with {argument('init', checkpoint.folder)}"
-        )
+        fault = f"{checkpoint.folder} is an average."
+        raise InputError(f"{fault} Train on from it with {argument('init', checkpoint.folder)}")
     # The key map that the checkpoint was saved under has done its work. Applied again, a skip
     # would throw away what those tensors have learned since.
     done = settings.renames(applied)
     skip = [item for item in settings.selectors(config.keymap.skip) if item not in settings.selectors(applied.skip)]
     starting_weights.refuse_outdated(task, skip)
-    restored = load_checkpoint(
-        checkpoint.folder,
-        task.model,
-        optimizer,
-        rename={old: new for old, new in settings.renames(config.keymap).items() if done.get(old) != new},
-        skip=skip,
-        average=average,
-        reset_optimizer=config.trainer.reset_optimizer,
-    )
+    rename = {old: new for old, new in settings.renames(config.keymap).items() if done.get(old) != new}
+    options: dict[str, Any] = {"rename": rename, "skip": skip, "reset_optimizer": config.trainer.reset_optimizer}
+    restored = load_checkpoint(checkpoint.folder, task.model, optimizer, average=average, **options)
     log.info("Resuming %s: %s", checkpoint.folder, restored)
     return restored

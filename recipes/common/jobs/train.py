@@ -86,11 +86,14 @@ class _Training:
     notes: dict[str, Any]
 
     def __post_init__(self) -> None:
-        self.folder, self.config, self.task = self.origin.folder, self.prepared.config, self.prepared.task
+        self.folder = self.origin.folder
+        self.config = self.prepared.config
+        self.task = self.prepared.task
         self.splits = scored_splits(self.task)
 
     def carry_out(self, checkpoint: Checkpoint | None, damaged: list[Path]) -> Ending:
-        run, folder = self.prepared.run, self.folder
+        run = self.prepared.run
+        folder = self.folder
         step = run.progress.step
         if step >= run.total and self.origin.in_place and (results := on_first(folder.read_results)):
             longer = "trainer.max_steps" if self.config.trainer.max_steps else "trainer.epochs"
@@ -126,9 +129,8 @@ class _Training:
         now = {split: self.task.fingerprint(split) for split in self.splits}
         place = self.prepared.run.progress
         if place.saved and self.notes.get("data", now)["valid"] != now["valid"]:
-            log.warning(
-                "The valid set has changed, or how it is decoded, so earlier checkpoints no longer compete for best."
-            )
+            change = "The valid set has changed, or how it is decoded"
+            log.warning("%s, so earlier checkpoints no longer compete for best.", change)
             place.saved = dict.fromkeys(place.saved, math.nan)
         self.notes["data"] = now
 
@@ -138,7 +140,8 @@ class _Training:
         return {CONFIG: to_yaml(self.config).encode(), **own, **self.task.files()}
 
     def _fit(self) -> Outcome:
-        run, metric = self.prepared.run, self.task.metric
+        run = self.prepared.run
+        metric = self.task.metric
         labels = {f"valid/{metric}": f"valid {metric.upper()}", f"valid_averaged/{metric}": "averaged"}
         with progress("step", run.total, run.progress.step) as update, self._resume_hint():
 
@@ -162,19 +165,21 @@ class _Training:
                 log.info("%s stands. To continue from it: %s", saved[-1].name, self._resume_command())
             raise
 
-    def _score(self, split: str, known: Evaluation | None = None) -> Evaluation:
-        return known or score(self.task, split, self.config.trainer.precision)
-
     def _score_all(self, valid: Evaluation | None) -> dict[str, Evaluation]:
-        return {split: self._score(split, valid if split == "valid" else None) for split in self.splits}
+        known = {"valid": valid}
+        return {s: known.get(s) or score(self.task, s, self.config.trainer.precision) for s in self.splits}
 
     def _results(self, outcome: Outcome, last: Path) -> dict[str, Any]:
-        after, final, average, extra = self._score_all(outcome.validation), last, self.prepared.run.average, {}
+        after = self._score_all(outcome.validation)
+        final = last
+        average = self.prepared.run.average
+        extra = {}
         if average is not None and average.updates:
             with average.applied():
                 found = {"live": after, "averaged": self._score_all(outcome.averaged)}
                 if is_better(self.task, found["averaged"]["valid"], after["valid"]):
-                    after, final = found["averaged"], self.folder.averaged
+                    after = found["averaged"]
+                    final = self.folder.averaged
                     on_first(lambda: save_checkpoint(final, self.task.model, step=outcome.step, files=self._files()))
             extra = {"candidates": {kind: {s: e.scores for s, e in splits.items()} for kind, splits in found.items()}}
         elif average is not None:

@@ -21,9 +21,8 @@ def check_sizes(model: Any, ours: str, sizes: Sequence[str]) -> None:
         elif getattr(model, size) is not None:
             raise InputError(f"{size} is a size of the {ours.title()}. {model.name} has its own.")
     if model.family == ours and model.name != ours:
-        raise InputError(
-            f"name is for hub models, so choose their family with model=. Give a {ours.title()}'s weights with init=."
-        )
+        fault = "name is for hub models, so choose their family with model=."
+        raise InputError(f"{fault} Give a {ours.title()}'s weights with init=.")
     if model.dim and model.heads and model.dim % model.heads:
         raise InputError(f"dim ({model.dim}) must be a multiple of model.heads ({model.heads}).")
 
@@ -34,9 +33,8 @@ def check_inherited(model: Any, inherited: Inherited | None) -> None:
         return
     saved = inherited.config["model"]
     if saved["family"] != model.family:
-        raise InputError(
-            f"{inherited.checkpoint.folder} is a {saved['family']} model, not {model.family}. Leave model= out."
-        )
+        fault = f"{inherited.checkpoint.folder} is a {saved['family']} model, not {model.family}."
+        raise InputError(f"{fault} Leave model= out.")
     if saved["heads"] != model.heads:
         raise InputError(
             f"These weights were trained with model.heads={saved['heads']}, and would mean nothing with another."

@@ -30,8 +30,10 @@ class DiskCache:
     """
 
     def __init__(self, folder: Path, limit: int) -> None:
-        self.folder, self._limit = folder, limit
-        self._began, self._writable = time.time() - 0.02, True  # file times lag by a clock tick
+        self.folder = folder
+        self._limit = limit
+        self._began = time.time() - 0.02
+        self._writable = True  # file times lag by a clock tick
 
     def read(self, key: str) -> memoryview | None:
         file = self._file(key)
@@ -78,11 +80,9 @@ class DiskCache:
             fault = "it has reached cache.max_gb"
         elif shutil.disk_usage(self.folder).free < size + _LEAVE_FREE:
             fault = "the disk is nearly full"
-        descriptor = os.open(tally, os.O_WRONLY | os.O_CREAT, 0o666)  # truncating would make some disks sync
-        try:
-            os.write(descriptor, b"%020d" % (used if fault else used + size))
-        finally:
-            os.close(descriptor)
+        tally.touch()
+        with tally.open("r+b") as stream:  # truncating would make some disks sync
+            stream.write(b"%020d" % (used if fault else used + size))
         if fault:
             raise OSError(0, fault)
 

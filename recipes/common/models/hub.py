@@ -54,9 +54,8 @@ def read_settings(name: str, family: str, others: Sequence[str]) -> dict[str, An
         except (ValueError, TypeError) as error:
             raise InputError(f"model.name: {file} is damaged ({error}). Copy or download it again.") from None
         if (kind := settings["config.json"].get("model_type")) != family:
-            raise InputError(
-                f"model.name: {name} is a {kind} model, not {family}. Choose a model= preset of its family."
-            )
+            fault = f"model.name: {name} is a {kind} model, not {family}."
+            raise InputError(f"{fault} Choose a model= preset of its family.")
     return settings
 
 

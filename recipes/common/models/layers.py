@@ -40,9 +40,8 @@ def is_adapted(module: nn.Module) -> bool:
 def check_compiler(trainer: TrainerConfig, device: torch.device) -> None:
     compiler = os.environ.get("CXX", "cl" if os.name == "nt" else "c++")
     if trainer.compile and device.type == "cpu" and not shutil.which(compiler):
-        raise InputError(
-            f"trainer.compile needs a C++ compiler, and {compiler} is not installed. Install one, or set CXX."
-        )
+        fault = f"trainer.compile needs a C++ compiler, and {compiler} is not installed."
+        raise InputError(f"{fault} Install one, or set CXX.")
 
 
 def _either(plain: Callable[..., Any], trained: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:

@@ -160,7 +160,8 @@ class FrozenPrefix:
             if self.latest is not None:
                 log.info("The encoder trains now, so its outputs are no longer cached.")
             # A fused optimizer changes a tensor without raising its version, so the digest must not outlive this.
-            self.latest, self._weights = None, (None, "")
+            self.latest = None
+            self._weights = (None, "")
             return None
         tensors = dict(self._stretch.named_parameters()) | dict(self._stretch.named_buffers())
         state = [(tensor.data_ptr(), tensor._version) for tensor in tensors.values()]

@@ -25,8 +25,11 @@ _LOCK = ".lock"
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.config, self.metrics, self.results = path / CONFIG, path / "metrics.jsonl", path / "results.json"
-        self.checkpoints, self.predictions = path / "checkpoints", path / "predictions"
+        self.config = path / CONFIG
+        self.metrics = path / "metrics.jsonl"
+        self.results = path / "results.json"
+        self.checkpoints = path / "checkpoints"
+        self.predictions = path / "predictions"
         self.averaged = path / "averaged"
 
     def is_used(self) -> bool:
@@ -47,9 +50,8 @@ class RunFolder:
         try:
             lock.acquire()
         except Timeout:
-            raise InputError(
-                f"Another run is using {self.path}. Wait for it, or choose another hydra.run.dir."
-            ) from None
+            fault = f"Another run is using {self.path}."
+            raise InputError(f"{fault} Wait for it, or choose another hydra.run.dir.") from None
         try:
             yield
         finally:

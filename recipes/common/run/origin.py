@@ -10,7 +10,6 @@ from omegaconf import DictConfig
 
 from ....core.errors import InputError, located
 from ....core.storage import store
-from ....core.storage.store import expanded
 from ..cli.job import Job
 from ..cli.keys import flatten
 from ..cli.overrides import argument
@@ -42,19 +41,18 @@ class Origin:
 
 
 def training_origin(schema: type[Config], composed: DictConfig, job: Job) -> Origin:
-    folder, source = job.folder.resolve(), _resume_source(composed.resume, job)
+    folder = job.folder.resolve()
+    source = _resume_source(composed.resume, job)
     if source is not None and job.timestamped and job.sweep is None and not store.is_checkpoint(source):
         folder = source
     if source is not None and (saved := saved_config(source, job)) is not None:
         origin = _resumed(schema, composed, job, RunFolder(folder), source, saved)
     elif source is not None and RunFolder(source).is_used() and store.find_checkpoint(source) is None:
-        raise InputError(
-            f"resume: {source} has no {CONFIG} and no checkpoint, so it is not a run. Choose another folder."
-        )
+        fault = f"resume: {source} has no {CONFIG} and no checkpoint, so it is not a run."
+        raise InputError(f"{fault} Choose another folder.")
     else:
-        origin = Origin(
-            resolve(schema, composed, job, defaults=_model_of(composed.init, job)), RunFolder(folder), source
-        )
+        config = resolve(schema, composed, job, defaults=_model_of(composed.init, job))
+        origin = Origin(config, RunFolder(folder), source)
     if job.names("model.lr") and origin.config.optim.get("lr") != origin.config.model.lr:
         log.warning("model.lr is only the default of optim.lr, and has no effect here. Set optim.lr.")
     return origin
@@ -66,7 +64,8 @@ def saved_config(source: Path, job: Job) -> Mapping[str, Any] | None:
         stored = Inherited.open(store.find_checkpoint(source))
         config = stored.config if stored else None
     else:
-        stored, config = RunFolder(source).any_checkpoint(), read_yaml(source / CONFIG)
+        stored = RunFolder(source).any_checkpoint()
+        config = read_yaml(source / CONFIG)
     if stored and stored.recipe not in (None, job.task):
         raise InputError(f"{source} was not trained by the {job.task} recipe. Use the scripts of {stored.recipe}.")
     return config
@@ -94,7 +93,8 @@ def _resumed(
 
 
 def _changed_keys(saved: Config, config: Config) -> list[str]:
-    old, new = flatten(plain(saved)), flatten(plain(config))
+    old = flatten(plain(saved))
+    new = flatten(plain(config))
     # The steps of a gradual rule are worked out, and only then saved.
     gradual = [name for name, rule in config.freeze.rules.items() if rule.gradual and not rule.until]
     derived = [f"freeze.rules.{name}.{end}" for name in gradual for end in ("start", "until")]
@@ -109,7 +109,7 @@ def _resume_source(resume: str | None, job: Job) -> Path | None:
         if job.timestamped and not job.names("launcher"):  # a requeued job keeps its folder
             log.warning("resume=auto has nothing to find in a new folder. Give hydra.run.dir (or hydra.sweep.dir).")
         return job.folder.resolve()
-    path = expanded(resume).resolve()
+    path = store.expanded(resume).resolve()
     if path.name == "checkpoints" and RunFolder(path.parent).is_used():
         return path.parent
     if not path.exists():
@@ -120,9 +120,8 @@ def _resume_source(resume: str | None, job: Job) -> Path | None:
             f"resume=auto {argument('hydra.sweep.dir', path)}"
         )
     if not (store.is_checkpoint(path) or RunFolder(path).is_used()):
-        raise InputError(
-            f"resume: {path} is not a run or a checkpoint. For weights alone, use {argument('init', path)}"
-        )
+        fault = f"resume: {path} is not a run or a checkpoint."
+        raise InputError(f"{fault} For weights alone, use {argument('init', path)}")
     return path
 
 
@@ -130,10 +129,9 @@ def _model_of(init: str | None, job: Job) -> dict[str, object]:
     """``init`` from one of our runs brings that run's model, unless the command names another."""
     if init is None:
         return {}
-    if not expanded(init).exists():
-        raise InputError(
-            f"init: {init} does not exist. Give a run, a checkpoint or a weight file; a hub id is model.name."
-        )
-    checkpoint = store.find_final(expanded(init))
+    if not store.expanded(init).exists():
+        fault = f"init: {init} does not exist."
+        raise InputError(f"{fault} Give a run, a checkpoint or a weight file; a hub id is model.name.")
+    checkpoint = store.find_final(store.expanded(init))
     saved = checkpoint and saved_config(checkpoint, job)
     return flatten({"model": saved["model"]}) if saved and not job.names("model", "model.name") else {}

@@ -29,7 +29,8 @@ def load(config: Config, task: RecipeTask, inherited: Inherited | None) -> tuple
         names = tuple(Names(task.model).stored)
         label = f"random weights, seed {config.seed}"
         return {"start": digest(task, names), "ancestors": [], "name": label, "source": None}, names
-    rename, skip = settings.renames(config.keymap), settings.selectors(config.keymap.skip)
+    rename = settings.renames(config.keymap)
+    skip = settings.selectors(config.keymap.skip)
     refuse_outdated(task, skip)
     report = load_into(task, source, rename, skip)
     source = store.find_final(source) or source

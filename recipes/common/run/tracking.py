@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import math
 import os
 import secrets
 import shlex
@@ -13,13 +14,14 @@ from typing import Any
 from ....core.errors import InputError, located, require_choice
 from ..cli.console import is_first_rank
 from ..cli.job import Job
+from ..cli.keys import flatten
 from ..config.values import plain
 from ..schema import Config, WandbConfig
 
 log = logging.getLogger(__name__)
 
 _SAMPLES = 50
-_CONNECT_SECONDS, _UPLOAD_SECONDS = 20, 120
+_TIMEOUTS: dict[str, Any] = {"init_timeout": 20, "finish_timeout": 120}
 
 
 def check_wandb(config: WandbConfig) -> None:
@@ -35,7 +37,8 @@ class Tracker:
     """Does nothing until ``start``, on other ranks than the first, and after any failure."""
 
     def __init__(self, job: Job, folder: Path) -> None:
-        self._job, self._folder = job, folder
+        self._job = job
+        self._folder = folder
         self._run: Any = None
         self._failed = False
         self.started = False
@@ -66,27 +69,21 @@ class Tracker:
         with self._guard():
             import wandb
 
-            scores = {
-                f"{when}/{split}/{name}": value
-                for when in ("before", "after")
-                for split, values in (results[when] or {}).items()
-                for name, value in values.items()
-            }
+            scores = flatten({when: results[when] or {} for when in ("before", "after")}, separator="/")
             self._run.summary.update(scores | {key: results[key] for key in ("steps", "train_seconds", "checkpoint")})
-            samples = [
-                {"split": split, **row}
-                for split, rows in predictions.items()
-                for row in rows[:: -(-len(rows) // _SAMPLES) or 1]
-            ]
+            spread = {split: rows[:: math.ceil(len(rows) / _SAMPLES) or 1] for split, rows in predictions.items()}
+            samples = [{"split": split, **row} for split, rows in spread.items() for row in rows]
             if samples:
                 table = wandb.Table(columns=list(samples[0]), data=[list(row.values()) for row in samples])
                 self._run.summary["samples"] = table
 
     def finish(self) -> None:
-        run, self._run = self._run, None
+        run = self._run
+        self._run = None
         if run is not None:
             with self._guard():
-                offline, files = run.offline, Path(run.dir).parent
+                offline = run.offline
+                files = Path(run.dir).parent
                 run.finish(exit_code=self.exit_code)
                 if offline:
                     log.info("W&B ran offline. To upload this run: wandb sync %s", shlex.quote(str(files)))
@@ -114,8 +111,10 @@ class Tracker:
     def _init(self, mode: Any, other_id: str = "") -> Any:
         import wandb
 
-        job, options = self._job, self._config.wandb
-        name, group = self._folder.name, None
+        job = self._job
+        options = self._config.wandb
+        name = self._folder.name
+        group = None
         if job.sweep is not None:
             name = " ".join([f"#{job.number}", *(f"{key}={value}" for key, value in job.settings().items())])[:128]
             group = f"{job.sweep.name[:100]}-{hashlib.sha256(os.fsencode(job.sweep.resolve())).hexdigest()[:6]}"
@@ -133,9 +132,7 @@ class Tracker:
             tags=options.tags or None,
             config=plain(self._config),
             allow_val_change=True,
-            settings=wandb.Settings(
-                silent=True, console="off", init_timeout=_CONNECT_SECONDS, finish_timeout=_UPLOAD_SECONDS
-            ),
+            settings=wandb.Settings(silent=True, console="off", **_TIMEOUTS),
         )
 
     def _identity(self, group: str | None) -> list[str]:

@@ -12,7 +12,6 @@ from omegaconf import DictConfig, ListConfig, OmegaConf
 
 from ....core.errors import InputError, located, require_choice, require_int
 from ....core.storage import store
-from ....core.storage.store import expanded
 from ..cli.job import Job
 from ..cli.overrides import argument
 from ..config.resolver import resolve
@@ -37,7 +36,7 @@ def model_origin(schema: type[Config], composed: DictConfig, job: Job) -> Origin
     of_training = (*(key.name for key in fields(Config)), *schema.inference_keys())
     own = ["dry_run", *(key.name for key in fields(schema) if key.name not in of_training)]
     _refuse_idle_keys(job, [*own, *schema.inference_keys(), *(["model"] if composed.run is None else [])])
-    path = expanded(composed.run or composed.model.name).resolve()
+    path = store.expanded(composed.run or composed.model.name).resolve()
     if (checkpoint := store.find_final(path)) is not None:
         config = changed(_from_run(schema, composed, job, checkpoint, own), {"run": str(path)})
         if job.names("data.valid", "data.test"):  # these two describe the files that the run was trained on
@@ -60,7 +59,7 @@ def averaging_origin(schema: type[Config], composed: DictConfig, job: Job) -> tu
     named = list(composed.run) if isinstance(composed.run, ListConfig) else [composed.run]
     if not named or None in named:
         raise InputError("Name the run to average: run=RUN. For merge=soup, name a sweep or a list of runs.")
-    paths = [str(expanded(str(path)).resolve()) for path in named]
+    paths = [str(store.expanded(str(path)).resolve()) for path in named]
     runs = [RunFolder(run) for run in dict.fromkeys(run for path in paths for run in _runs_in(Path(path)))]
     config = changed(_from_run(schema, composed, job, runs[0].path, own), {"run": paths if paths[1:] else paths[0]})
     with located("merge."):
@@ -128,6 +127,5 @@ def _check_merge(merge: MergeConfig, job: Job, runs: int) -> None:
     if merge.name == "soup" and runs < 2:
         raise InputError("name is soup, which mixes several runs. Give run= a sweep folder, or a list of runs.")
     if merge.name != "soup" and runs > 1:
-        raise InputError(
-            f"name is {merge.name}, which takes one run, and run= holds {runs}. Name one, or use merge=soup."
-        )
+        fault = f"name is {merge.name}, which takes one run, and run= holds {runs}."
+        raise InputError(f"{fault} Name one, or use merge=soup.")

@@ -12,6 +12,7 @@ from ....core.training.evaluation import Evaluation
 from ....core.training.ranks import on_first, pick_device, process_group
 from ..cli.console import progress
 from ..cli.job import Job
+from ..cli.keys import flatten
 from ..cli.overrides import argument
 from ..recipe import RecipeTask
 from .folder import RunFolder
@@ -76,8 +77,9 @@ def record_scores(
     folder: RunFolder, tracker: Tracker, task: RecipeTask, after: Mapping[str, Evaluation], own: Mapping[str, Any]
 ) -> dict[str, Any]:
     """Finish a job that trains nothing."""
-    results, predictions = results_of(task, after, own), {split: found.predictions for split, found in after.items()}
-    row = {"step": own["steps"]} | {f"{s}/{name}": value for s in after for name, value in after[s].scores.items()}
+    results = results_of(task, after, own)
+    predictions = {split: found.predictions for split, found in after.items()}
+    row = {"step": own["steps"]} | flatten(results["after"], separator="/")
     folder.log(row)
     tracker.log(row)
     folder.finish(results, predictions)

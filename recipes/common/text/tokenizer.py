@@ -14,7 +14,8 @@ from ....core.storage import store
 
 log = logging.getLogger(__name__)
 
-DEFAULT_SIZE, MAX_SIZE = 1000, 1_000_000
+DEFAULT_SIZE = 1000
+MAX_SIZE = 1_000_000
 _MERGING = ["min_frequency", "limit_alphabet", "initial_alphabet", "continuing_subword_prefix"]
 _PRUNING = ["shrinking_factor", "max_piece_length", "n_sub_iterations"]
 #: Kind -> its options. Those in ``_OF_THE_MODEL`` go to its model, the others to its trainer.
@@ -78,7 +79,8 @@ def train_tokenizer(
 ) -> Tokenizer:
     """With ``base``, only the vocabulary and what is given here change; its kind and size are the defaults."""
     content = None if base is None else json.loads(base.to_str())
-    kind, options = _kind(kind or (None if base or size else defaults.kind), content), dict(options or {})
+    kind = _kind(kind or (None if base or size else defaults.kind), content)
+    options = dict(options or {})
     _check_options(kind, options)
     if size is not None:
         require_int("The vocabulary size", size, 1)
@@ -104,9 +106,8 @@ def train_tokenizer(
     least = len(reserved) + 1 if alphabet is None else alphabet.get_vocab_size()
     least += kind == "unigram"  # with no room for one longer piece, its trainer ignores the size
     if wanted < least and (size or kind != "char"):
-        raise InputError(
-            f"A vocabulary of {wanted} is too small for this text and its special tokens. Use at least {least}."
-        )
+        fault = f"A vocabulary of {wanted} is too small for this text and its special tokens."
+        raise InputError(f"{fault} Use at least {least}.")
     trained = alphabet if alphabet and kind == "char" else _train(kind, content, settings, reserved, texts, wanted)
     if (reached := trained.get_vocab_size()) != wanted and (size or kind != "char"):
         level = logging.WARNING if size or base else logging.INFO
@@ -138,17 +139,18 @@ def _check_options(kind: str, options: Mapping[str, Any]) -> None:
             fits = isinstance(value, int | float) and 0 <= value < 1 and (value > 0 or name == "dropout")
             wanted = "a number between 0 and 1"
         elif name in _FLAGS:
-            fits, wanted = isinstance(value, bool), "true or false"
+            fits = isinstance(value, bool)
+            wanted = "true or false"
         elif name in ("unk_token", *_AFFIXES):
-            fits, wanted = isinstance(value, str) and bool(value.strip()), "text"
+            fits = isinstance(value, str) and bool(value.strip())
+            wanted = "text"
         elif name == "initial_alphabet":
-            fits, wanted = (
-                isinstance(value, list) and all(len(str(item)) == 1 for item in value),
-                "a list of characters",
-            )
+            fits = isinstance(value, list) and all(len(str(item)) == 1 for item in value)
+            wanted = "a list of characters"
         else:
             least = {"min_frequency": 0, "max_piece_length": 2}.get(name, 1)
-            fits, wanted = type(value) is int and least <= value < 2**31, f"a whole number, {least} or more"
+            fits = type(value) is int and least <= value < 2**31
+            wanted = f"a whole number, {least} or more"
         if not fits:
             raise InputError(f"The option {name} must be {wanted}, not {value!r}.")
 

@@ -63,14 +63,17 @@ class Vocabulary:
     """Text <-> ids. Text that spells out a special token is still only text."""
 
     def __init__(self, tokenizer: Tokenizer) -> None:
-        self.saved, self.plain = tokenizer, without_dropout(tokenizer)
+        self.saved = tokenizer
+        self.plain = without_dropout(tokenizer)
         self.plain.encode_special_tokens = True
-        self._noisy, model = self.plain, json.loads(tokenizer.to_str())["model"]
+        self._noisy = self.plain
+        model = json.loads(tokenizer.to_str())["model"]
         self._unknown = model.get("unk_id", tokenizer.token_to_id(model.get("unk_token") or ""))
         self.dropout: float | None = getattr(tokenizer.model, "dropout", None)
         if self.dropout:
             self._noisy = copy.deepcopy(self.plain)
-            self._noisy.model.dropout, self._noisy.encode_special_tokens = self.dropout, True
+            self._noisy.model.dropout = self.dropout
+            self._noisy.encode_special_tokens = True
 
     def warn_of_dropout(self) -> None:
         if self.dropout:

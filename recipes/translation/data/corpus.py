@@ -27,7 +27,8 @@ def load_pairs(
     def demo() -> dict[str, list[str]]:
         require_choice("data.demo", data.demo, _DEMOS)
         first, second = (source, target) if source or target else trained
-        folder, codes = _DEMOS[data.demo](), ("de", "en") if first == "de" or second == "en" else ("en", "de")
+        folder = _DEMOS[data.demo]()
+        codes = ("de", "en") if first == "de" or second == "en" else ("en", "de")
         return {split: [str(folder / f"{split}.{code}") for code in codes] for split in SPLITS}
 
     def read(given: object) -> Pairs:

@@ -96,7 +96,8 @@ def read_pairs(given: object, columns: object = None, wanted: Languages = (None,
 def _two_files(source: Path, target: Path) -> Pairs:
     pairs = Pairs("two line-aligned files", languages=languages.of_files(source, target))
     files = str(source), str(target)
-    counts, is_aligned = [0, 0], True
+    counts = [0, 0]
+    is_aligned = True
     for number, items in enumerate(zip_longest(TextFile(source).all_lines(), TextFile(target).all_lines()), 1):
         counts = [count + (item is not None) for count, item in zip(counts, items, strict=True)]
         if None not in items:
@@ -135,7 +136,8 @@ def _table(file: Path, chosen: Mapping[str, str | None], wanted: Languages) -> P
         return not chosen and not has_column(names, _NAMES[0][:5])
 
     table = read_table(file, Layout(is_header, without_header, _ADVICE, is_doubtful=is_doubtful))
-    pairs, recognised = Pairs(table.kind), None
+    pairs = Pairs(table.kind)
+    recognised = None
     for number, row in _unnested(table.rows):
         try:
             if isinstance(row, str):
@@ -144,7 +146,8 @@ def _table(file: Path, chosen: Mapping[str, str | None], wanted: Languages) -> P
             if (found := recognised or columns(tuple(row))) is None or not (found[0] in row and found[1] in row):
                 raise InputError(f"no source and target; the row has {some(row) or 'no keys'}")
             if not recognised:
-                recognised, pairs.format = found, f"{table.kind}; source: {found[0]}, target: {found[1]}"
+                recognised = found
+                pairs.format = f"{table.kind}; source: {found[0]}, target: {found[1]}"
                 pairs.languages = languages.known_code(found[0]), languages.known_code(found[1])
             pairs.add(text_of(row, found[0]), text_of(row, found[1]), (str(file), str(file)), number)
         except InputError as error:

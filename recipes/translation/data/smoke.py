@@ -14,12 +14,14 @@ def corpus() -> Path:
 
 
 def _write_corpus(folder: Path) -> None:
-    rng, sentences = random.Random(0), dict[tuple[str, ...], None]()
+    rng = random.Random(0)
+    sentences = dict[tuple[str, ...], None]()
     while len(sentences) < sum(_SIZES.values()):
         sentences[tuple(rng.choices(list(_WORDS), k=rng.randint(3, 5)))] = None
     remaining = list(sentences)
     for split, size in _SIZES.items():
-        chosen, remaining = remaining[:size], remaining[size:]
+        chosen = remaining[:size]
+        remaining = remaining[size:]
         (folder / f"{split}.en").write_text("".join(f"{' '.join(words)}.\n" for words in chosen), "utf-8")
         (folder / f"{split}.de").write_text(
             "".join(f"{' '.join(map(_WORDS.__getitem__, w))}.\n" for w in chosen), "utf-8"

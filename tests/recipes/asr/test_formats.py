@@ -301,9 +301,10 @@ def test_seconds_under_other_names(content):
 
 def test_windows_1252_that_passes_for_utf_8():
     texts = ["Ich weiß…", "schöne Grüße", "Er sagte „Gruß“", "«\xa0café\xa0»"]
-    for chosen in (texts, texts[:1]):
-        file = write("corpus/t.csv", table([("clips/d.wav", text) for text in chosen]).encode("cp1252"))
-        assert [text for _, text in found(file)] == chosen
+    rows = [("clips/d.wav", text) for text in texts]
+    assert [text for _, text in found(write("corpus/t.csv", table(rows).encode("cp1252")))] == texts
+    # Alone, the first is valid UTF-8 as well.
+    assert "t.csv:2: 'text' is not UTF-8" in read(write("corpus/t.csv", table(rows[:1]).encode("cp1252"))).faults[0]
 
 
 @pytest.mark.parametrize(

@@ -23,6 +23,8 @@ from frostline.recipes.asr.whisper import model as whisper
 from commands import TRAIN, lines, results, run_python
 from toy import changed
 
+POSITIONS = "model.encoder.embed_positions.weight"
+
 
 def make_task(name="smoke", window="trim", batch_size=4):
     model, data = AsrModelConfig(name, window=window), AsrDataConfig("smoke", batch_size=batch_size, language="fr")
@@ -40,11 +42,13 @@ def test_the_full_window_gives_the_loss_and_gradients_of_transformers():
     task = make_task(window="full")
     batch = next(iter(task.batches("train", Shard(), 0, 0)))
     summed, count = task.loss(batch)
-    trained = [parameter for parameter in task.model.parameters() if parameter.requires_grad]
+    reference = whisper.stock_model(task.text.config).eval()
+    reference.load_state_dict(task.model.state_dict(keep_vars=True), assign=True)
+    trained = [parameter for name, parameter in task.model.named_parameters() if name != POSITIONS]
     expected, tokens = 0, 0
     for example, features in zip(batch.examples, reference_features(batch), strict=True):
-        ids = torch.tensor(task._text.prompt("fr") + task._text.encode(example.text))
-        logits = task.model(features[None], decoder_input_ids=ids[None, :-1]).logits[0]
+        ids = torch.tensor(task.text.prompt("fr") + task.text.encode(example.text))
+        logits = reference(features[None], decoder_input_ids=ids[None, :-1]).logits[0]
         expected += torch.nn.functional.cross_entropy(logits[3:], ids[4:], reduction="sum")
         tokens += len(example.text.split()) + 1
     assert count == tokens
@@ -58,10 +62,10 @@ def test_a_trimmed_clip_gives_the_same_result_in_any_batch():
     together, alone = make_task(batch_size=7), make_task(batch_size=1)
     alone.model = together.model
     (batch,), singles = together.batches("test", Shard(), 0, 0), list(alone.batches("test", Shard(), 0, 0))
-    heard = together._encode(batch)
+    heard = together.model.encode(together.heard(batch))
     assert not heard.real.all()
-    for row, single in zip(heard.states, singles, strict=True):
-        expected = alone._encode(single).states[0]
+    for row, single in zip(heard.values, singles, strict=True):
+        expected = alone.model.encode(alone.heard(single)).values[0]
         torch.testing.assert_close(row[: len(expected)], expected)
     torch.testing.assert_close(together.loss(batch)[0], sum(alone.loss(single)[0] for single in singles))
     assert together.score(batch)[1] == [alone.score(single)[1][0] for single in singles]
@@ -72,14 +76,14 @@ def test_whisper_tiny_decodes_as_generate_does(hub):
     folder = hub("openai/whisper-tiny")
     task, reference = make_task(folder, "full", 3), WhisperForConditionalGeneration.from_pretrained(folder)
     load_weights(task.model, folder)
-    task._text.max_length = 24
+    task.text.max_length = 24
     batch, tokenizer = next(iter(task.batches("test", Shard(), 0, 0))), AutoTokenizer.from_pretrained(folder)
     with torch.no_grad():
         tokens = reference.generate(reference_features(batch), language="fr", task="transcribe", max_new_tokens=20)
         hypotheses = [row["hypothesis"] for row in task.score(batch)[1]]
     assert hypotheses == [text.strip() for text in tokenizer.batch_decode(tokens, skip_special_tokens=True)]
     tokenizer.set_prefix_tokens(language="fr", task="transcribe")
-    assert task._text.prompt("fr") + task._text.encode("Déjà  vu") == tokenizer(" Déjà vu").input_ids
+    assert task.text.prompt("fr") + task.text.encode("Déjà  vu") == tokenizer(" Déjà vu").input_ids
 
 
 @pytest.mark.hub
@@ -99,7 +103,7 @@ def test_whisper_tiny_keeps_its_frozen_part(hub, train, preset):
 
 def test_a_hugging_face_folder_as_the_model(train):
     files = smoke.model_files()
-    whisper.build_model(json.loads(files["config.json"]), None).save_pretrained("mine")
+    whisper.stock_model(json.loads(files["config.json"])).save_pretrained("mine")
     assert "has no tokenizer.json" in train("model.name=mine", "data=smoke", status=1).err
     for name in ("tokenizer.json", "generation_config.json"):
         Path("mine", name).write_bytes(files[name])
@@ -114,6 +118,8 @@ def test_a_model_that_cannot_be_downloaded(tmp_path):
     class Refusing(http.server.BaseHTTPRequestHandler):
         def do_GET(self):
             self.send_error(403)
+
+        do_HEAD = do_GET
 
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Refusing) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()

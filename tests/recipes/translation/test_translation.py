@@ -12,9 +12,9 @@ from transformers import AutoModelForSeq2SeqLM, AutoTokenizer, T5Config, T5ForCo
 
 from frostline.core import InputError, Shard, read_weights
 from frostline.recipes.common.data import demo
-from frostline.recipes.common.data.batching import by_tokens
 from frostline.recipes.common.text.tokenizer import train_tokenizer
 from frostline.recipes.translation import search
+from frostline.recipes.translation.batches import by_tokens
 from frostline.recipes.translation.data import ding, smoke as smoke_data
 from frostline.recipes.translation.data.pairs import read_pairs
 from frostline.recipes.translation.recipe import build_task
@@ -157,7 +157,9 @@ def test_the_loss_is_that_of_transformers(train, family):
     expected = 0
     for pair in batch.examples:
         labels = torch.tensor([[*task._vocabulary.encode(pair.target), task.model.config.eos_token_id]])
-        expected += task.model(torch.tensor([task._source_ids(pair.source)]), labels=labels).loss * labels.numel()
+        expected += (
+            task.model(torch.tensor([task.batcher.source_ids(pair.source)]), labels=labels).loss * labels.numel()
+        )
     torch.testing.assert_close(task.loss(batch)[0], expected)
 
 

@@ -118,3 +118,38 @@ def test_help_and_config_errors_do_not_wait_for_torch(tmp_path, argument, status
     done = run_python("-X", "importtime", TRAIN, argument, status=status, cwd=tmp_path)
     assert text in done.out + done.err
     assert not {"torch", "transformers", "wandb"} & {line.split("|")[-1].strip() for line in done.err.splitlines()}
+
+
+def test_a_run_composes_its_config_once(smoke, script, monkeypatch):
+    from hydra._internal.config_loader_impl import ConfigLoaderImpl
+
+    calls, load = [], ConfigLoaderImpl.load_configuration
+    monkeypatch.setattr(ConfigLoaderImpl, "load_configuration", lambda *a, **k: calls.append(1) or load(*a, **k))
+    Path("mine").mkdir()
+    smoke("trainer.max_steps=1", "--config-dir", "mine", "hydra.run.dir=${hydra.job.name}")
+    script("asr/evaluate", "run=train")
+    assert len(calls) == 2
+    assert len(list(Path("outputs/asr_evaluate").iterdir())) == 1
+
+
+def test_a_mode_set_in_a_users_preset_is_kept(train):
+    Path("mine/experiment").mkdir(parents=True)
+    preset = "# @package _global_\ndefaults: [asr/smoke]\nhydra: {mode: MULTIRUN, sweeper: {params: {seed: '1,2'}}}"
+    Path("mine/experiment/seeds.yaml").write_text(preset)
+    assert train("--config-dir", "mine", "+experiment=seeds", "trainer.max_steps=1").out.count("finished") == 2
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda config: setattr(config, "seed", 1),
+        lambda config: setattr(config.model, "window", "full"),
+        lambda config: setattr(config.freeze.rules["encoder"], "until", 1),
+        lambda config: config.freeze.rules["encoder"].match.append("decoder"),
+        lambda config: config.optim.update(lr=1),
+    ],
+)
+def test_a_resolved_config_is_read_only(change):
+    config = to_config(AsrConfig, {"freeze": {"rules": {"encoder": {"match": ["encoder"]}}}})
+    with pytest.raises((AttributeError, TypeError), match="read-only"):
+        change(config)

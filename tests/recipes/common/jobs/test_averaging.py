@@ -8,6 +8,7 @@ from omegaconf import OmegaConf
 
 from frostline.core import read_weights
 from frostline.recipes.asr.demos import smoke as smoke_data
+from frostline.recipes.asr.scoring import ErrorRates
 
 from commands import checkpoint, lines, results, saved_steps
 from toy import assert_same
@@ -32,7 +33,7 @@ def scripted(monkeypatch):
 
     def script(*values):
         pending = iter(values)
-        monkeypatch.setattr(SpeechTask, "scores", lambda self, totals: {"wer": next(pending, 50)})
+        monkeypatch.setattr(ErrorRates, "scores", lambda self, totals: {"wer": next(pending, 50)})
 
     return script
 

@@ -14,12 +14,12 @@ from transformers import Wav2Vec2Config, Wav2Vec2CTCTokenizer, Wav2Vec2ForCTC
 from frostline.core import read_weights
 from frostline.recipes.asr import audio
 from frostline.recipes.asr.audio import pauses
+from frostline.recipes.asr.ctc import publishing
 from frostline.recipes.asr.demos import smoke as smoke_data
-from frostline.recipes.asr.whisper import publishing
 from frostline.recipes.common.text.tokenizer import train_tokenizer
 
 from clips import manifest, tone, write
-from commands import SMALL_CONFORMER, checkpoint, lines, results, run_python
+from commands import SMALL_CONFORMER, checkpoint, hypotheses, lines, results, run_python
 from toy import assert_same
 
 PLAIN_TRANSFORMERS = """
@@ -30,10 +30,6 @@ found = [[p(clip)["text"].strip() for clip in clips] for p in (
 assert not any(name.startswith("frostline") for name in sys.modules)
 print(json.dumps(found))
 """
-
-
-def hypotheses(run, split="test"):
-    return {row["id"]: row["hypothesis"] for row in lines(f"{run}/predictions/{split}.jsonl")}
 
 
 def through_pipelines(names, *folders):

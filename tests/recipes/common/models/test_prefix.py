@@ -14,6 +14,7 @@ from frostline.recipes.asr.recipe import build_task
 from frostline.recipes.asr.schema import AsrConfig, AsrDataConfig, AsrModelConfig
 from frostline.recipes.asr.whisper import model as whisper
 from frostline.recipes.common.models.disk_cache import DiskCache
+from frostline.recipes.common.models.prefix import Store
 
 from clips import tone
 from commands import SMALL_CONFORMER, lines, results
@@ -118,8 +119,8 @@ def test_a_sweep_and_its_averages_share_outputs_and_starting_scores(smoke, avera
     assert results("sweep/0")["before"] == results("sweep/1")["before"] == results("base")["after"]
     assert "from the cache" not in smoke(*FROZEN, "init=base", "data.language=fr").err
     assert "from the cache" not in smoke(*FROZEN, "init=sweep/0").err
-    monkeypatch.setattr(EncoderCache, "fill", None)
-    monkeypatch.setattr(whisper, "encode", None)
+    monkeypatch.setattr(Store, "write", None)
+    monkeypatch.setattr(whisper.Encoder, "forward", None)
     average("-m", "run=sweep/0", "merge.k=1,2")
 
 

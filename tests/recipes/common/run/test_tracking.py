@@ -8,14 +8,15 @@ from pathlib import Path
 import pytest
 from omegaconf import OmegaConf
 
-from commands import TRAIN, lines, results, run_python
+from commands import TRAIN, lines, results
+from forked import run_forked
 from wandb_files import offline_runs
 
 SMOKE, OFFLINE = "+experiment=asr/smoke", "wandb.mode=offline"
 
 
 def test_a_sweep_without_credentials_gives_one_offline_run_per_job_in_one_group(tmp_path):
-    done = run_python(TRAIN, "-m", SMOKE, "+freeze=none,encoder", "optim.lr=1e-3,1e-4", cwd=tmp_path)
+    done = run_forked(TRAIN, "-m", SMOKE, "+freeze=none,encoder", "optim.lr=1e-3,1e-4", cwd=tmp_path)
     (sweep,) = tmp_path.glob("multirun/asr/*")
     runs = offline_runs(sweep)
     assert [(list(run.config["freeze"]["rules"]), run.config["optim"]["lr"]) for run in runs] == [
@@ -101,7 +102,7 @@ def online(tmp_path):
         environment = os.environ | {"WANDB_BASE_URL": server.address, "WANDB_API_KEY": "a" * 40}
         environment.pop("WANDB_SERVICE", None)
         server.environment = environment
-        server.train = lambda *arguments: run_python(TRAIN, *arguments, cwd=tmp_path, env=environment)
+        server.train = lambda *arguments: run_forked(TRAIN, *arguments, cwd=tmp_path, env=environment)
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield server
         server.shutdown()

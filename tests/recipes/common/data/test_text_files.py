@@ -1,0 +1,45 @@
+import gzip
+import random
+
+import pytest
+
+from frostline.core import InputError
+from frostline.recipes.common.data import text_files
+from frostline.recipes.common.data.text_files import TextFile
+
+from clips import write
+
+WESTERN = ["déjà vu", "¿Qué? ¡Sí!", "schöne Grüße", "“œuvre” – 5 €", "où", "plain"]
+OTHER = ["привет", "Zażółć", "今日は", "καλημέρα", "किताब", "ok 🙂", "שלום"]
+
+
+def lines_of(folder, content):
+    return [line for _, line in TextFile(write(folder / "a.txt", content)).all_lines()]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"])
+def test_each_encoding_reads_back_and_only_windows_1252_warns(tmp_path, caplog, encoding):
+    rng = random.Random(0)
+    for _ in range(20):
+        lines = ["audio,text", WESTERN[0], *rng.choices(WESTERN + (OTHER if encoding != "cp1252" else []), k=4)]
+        assert lines_of(tmp_path, "\r\n".join(lines).encode(encoding)) == lines
+    assert ("read as Windows-1252" in caplog.text) == (encoding == "cp1252")
+
+
+def test_an_accent_far_down_decides_the_encoding(tmp_path):
+    assert lines_of(tmp_path, b"plain words\n" * 50_000 + "déjà".encode("cp1252"))[-1] == "déjà"
+
+
+@pytest.mark.parametrize("text", [*WESTERN[:-1], *OTHER])
+def test_a_file_that_mixes_encodings_is_refused_by_name(tmp_path, text):
+    halves = [f"{text}\n".encode(), "été\n".encode("cp1252")]
+    for content in (halves[0] + halves[1], halves[1] + halves[0], halves[0] * 999 + halves[1]):
+        with pytest.raises(InputError, match=r"a\.txt:\d+: .* mixes them"):
+            lines_of(tmp_path, content)
+
+
+def test_an_archive_past_the_limit_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(text_files, "MAX_UNPACKED", 100)
+    assert lines_of(tmp_path, gzip.compress(b"a" * 100)) == ["a" * 100]
+    with pytest.raises(InputError, match="unpacks to over"):
+        lines_of(tmp_path, gzip.compress(b"a" * 101))
