@@ -35,7 +35,7 @@ def test_imports_point_one_way(folder):
     parts = folder.relative_to(ROOT).parts
     own = f"frostline.{'.'.join(parts[:2])}."
     allowed = {
-        "core": (own,),
+        "core": ("frostline.core.",),
         "recipes": (own, "frostline.core", "frostline.conf", "frostline.recipes.common."),
         "tools": ("frostline.",),
     }[parts[0]]

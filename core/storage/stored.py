@@ -86,7 +86,7 @@ class Checkpoint(Contents):
             self.file(name)
 
     def read(self, name: str) -> bytes:
-        return self.read(name)
+        return self.file(name).read_bytes()
 
     def record(self, name: str) -> Any:
         """The content of a JSON file beside the weights, or None if there is none."""

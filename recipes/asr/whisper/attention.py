@@ -54,7 +54,8 @@ class CausalAttention(Attention):
     def forward(self, states: Tensor, memory: Memory | None) -> Tensor:
         """With a memory, it takes any number of tokens first, and then one at a time."""
         keys, values = self.project(states)
-        if earlier := memory and memory.get(self):
+        earlier = None if memory is None else memory.get(self)
+        if earlier:
             keys = torch.cat([earlier[0], keys], 2)
             values = torch.cat([earlier[1], values], 2)
         if memory is not None:

@@ -16,7 +16,7 @@ from frostline.recipes.asr.whisper.model import Heard, Whisper, stock_model
 from frostline.recipes.asr.whisper.search import Decoding
 
 CONFIG = json.loads(smoke.model_files()["config.json"]) | {"max_source_positions": 50, "init_std": 0.3}
-CONFIG |= {"encoder_layers": 1, "decoder_layers": 1}
+CONFIG |= {"encoder_layers": 1, "decoder_layers": 2}
 LINEAR = [name for name, module in stock_model(CONFIG).named_modules() if isinstance(module, nn.Linear)]
 
 
