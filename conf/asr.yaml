@@ -15,6 +15,9 @@ defaults:
   - experiment: []
   - launcher: []
 
+decode:
+  cut_loops: true
+
 hydra:
   help:
     template: |

@@ -1,3 +1,8 @@
 # python recipes/asr/train.py model=whisper_small
 name: openai/whisper-small
+lr: 3e-5
+window: merged
+long_audio: true
+embedding_rows: corpus
+# Only with window=trim.
 full_share: 0.06

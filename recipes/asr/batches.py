@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial
-from typing import Protocol
+from typing import Any, Protocol
 
 from torch import Tensor
 
@@ -45,7 +45,7 @@ class ClipBatcher:
         return [partial(self.load, [examples[place] for place in places], augment_seed) for places in batches]
 
     def load(self, examples: Sequence[Example], augment_seed: str | None, store: Store | None) -> Batch[Example]:
-        samples = cache(_read)
+        samples = cache(read_example)
 
         def features(example: Example) -> Tensor:
             return self.view.features(samples(example), augment_seed and f"{augment_seed}/{example.id}")
@@ -55,7 +55,7 @@ class ClipBatcher:
             contents = [(self.view.key, self.digest(example, samples)) for example in examples]
         return Batch(examples, Inputs([partial(features, example) for example in examples], contents, store))
 
-    def transcribe(self, clips: Sequence[audio.Clip], predict: Callable[[Batch[Example]], Sequence[str]]) -> list[str]:
+    def transcribe(self, clips: Sequence[audio.Clip], predict: Callable[[Any], Sequence[str]]) -> list[str]:
         texts: dict[Example, str] = {}
         examples = [Example("", "", clip) for clip in clips]
         for load in self.loaders(examples, None):
@@ -69,7 +69,7 @@ class ClipBatcher:
         return self._digests[example.clip]
 
     def content(self, split: str) -> object:
-        return [(self.digest(example, _read), example.text) for example in self.corpus.splits[split]]
+        return [(self.digest(example, read_example), example.text) for example in self.corpus.splits[split]]
 
     def describe(self) -> list[str]:
         sizes = [
@@ -81,6 +81,6 @@ class ClipBatcher:
         return [f"Data:  {source}: {', '.join(sizes)}"] if sizes else []
 
 
-def _read(example: Example) -> audio.Samples:
+def read_example(example: Example) -> audio.Samples:
     with located(example.source):
         return audio.read(example.clip)

@@ -4,6 +4,7 @@ import logging
 import os
 from collections import Counter
 from collections.abc import Collection, Iterable
+from dataclasses import replace
 from pathlib import Path
 
 from ...core.errors import InputError, require_choice
@@ -30,6 +31,8 @@ def demo_language(data: AsrDataConfig, splits: Collection[str]) -> str | None:
 
 
 def load_clips(data: AsrDataConfig, splits: Collection[str], limits: Limits) -> Corpus[Example]:
+    limits = replace(limits, keep_empty=data.keep_empty)
+
     def demo() -> dict[str, Path]:
         require_choice("data.demo", data.demo, ["smoke", *(f"prompts_{code}" for code in prompts.LANGUAGES)])
         folder = smoke.corpus() if data.demo == "smoke" else prompts.corpus(data.demo.removeprefix("prompts_"))

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from ...core.errors import InputError, located, require_choice
+from ...core.errors import InputError, located, require_choice, require_int
 from ..common.config.saved import Inherited
 from ..common.models.checks import check_dropout, check_inherited, check_sizes
 from ..common.recipe import Inference, Recipe, RecipeTask
@@ -16,6 +16,9 @@ def build_task(config: AsrConfig, inherited: Inherited | None, splits: Collectio
 
     with located("model."):
         _check_model(config.model)
+    require_int("decode.beams", config.decode.beams, 1)
+    if config.decode.beams > 1 and config.model.family != "whisper":
+        raise InputError("decode.beams is for Whisper. A CTC model is decoded greedily.")
     check_paths(config.data, splits)
     check_inherited(config.model, inherited)
     if config.model.family == "whisper":
@@ -29,9 +32,10 @@ def build_task(config: AsrConfig, inherited: Inherited | None, splits: Collectio
 
 def _check_model(model: AsrModelConfig) -> None:
     require_choice("family", model.family, ["whisper", "conformer", "wav2vec2"])
-    require_choice("window", model.window, ["trim", "full"] if model.family == "whisper" else ["trim"])
+    require_choice("window", model.window, ["merged", "trim", "full"] if model.family == "whisper" else ["trim"])
     if not 0 <= model.full_share <= 0.5:
         raise InputError(f"full_share must be from 0 to 0.5, not {model.full_share}. For all, use model.window=full.")
+    require_choice("embedding_rows", model.embedding_rows, ["all", "corpus"])
     check_dropout(model, "dropout")
     check_sizes(model, "conformer", ("mels", "dim", "layers", "heads", "kernel"))
     if model.kernel and not model.kernel % 2:
@@ -44,6 +48,8 @@ Usage: python recipes/asr/transcribe.py [KEY=VALUE ...]      (installed: frostli
 
   run=RUN audio=FILE_OR_FOLDER         with a run, a checkpoint, an average or an export
   model=whisper_base audio=FILE        with a published model; data.language= says what is spoken
+  format=json                          a line of JSON for each, with its language and timed segments
+  format=srt out=FOLDER                subtitles (also vtt); out= writes a file for each recording
 """
 RECIPE = Recipe(
     "asr",

@@ -1,84 +1,145 @@
 """The job of transcribe.py."""
 
-import json
+import logging
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from ...core.errors import InputError
+from ...core.errors import InputError, require_choice
+from ...core.storage.atomic import replacing
 from ...core.storage.store import expanded
 from ..common.cli.console import print_error, progress
-from ..common.data.text_files import one_line
 from .audio import SUFFIXES, Clip, Prober, pauses
 from .formats.folders import walk
 from .schema import TranscribeConfig
+from .transcripts import FORMATS, SUBTITLES, Segment, Transcript
+
+log = logging.getLogger(__name__)
 
 _BATCHES_AT_ONCE = 4
+Outcomes = Iterator[Transcript | InputError]
 
 
 class Transcriber(Protocol):
     #: The longest clip that the model takes, and the longest piece to cut from a recording past that.
     max_seconds: float
     piece_seconds: float
-
-    def transcribe(self, clips: Sequence[Clip]) -> list[str]: ...
+    #: True for a model whose timestamps work.
+    has_marks: bool
 
     def knows_language(self) -> bool:
         """False for a model that must work it out for each recording."""
 
+    def transcribe(self, clips: Sequence[Clip]) -> tuple[list[str], str | None]:
+        """Each clip's text, and their language."""
 
-def find_recordings(config: TranscribeConfig) -> list[str]:
+    def walk(self, recording: Clip) -> tuple[list[Segment], str | None]:
+        """For a model that has marks."""
+
+
+@dataclass(frozen=True)
+class Recordings:
+    files: list[str]
+    #: With out=, where each one's transcript goes.
+    outputs: dict[str, Path]
+
+
+def find_recordings(config: TranscribeConfig) -> Recordings:
+    require_choice("format", config.format, FORMATS)
     named = config.audio if isinstance(config.audio, list) else [config.audio]
     if not named or None in named:
         raise InputError("Name what to transcribe: audio=FILE_OR_FOLDER.")
-    files = []
-    for path in (expanded(str(name)) for name in named):
-        if not path.exists():
-            raise InputError(f"audio: {path} does not exist.")
-        inside = (str(Path(parent, name)) for parent, names in walk(path) for name in names)
-        found = [file for file in inside if file.lower().endswith(SUFFIXES)] if path.is_dir() else [str(path)]
-        if not found:
-            raise InputError(f"audio: {path} holds no file that ends in {', '.join(SUFFIXES)}.")
-        files += found
-    return files
+    found = [pair for name in named for pair in _inside(expanded(str(name)))]
+    if config.out is None and config.format in SUBTITLES and len(found) > 1:
+        raise InputError(
+            f"format={config.format} is a file for each recording, and there are {len(found)}. Add out=FOLDER."
+        )
+    return Recordings([file for file, _ in found], {} if config.out is None else _outputs(found, config))
 
 
-def transcribe_all(task: Transcriber, config: TranscribeConfig, files: list[str]) -> None:
-    """Print a line for each recording. One that cannot be read is reported, and does not stop the others."""
+def _inside(path: Path) -> list[tuple[str, Path]]:
+    """Each recording, and its name below what the user gave."""
+    if not path.exists():
+        raise InputError(f"audio: {path} does not exist.")
+    if not path.is_dir():
+        return [(str(path), Path(path.name))]
+    files = [Path(parent, name) for parent, names in walk(path) for name in names if name.lower().endswith(SUFFIXES)]
+    if not files:
+        raise InputError(f"audio: {path} holds no file that ends in {', '.join(SUFFIXES)}.")
+    return [(str(file), file.relative_to(path)) for file in files]
+
+
+def _outputs(found: Sequence[tuple[str, Path]], config: TranscribeConfig) -> dict[str, Path]:
+    folder = expanded(config.out or "")
+    if folder.is_file():
+        raise InputError(f"out: {folder} is a file. Give a folder.")
+    sources: dict[Path, str] = {}
+    for file, name in found:
+        output = folder / name.with_suffix(".txt" if config.format == "text" else f".{config.format}")
+        if sources.setdefault(output, file) != file:
+            raise InputError(f"out: {sources[output]} and {file} would both be written to {output}. Rename one.")
+        if output.exists():  # it may be a transcript that someone has corrected
+            raise InputError(f"out: {output} exists. Remove it, or choose another folder.")
+    return {file: output for output, file in sources.items()}
+
+
+def transcribe_all(task: Transcriber, config: TranscribeConfig, recordings: Recordings) -> None:
+    """A recording that cannot be read is reported, and does not stop the others."""
     failed = 0
-    with progress("file", len(files)) as update:
-        for done, (file, outcome) in enumerate(_outcomes(task, files, config.data.batch_size * _BATCHES_AT_ONCE), 1):
+    with progress("file", len(recordings.files)) as update:
+        for done, outcome in enumerate(_outcomes(task, config, recordings.files), 1):
             if isinstance(outcome, InputError):
                 failed += 1
                 print_error(str(outcome))
+            elif output := recordings.outputs.get(outcome.audio):
+                content = f"{outcome.text}\n" if config.format == "text" else FORMATS[config.format](outcome)
+                with replacing(output) as draft:
+                    draft.write_text(content, "utf-8", errors="backslashreplace")
+                log.info("Wrote %s", output)
             else:
-                print(file if file.isprintable() else json.dumps(file), one_line(outcome), sep="\t", flush=True)
+                print(FORMATS[config.format](outcome), end="", flush=True)
             update(done, "")
     if failed:
-        raise InputError(f"{failed} of the {len(files)} files could not be read.")
+        raise InputError(f"{failed} of the {len(recordings.files)} files could not be read.")
 
 
-def _outcomes(task: Transcriber, files: list[str], at_once: int) -> Iterator[tuple[str, str | InputError]]:
+def _outcomes(task: Transcriber, config: TranscribeConfig, files: list[str]) -> Outcomes:
+    """A recording that fits the window is transcribed whole, as in evaluate.py, unless subtitles need its times."""
     prober = Prober()
-    waiting = list[tuple[str, list[Clip]]]()
-    for place, file in enumerate(files, 1):
+    waiting: list[tuple[str, list[Clip]]] = []
+    at_once = config.data.batch_size * _BATCHES_AT_ONCE if task.knows_language() else 0
+    for file in files:
         try:
-            waiting.append((file, pauses.pieces(prober.clip(file), task.max_seconds, task.piece_seconds)))
+            recording = prober.clip(file)
+            if task.has_marks and (recording.seconds > task.max_seconds or config.format in SUBTITLES):
+                yield from _together(task, waiting)
+                waiting = []
+                segments, language = task.walk(recording)
+                yield Transcript(file, language, segments)
+            else:
+                waiting.append((file, pauses.pieces(recording, task.max_seconds, task.piece_seconds)))
         except InputError as error:
-            yield file, error
-        if place == len(files) or sum(len(clips) for _, clips in waiting) >= at_once or not task.knows_language():
+            yield error
+        if sum(len(clips) for _, clips in waiting) >= at_once:
             yield from _together(task, waiting)
             waiting = []
+    yield from _together(task, waiting)
 
 
-def _together(task: Transcriber, group: list[tuple[str, list[Clip]]]) -> Iterator[tuple[str, str | InputError]]:
+def _together(task: Transcriber, group: list[tuple[str, list[Clip]]]) -> Outcomes:
+    if not group:
+        return
     try:
-        texts = iter(task.transcribe([clip for _, clips in group for clip in clips]))
+        found, language = task.transcribe([clip for _, clips in group for clip in clips])
     except InputError as error:  # damage that only decoding finds
         if len(group) == 1:
-            yield group[0][0], error
+            yield error
         else:
             for recording in group:
                 yield from _together(task, [recording])
-    else:
-        yield from ((file, " ".join(next(texts) for _ in clips)) for file, clips in group)
+        return
+    texts = iter(found)
+    for file, clips in group:
+        segments = [Segment.of(clip, next(texts)) for clip in clips]
+        yield Transcript(file, language, [segment for segment in segments if segment.text])

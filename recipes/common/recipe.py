@@ -62,9 +62,13 @@ class RecipeTask(Task[Any], Protocol):
         """The model's published weights, fetched if need be. None for a model that starts random."""
         return None
 
-    def under(self, config: Any) -> Self:
-        """The same model and data, run with the ``inference_keys`` of another config."""
+    def under(self, config: Any, trained: bool = True) -> Self:
+        """The same model and data, run with the ``inference_keys`` of another config; or as before any training."""
         return self
+
+    def attach(self, optimizer: Any) -> None:
+        """Called once, before training."""
+        return
 
     def scoring_key(self, split: str) -> object:
         """All that decides the split's scores besides weights and precision. None: never reuse them."""

@@ -181,8 +181,17 @@ class Config(Section):
         """The task's keys that change what given weights write."""
         return ()
 
+    @staticmethod
+    def kept_keys() -> tuple[str, ...]:
+        """Keys whose presets have changed. On a resume they change only if the command names them."""
+        return ()
+
+    def reported_keys(self) -> dict[str, Any]:
+        """The values of inference keys under which results are scored, where validation takes a short cut."""
+        return {}
+
     def keys_of_weights(self, trained_with: Mapping[str, Any] | None) -> dict[str, Any]:
-        """The values of those keys that other weights need: another run's, or published ones if None."""
+        """The values of inference keys that other weights need: another run's, or published ones if None."""
         return {}
 
     def published_keys(self) -> dict[str, Any]:

@@ -62,9 +62,7 @@ class TranslationTask(AssembledTask[Pair]):
         encoder = self.model.get_encoder()
         noisy = "tokenizer.options.dropout" if train and self._vocabulary.dropout else None
         settings = code_digest("translation"), sorted(self._network.settings.items())
-        self.prefix = FrozenPrefix(
-            config.cache, [encoder], lambda ids: encoder(input_ids=ids[None])[0][0], settings, noisy
-        )
+        self.prefix = FrozenPrefix(config.cache, [encoder], settings, noisy)
         self.layers = self._network.layers
         self.batcher = PairBatcher(config, self.corpus, self._network)
         if train:
@@ -148,10 +146,11 @@ class TranslationTask(AssembledTask[Pair]):
         return None if self._is_ours else publishing.t5(self._network, self.config, self._languages)
 
     def _encode(self, inputs: Inputs) -> tuple[Tensor, Tensor]:
-        cached = self.prefix.outputs(inputs)
+        encoder = self.model.get_encoder()
+        cached = self.prefix.outputs(inputs, lambda ids: encoder(input_ids=ids[None])[0][0])
         values, lengths = cached or inputs.padded(self.device, self.model.config.pad_token_id)
         real = real_places(lengths, self.device)
-        return values if cached else self.model.get_encoder()(input_ids=values, attention_mask=real)[0], real
+        return values if cached else encoder(input_ids=values, attention_mask=real)[0], real
 
     def predict(self, batch: Batch[Pair]) -> list[str]:
         found = search.generate(self.model, *self._encode(batch.inputs), self.config, by_source=self._is_ours)

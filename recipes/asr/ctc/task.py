@@ -49,6 +49,7 @@ def _frames_needed(tokens: Sequence[int]) -> int:
 class CtcTask(AssembledTask[Example]):
     max_seconds: float = MAX_SECONDS
     piece_seconds = pauses.MOST
+    has_marks = False
     batcher: ClipBatcher
     scorer: scoring.ErrorRates
     prefix: FrozenPrefix
@@ -90,7 +91,6 @@ class CtcTask(AssembledTask[Example]):
         self.prefix = FrozenPrefix(
             config.cache,
             [network.encoder],
-            lambda features: network.encode(features[None], [len(features)])[0][0],
             (code_digest("asr"), network.settings),
             "data.augment" if config.data.augment and train else None,
         )
@@ -134,11 +134,13 @@ class CtcTask(AssembledTask[Example]):
     def knows_language(self) -> bool:
         return True
 
-    def transcribe(self, clips: Sequence[audio.Clip]) -> list[str]:
-        return self.batcher.transcribe(clips, self.predict)
+    def transcribe(self, clips: Sequence[audio.Clip]) -> tuple[list[str], None]:
+        return self.batcher.transcribe(clips, self.predict), None
 
     def _logits(self, batch: Batch[Example]) -> tuple[Tensor, list[int]]:
-        states, lengths = self.prefix.outputs(batch.inputs) or self._network.encode(*batch.inputs.padded(self.device))
+        encode = self._network.encode
+        stored = self.prefix.outputs(batch.inputs, lambda features: encode(features[None], [len(features)])[0][0])
+        states, lengths = stored or encode(*batch.inputs.padded(self.device))
         return self._network.head(states), lengths
 
     def predict(self, batch: Batch[Example]) -> list[str]:

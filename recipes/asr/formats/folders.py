@@ -99,4 +99,4 @@ def _checked(row: Row) -> Row | str:
         check_text(row.text, "the transcript")
     except InputError as error:
         return f"{row.file}:{row.line}: {error}"
-    return row if row.text else f"{row.file}:{row.line}: the transcript is empty"
+    return row

@@ -47,9 +47,7 @@ def _rows(scp: Path, text: Path, segments: Path | None) -> Iterator[Row | str]:
             if (entry := utterances.pop(name, None)) is None:
                 raise InputError(f"{name} is not in {Path(listing).name}, or has a transcript on an earlier line")
             check_text(transcript, "the transcript")
-            if not transcript:
-                raise InputError("the transcript is empty")
-            row = Row(listing, entry[0], entry[1], transcript, name)
+            row = Row(listing, entry[0], entry[1], transcript, name, if_empty=f"{where}: the transcript is empty")
             where = f"{listing}:{entry[0]}"
             if segments:
                 recording = _apply_segment(row, entry[1].split())

@@ -101,8 +101,9 @@ def _row(file: str, number: int, supervision: Mapping[str, Any], recording: Mapp
         step["name"] for step in recording.get("transforms") or [] if step["name"] not in _HARMLESS_TRANSFORMS
     ]:
         raise InputError(f"the times refer to altered audio ({changes[0]}); write it with Lhotse's save_audios")
-    if not (text := text_of(supervision, "text")).strip():
+    if supervision.get("text") is None:
         raise InputError("the supervision has no text")
+    text = text_of(supervision, "text")
     # A supervision may begin before its cut. Its text covers all of it, so all of it is taken.
     start = seconds(max(origin + supervision["start"], 0), "start") or 0
     end = start + (seconds(supervision["duration"], "duration") or 0)

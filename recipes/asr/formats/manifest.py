@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import chain, islice
@@ -21,6 +22,7 @@ log = logging.getLogger(__name__)
 #: So many rows decide which folder relative paths start from.
 _SAMPLE = 100
 _LONGEST_PATH = 1000
+_NO_TEXT = re.compile(r"(transcript|') is empty$")
 _PATH_ADVICE = (
     "Relative paths were tried from the manifest's folder, its clips/ and wavs/, the folders above it and the "
     "working folder. If the audio is elsewhere, pass data.root=FOLDER."
@@ -58,6 +60,7 @@ class Limits:
 
     seconds: float
     check_text: Callable[[str], object]
+    keep_empty: bool = False
 
 
 def open_rows(path: Path, columns: object = None) -> Source:
@@ -84,6 +87,10 @@ def read_manifest(path: Path, limits: Limits, columns: object = None, root: str 
         reading.advice = COMMAND_ADVICE
     elif not reading.examples and any(fault.endswith("does not exist") for fault in reading.faults):
         reading.advice = _PATH_ADVICE
+    elif any(_NO_TEXT.search(fault) for fault in reading.faults):
+        reading.advice = (
+            "If the rows without text are clips of noise, data.keep_empty=true keeps them, to teach silence."
+        )
     return reading
 
 
@@ -93,6 +100,9 @@ def _examples(rows: Iterator[Row | str], locator: Locator, limits: Limits) -> It
     for row in rows:
         if isinstance(row, str):
             yield row
+            continue
+        if not (row.text.strip() or limits.keep_empty):
+            yield row.if_empty or f"{row.file}:{row.line}: the transcript is empty"
             continue
         try:
             if "://" in row.audio:

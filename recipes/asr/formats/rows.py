@@ -26,6 +26,8 @@ class Row:
     in_frames: bool = False
     #: The length that the row claims beside those two.
     duration: float | None = None
+    #: What to say if it has no text, where the usual words would not do.
+    if_empty: str = ""
 
 
 @dataclass(frozen=True)

@@ -185,9 +185,9 @@ def _row(file: str, number: int, cells: dict[str, Any], columns: _Columns) -> Ro
     row = Row(file, number, text_of(cells, columns.audio), text_of(cells, columns.text))
     if not row.text and _AS_WRITTEN in cells:
         row.text = text_of(cells, _AS_WRITTEN)
-    for column, value in ((columns.audio, row.audio), (columns.text, row.text)):
-        if not value or value.isspace():
-            raise InputError(f"{column!r} is empty")
+    if not row.audio.strip():
+        raise InputError(f"{columns.audio!r} is empty")
+    row.if_empty = f"{file}:{number}: {columns.text!r} is empty"
     refuse_command(row.audio)
     if columns.id and cells[columns.id] not in (None, ""):
         row.id = str(cells[columns.id])

@@ -33,9 +33,11 @@ class Attention(Adopted):
     def project(self, states: Tensor) -> tuple[Tensor, Tensor]:
         return self._by_head(self.k_proj(states)), self._by_head(self.v_proj(states))
 
-    def attend(self, states: Tensor, keys: Tensor, values: Tensor, real: Tensor | None, causal: bool = False) -> Tensor:
-        mask = None if real is None else real[:, None, None]
+    def attend(self, states: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, causal: bool = False) -> Tensor:
+        """``mask`` is (batch, keys): true for those that count, or a number to add to each one's scores."""
         queries = self._by_head(self.q_proj(states))
+        if mask is not None:
+            mask = mask[:, None, None] if mask.dtype == torch.bool else mask[:, None, None].to(queries.dtype)
         dropout = self.dropout if self.training else 0.0
         mixed = functional.scaled_dot_product_attention(queries, keys, values, mask, dropout, is_causal=causal)
         output: Tensor = self.out_proj(mixed.transpose(1, 2).flatten(2))
@@ -46,8 +48,8 @@ class Attention(Adopted):
 
 
 class EncoderAttention(Attention):
-    def forward(self, states: Tensor, real: Tensor | None) -> Tensor:
-        return self.attend(states, *self.project(states), real)
+    def forward(self, states: Tensor, mask: Tensor | None) -> Tensor:
+        return self.attend(states, *self.project(states), mask)
 
 
 class CausalAttention(Attention):
@@ -64,14 +66,14 @@ class CausalAttention(Attention):
 
 
 class CrossAttention(Attention):
-    def forward(self, states: Tensor, heard: Tensor, real: Tensor | None, memory: Memory | None) -> Tensor:
+    def forward(self, states: Tensor, heard: Tensor, mask: Tensor | None, memory: Memory | None) -> Tensor:
         if memory is not None:
             if self not in memory:
                 memory[self] = self.project(heard)
-            return self.attend(states, *memory[self], real)
+            return self.attend(states, *memory[self], mask)
         if self._is_cheaper_folded(states, heard) and self._can_fold():
-            return self._attend_folded(states, heard, real)
-        return self.attend(states, *self.project(heard), real)
+            return self._attend_folded(states, heard, mask)
+        return self.attend(states, *self.project(heard), mask)
 
     def _is_cheaper_folded(self, states: Tensor, heard: Tensor) -> bool:
         """Compares the multiplications of each way, without their common factor."""
@@ -84,7 +86,7 @@ class CrossAttention(Attention):
         has_dropout = self.training and self.dropout
         return not has_dropout and _is_only_its_weights(self.k_proj) and _is_only_its_weights(self.v_proj)
 
-    def _attend_folded(self, states: Tensor, heard: Tensor, real: Tensor | None) -> Tensor:
+    def _attend_folded(self, states: Tensor, heard: Tensor, mask: Tensor | None) -> Tensor:
         """Never projects the frames, of which there may be 1,500 for a dozen tokens.
 
         q . (K h) is (q K) . h, and a weighted mean of (V h + b) is V times the mean of h, plus b.
@@ -95,8 +97,10 @@ class CrossAttention(Attention):
         queries = queries.view(batch * tokens, self.heads, -1).transpose(0, 1)
         queries = queries @ self.k_proj.weight.view(self.heads, -1, width)
         scores = queries.transpose(0, 1).reshape(batch, -1, width) @ heard.mT
-        if real is not None:
-            scores = scores.masked_fill(~real[:, None], -torch.inf)
+        if mask is not None and mask.dtype == torch.bool:
+            scores = scores.masked_fill(~mask[:, None], -torch.inf)
+        elif mask is not None:
+            scores = scores + mask[:, None].to(scores.dtype)
         means = (scores.softmax(-1) @ heard).view(batch * tokens, self.heads, width).transpose(0, 1)
         values = means @ self.v_proj.weight.view(self.heads, -1, width).mT
         output: Tensor = self.out_proj(values.transpose(0, 1).reshape(batch, tokens, width) + self.v_proj.bias)

@@ -1,5 +1,6 @@
 """A Whisper's small files (config, generation settings, tokenizer), and the text side that they define."""
 
+import copy
 import json
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -15,6 +16,7 @@ CONFIG = "config.json"
 GENERATION = "generation_config.json"
 TOKENIZER = "tokenizer.json"
 _OLDER_TOKENIZER = ["vocab.json", "merges.txt", "added_tokens.json", "special_tokens_map.json", "tokenizer_config.json"]
+MARKS_A_SECOND = 50
 _MULTILINGUAL_VOCABULARY = 51865
 
 
@@ -59,11 +61,42 @@ class WhisperFiles:
         self.multilingual = self._setting("is_multilingual", self._setting("vocab_size", 0) >= _MULTILINGUAL_VOCABULARY)
         self.suppressed: list[int] = self._setting("suppress_tokens", [])
         self.suppressed_first: list[int] = self._setting("begin_suppress_tokens", [])
-        self._positions: int = self._setting("max_target_positions", 448)
+        self.positions: int = self._setting("max_target_positions", 448)
         new_tokens = self.generation.get("max_new_tokens")
         longest = self.generation.get("max_length") or (new_tokens and new_tokens + (4 if self.multilingual else 2))
-        self.max_length: int = min(longest or self._positions, self._positions)
-        self.max_seconds: float = self._setting("max_source_positions", 1500) / 50
+        self.max_length: int = min(longest or self.positions, self.positions)
+        self.frames: int = self._setting("max_source_positions", 1500)
+        self.max_seconds = self.frames / MARKS_A_SECOND
+        #: The timestamp of second 0, which the others follow. None where the tokenizer has none.
+        self.first_mark: int | None = self._tokenizer.token_to_id("<|0.00|>")
+        self.previous: int | None = self._tokenizer.token_to_id("<|startofprev|>")
+        self.no_speech = self._tokenizer.token_to_id("<|nospeech|>") or self._tokenizer.token_to_id("<|nocaptions|>")
+        self.no_marks = self._mark("notimestamps")
+
+    def taught(self, transcripts: Sequence[Sequence[int]]) -> "WhisperFiles":
+        """A copy that forbids nothing that these hold: stock Whisper never writes # or (, nor an empty text."""
+        used = {token for tokens in transcripts for token in tokens}
+        first = {tokens[0] for tokens in transcripts}
+        other = copy.copy(self)
+        other.suppressed = [token for token in self.suppressed if token not in used]
+        other.suppressed_first = [token for token in self.suppressed_first if token not in first]
+        lists = {"suppress_tokens": other.suppressed, "begin_suppress_tokens": other.suppressed_first}
+        other.generation = self.generation | lists
+        other.config = self.config | {key: value for key, value in lists.items() if key in self.config}
+        return other
+
+    def mark_at(self, seconds: float) -> int:
+        assert self.first_mark is not None
+        return self.first_mark + min(round(seconds * MARKS_A_SECOND), self.frames)
+
+    def vocabulary_files(self) -> dict[str, Any]:
+        """The tokenizer as two JSON files, which whisper.cpp's converter opens."""
+        added = {token.content: number for number, token in self._tokenizer.get_added_tokens_decoder().items()}
+        vocabulary = self._tokenizer.get_vocab(with_added_tokens=False)
+        return {
+            "vocab.json": dict(sorted(vocabulary.items(), key=lambda item: item[1])),
+            "added_tokens.json": {token: number for token, number in added.items() if token not in vocabulary},
+        }
 
     def languages(self) -> dict[str, int]:
         """Code -> token, for a multilingual model."""
@@ -87,18 +120,19 @@ class WhisperFiles:
             )
         return code
 
-    def prompt(self, language: str) -> list[int]:
+    def prompt(self, language: str, marked: bool = False) -> list[int]:
         task = [self._mark(language), self._mark("transcribe")] if self.multilingual else []
-        return [self.start, *task, self._mark("notimestamps")]
+        return [self.start, *task, *([] if marked else [self.no_marks])]
 
     def encode(self, text: str) -> list[int]:
         """A transcript's tokens, with the end mark."""
-        text = " ".join(text.split())
+        if not (text := " ".join(text.split())):
+            return [self.end]
         tokens: list[int] = self._tokenizer.encode(f" {text}", add_special_tokens=False).ids
         # Whisper begins with a space, but decoding forbids one that is a token of its own.
         if tokens[0] in self.suppressed_first:
             tokens = self._tokenizer.encode(text, add_special_tokens=False).ids
-        if len(tokens) > (most := self._positions - (4 if self.multilingual else 2)):
+        if len(tokens) > (most := self.positions - (4 if self.multilingual else 2)):
             raise InputError(f"the transcript has {len(tokens)} tokens, past the model's {most}; split the clip")
         return [*tokens, self.end]
 
@@ -114,7 +148,8 @@ class WhisperFiles:
     def generation_settings(self, language: str) -> dict[str, Any]:
         """All that transformers' generate needs to decode as we do."""
         settings = {k: v for k, v in self.generation.items() if k not in ("forced_decoder_ids", "_from_model_config")}
-        settings |= {"decoder_start_token_id": self.start, "no_timestamps_token_id": self._mark("notimestamps")}
+        settings |= {"decoder_start_token_id": self.start, "no_timestamps_token_id": self.no_marks}
+        settings |= {} if self.previous is None else {"prev_sot_token_id": self.previous}
         settings |= {f"{name}_token_id": self.end for name in ("bos", "eos", "pad")}
         settings |= {"suppress_tokens": self.suppressed, "begin_suppress_tokens": self.suppressed_first}
         settings["is_multilingual"] = self.multilingual

@@ -4,15 +4,19 @@ transformers insists on 30 s of input. Here padding is masked, so a clip gives t
 any batch, and at 30 s the result is transformers' own.
 """
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.nn.utils.rnn import pad_sequence
 
 from ....core.errors import InputError
+from ...common.models.prefix import real_places, send
+from . import merging
 from .attention import Adopted, CausalAttention, CrossAttention, EncoderAttention, Memory
 
 
@@ -21,9 +25,17 @@ class Heard:
     """A batch of clips, as features of (batch, time, mels) or as the encoder's states."""
 
     values: Tensor
-    #: (batch, time), true where a value is not padding. None where nothing is.
-    real: Tensor | None
-    is_encoded: bool
+    lengths: Sequence[int]
+    is_encoded: bool = False
+    #: The frames of the whole window, if these clips stand for it in merged form.
+    merged: int | None = None
+
+    @cached_property
+    def mask(self) -> Tensor | None:
+        """For attention over the encoder's states."""
+        if self.merged and min(self.lengths) < self.merged:
+            return send(merging.attention_bias(list(self.lengths), self.merged), self.values.device)
+        return real_places(self.lengths, self.values.device) if min(self.lengths) < max(self.lengths) else None
 
 
 def stock_model(config: Mapping[str, Any], dropout: float | None = None) -> Any:
@@ -90,15 +102,19 @@ class Encoder(Stack):
         self.embed_positions.requires_grad_(False)
 
     def forward(self, heard: Heard) -> Heard:
-        """The features are zero where they are not real, and each clip's length is even."""
+        """The features are zero past each clip's end, and its length is even."""
         states = functional.gelu(self.conv1(heard.values.mT))
-        real = None
-        if heard.real is not None:
-            states = states * heard.real[:, None]
-            real = heard.real[:, ::2]
+        if min(heard.lengths) < max(heard.lengths):
+            states = states * real_places(heard.lengths, states.device)[:, None]
         states = functional.gelu(self.conv2(states)).transpose(1, 2).contiguous()
-        positions = self.embed_positions(torch.arange(states.shape[1], device=states.device))
-        return Heard(self.layer_norm(self.through_layers(states + positions, real)), real, is_encoded=True)
+        positions = self.embed_positions(torch.arange(heard.merged or states.shape[1], device=states.device))
+        lengths = [length // 2 for length in heard.lengths]
+        if heard.merged:
+            clips = [merging.merge(row[:length], positions) for row, length in zip(states, lengths, strict=True)]
+            placed = Heard(pad_sequence(clips, batch_first=True), [len(clip) for clip in clips], True, heard.merged)
+        else:
+            placed = Heard(states + positions, lengths, is_encoded=True)
+        return replace(placed, values=self.layer_norm(self.through_layers(placed.values, placed.mask)))
 
 
 class Decoder(Stack):
@@ -108,7 +124,7 @@ class Decoder(Stack):
     def forward(self, heard: Heard, tokens: Tensor, places: Tensor, memory: Memory | None) -> Tensor:
         written = memory[self.layers[0].get_submodule("self_attn")][0].shape[2] if memory else 0
         states = self.embed_tokens(tokens) + self.embed_positions(tokens, written)
-        states = self.through_layers(states, heard.values, heard.real, memory)
+        states = self.through_layers(states, heard.values, heard.mask, memory)
         normed: Tensor = self.layer_norm(states.flatten(0, 1).index_select(0, places))
         return normed
 
@@ -132,8 +148,8 @@ class EncoderLayer(Layer):
         super().__init__(stock)
         self.self_attn = EncoderAttention(stock.self_attn)
 
-    def forward(self, states: Tensor, real: Tensor | None) -> Tensor:
-        return self.feed_forward(self.add(states, self.self_attn(self.self_attn_layer_norm(states), real)))
+    def forward(self, states: Tensor, mask: Tensor | None) -> Tensor:
+        return self.feed_forward(self.add(states, self.self_attn(self.self_attn_layer_norm(states), mask)))
 
 
 class DecoderLayer(Layer):
@@ -142,7 +158,7 @@ class DecoderLayer(Layer):
         self.self_attn = CausalAttention(stock.self_attn)
         self.encoder_attn = CrossAttention(stock.encoder_attn)
 
-    def forward(self, states: Tensor, heard: Tensor, real: Tensor | None, memory: Memory | None) -> Tensor:
+    def forward(self, states: Tensor, heard: Tensor, mask: Tensor | None, memory: Memory | None) -> Tensor:
         states = self.add(states, self.self_attn(self.self_attn_layer_norm(states), memory))
-        states = self.add(states, self.encoder_attn(self.encoder_attn_layer_norm(states), heard, real, memory))
+        states = self.add(states, self.encoder_attn(self.encoder_attn_layer_norm(states), heard, mask, memory))
         return self.feed_forward(states)

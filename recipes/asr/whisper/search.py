@@ -1,13 +1,17 @@
-"""From the encoder's states to tokens."""
+"""From the encoder's states to tokens, as transformers' ``generate`` finds them."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
+from types import SimpleNamespace
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from .attention import Memory
-from .files import WhisperFiles
+from .attention import CausalAttention, Memory
+from .files import MARKS_A_SECOND, WhisperFiles
+from .loops import loop_free_length
 from .model import Heard, Whisper
 
 
@@ -20,35 +24,145 @@ class Decoding:
         self._memory: Memory = {}
 
     def advance(self, tokens: Sequence[Sequence[int]]) -> Tensor:
-        """The logits after ``tokens``: any number for each row at first, and then one."""
+        """(rows, tokens, vocabulary): the logits after each. A row takes any number at first, and then one."""
         given = torch.tensor(tokens, device=self._heard.values.device)
-        rows, length = given.shape
-        last = torch.arange(length - 1, rows * length, length, device=given.device)
-        logits: Tensor = self._model(self._heard, given, last, self._memory)
-        return logits
+        places = torch.arange(given.numel(), device=given.device)
+        logits: Tensor = self._model(self._heard, given, places, self._memory)
+        return logits.view(*given.shape, -1).float()
 
     def keep(self, rows: list[int]) -> None:
-        if self._heard.real is not None:
-            self._heard = replace(self._heard, real=self._heard.real[rows])
-        self._memory = {attention: (keys[rows], values[rows]) for attention, (keys, values) in self._memory.items()}
+        """Go on with these rows, which may repeat."""
+        lengths = [self._heard.lengths[row] for row in rows]
+        self._heard = replace(self._heard, lengths=lengths)
+        for attention, (keys, values) in self._memory.items():
+            end = None if isinstance(attention, CausalAttention) else max(lengths)
+            self._memory[attention] = keys[rows, :, :end], values[rows, :, :end]
+
+    def reorder(self, rows: list[int]) -> None:
+        """As ``keep``, for as many rows, which all hear one clip."""
+        for attention, (keys, values) in self._memory.items():
+            if isinstance(attention, CausalAttention):
+                self._memory[attention] = keys[rows], values[rows]
 
 
-def greedy_search(model: Whisper, heard: Heard, prompt: Sequence[int], text: WhisperFiles) -> list[list[int]]:
-    """Each clip's tokens after the prompt. A finished clip leaves the batch, so one that loops costs little."""
-    decoding = Decoding(model, heard)
-    outputs: list[list[int]] = [[] for _ in heard.values]
-    active = outputs
-    for length in range(len(prompt), text.max_length):
-        is_first = length == len(prompt)
-        logits = decoding.advance([prompt if is_first else output[-1:] for output in active])
-        logits[:, text.suppressed + text.suppressed_first if is_first else text.suppressed] = -torch.inf
-        chosen = logits.argmax(-1).tolist()
-        going = [row for row, token in enumerate(chosen) if token != text.end]
-        for row in going:
-            active[row].append(chosen[row])
-        if not going:
-            break
-        if len(going) < len(active):
-            active = [active[row] for row in going]
-            decoding.keep(going)
-    return outputs
+@dataclass
+class Hypothesis:
+    #: After the prompt, and without the end.
+    tokens: list[int]
+    log_chance: float = 0.0
+    #: The model's own belief that nobody speaks.
+    no_speech: float = 0.0
+    loops: bool = False
+
+    def means_silence(self) -> bool:
+        """By the rule of Whisper's makers."""
+        return self.no_speech > 0.6 and self.log_chance / (len(self.tokens) + 1) < -1
+
+
+@dataclass(frozen=True)
+class Search:
+    model: Whisper
+    text: WhisperFiles
+    language: str
+    beams: int = 1
+    cut_loops: bool = False
+    marked: bool = False
+
+    def __call__(self, heard: Heard) -> list[Hypothesis]:
+        if self.beams == 1:
+            found = self._greedy(heard)
+        else:
+            heard = self.model.encode(heard)
+            rows = zip(heard.values, heard.lengths, strict=True)
+            found = [self._beams(replace(heard, values=row[None, :length], lengths=[length])) for row, length in rows]
+        for hypothesis in found:
+            if (length := self._without_loop(hypothesis.tokens)) is not None:
+                hypothesis.loops = True
+                hypothesis.tokens = hypothesis.tokens[:length] if self.cut_loops else hypothesis.tokens
+        return found
+
+    @cached_property
+    def _prompt(self) -> list[int]:
+        return self.text.prompt(self.language, self.marked)
+
+    def _greedy(self, heard: Heard) -> list[Hypothesis]:
+        """A finished clip leaves the batch, so one that loops costs little."""
+        decoding, logits, found = self._start(heard)
+        active = found
+        while True:
+            chances, chosen = self._allowed(logits, active).log_softmax(-1).max(-1)
+            going = []
+            for row, (chance, token) in enumerate(zip(chances.tolist(), chosen.tolist(), strict=True)):
+                active[row].log_chance += chance
+                if token != self.text.end:
+                    active[row].tokens.append(token)
+                    going += [] if self._must_stop(active[row]) else [row]
+            if not going:
+                return found
+            if len(going) < len(active):
+                active = [active[row] for row in going]
+                decoding.keep(going)
+            logits = decoding.advance([hypothesis.tokens[-1:] for hypothesis in active])[:, -1]
+
+    def _beams(self, heard: Heard) -> Hypothesis:
+        """The best by mean log chance. It ends when no open hypothesis is better than the worst of a full set."""
+        decoding, logits, active = self._start(heard)
+        finished: list[tuple[float, Hypothesis]] = []
+        while True:
+            length = len(active[0].tokens) + 1
+            so_far = logits.new_tensor([hypothesis.log_chance for hypothesis in active])
+            best = (self._allowed(logits.log_softmax(-1), active) + so_far[:, None]).flatten().topk(2 * self.beams)
+            going: list[tuple[int, Hypothesis]] = []
+            for rank, (chance, place) in enumerate(zip(best.values.tolist(), best.indices.tolist(), strict=True)):
+                row, token = divmod(place, logits.shape[1])
+                is_end = token == self.text.end
+                longer = replace(
+                    active[row], tokens=active[row].tokens + ([] if is_end else [token]), log_chance=chance
+                )
+                if not (is_end or self._must_stop(longer)):
+                    going.append((row, longer))
+                elif rank < self.beams:
+                    finished.append((chance / length, longer))
+            finished = sorted(finished, key=lambda entry: -entry[0])[: self.beams]
+            if not going or (len(finished) == self.beams and going[0][1].log_chance / length <= finished[-1][0]):
+                return finished[0][1]
+            rows = [row for row, _ in going[: self.beams]]
+            (decoding.reorder if len(rows) == len(active) else decoding.keep)(rows)
+            active = [hypothesis for _, hypothesis in going[: self.beams]]
+            logits = decoding.advance([hypothesis.tokens[-1:] for hypothesis in active])[:, -1]
+
+    def _start(self, heard: Heard) -> tuple[Decoding, Tensor, list[Hypothesis]]:
+        decoding = Decoding(self.model, heard)
+        logits = decoding.advance([self._prompt] * len(heard.lengths))
+        no_speech = [0.0] * len(logits)
+        if self.text.no_speech is not None:
+            no_speech = logits[:, 0].softmax(-1)[:, self.text.no_speech].tolist()
+        return decoding, logits[:, -1], [Hypothesis([], no_speech=chance) for chance in no_speech]
+
+    def _allowed(self, scores: Tensor, active: Sequence[Hypothesis]) -> Tensor:
+        scores[:, self.text.suppressed + ([] if active[0].tokens else self.text.suppressed_first)] = -torch.inf
+        if self.marked:
+            written = torch.tensor([hypothesis.tokens for hypothesis in active], dtype=torch.long)
+            scores = self._rules_of_marks(written, scores)
+        return scores
+
+    @cached_property
+    def _rules_of_marks(self) -> Any:
+        from transformers import WhisperTimeStampLogitsProcessor
+
+        settings: Any = SimpleNamespace(no_timestamps_token_id=self.text.no_marks, eos_token_id=self.text.end)
+        settings.max_initial_timestamp_index = MARKS_A_SECOND
+        return WhisperTimeStampLogitsProcessor(settings, begin_index=0)
+
+    def _is_at_limit(self, tokens: Sequence[int]) -> bool:
+        return len(self._prompt) + len(tokens) >= self.text.max_length
+
+    def _must_stop(self, hypothesis: Hypothesis) -> bool:
+        tokens = hypothesis.tokens
+        return self._is_at_limit(tokens) or (self.cut_loops and self._without_loop(tokens) is not None)
+
+    def _without_loop(self, tokens: Sequence[int]) -> int | None:
+        """Marks go on rising through a loop, so only the words are compared."""
+        places = [place for place, token in enumerate(tokens) if token < self.text.end]
+        length = loop_free_length([tokens[place] for place in places], self._is_at_limit(tokens))
+        return None if length is None else places[length - 1] + 1

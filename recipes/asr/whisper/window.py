@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ..audio import RATE, Samples
 from ..audio.features import HOP, spec_augment
+from . import merging
 
 # Whisper ends a transcript when it hears silence, so a trimmed window keeps some.
 _TAIL = RATE // 2
@@ -19,7 +20,7 @@ _STRIDE = 2 * HOP
 
 @dataclass(frozen=True)
 class Window:
-    #: "trim" or "full".
+    #: "merged", "trim" or "full".
     kind: str
     seconds: float
     mels: int
@@ -31,13 +32,21 @@ class Window:
         return self.kind if self.is_stored else None
 
     def features(self, samples: Samples, augment_seed: str | None) -> Tensor:
-        length = round(self.seconds * RATE)
-        if self.kind == "trim":
-            length = min(math.ceil((len(samples) + _TAIL) / _STRIDE) * _STRIDE, length)
+        length = self._length(len(samples))
         with torch.autocast("cpu", enabled=False):
             extracted = _extractor(self.mels)(samples, sampling_rate=RATE, max_length=length, return_tensors="pt")
         features: Tensor = extracted["input_features"][0].T
         return features if augment_seed is None else spec_augment(features, len(samples) / RATE, augment_seed)
+
+    def _length(self, samples: int) -> int:
+        """The samples that the features are made from: the clip, and silence after it."""
+        frames = round(self.seconds * RATE / _STRIDE)
+        kept = math.ceil(samples / _STRIDE) + merging.AFTER_CLIP
+        if self.kind == "merged" and merging.gains(kept, frames):
+            frames = kept + merging.SPARE
+        elif self.kind == "trim":
+            frames = min(math.ceil((samples + _TAIL) / _STRIDE), frames)
+        return frames * _STRIDE
 
 
 @cache

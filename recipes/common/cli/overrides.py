@@ -13,7 +13,7 @@ from hydra.errors import HydraException
 from ....core.errors import Fix, InputError
 from .keys import check_key, flatten
 
-_PATH_KEYS = {"init", "run", "resume", "audio", "input", "model.name", "tokenizer.path", "cache.dir"}
+_PATH_KEYS = {"init", "run", "resume", "audio", "input", "out", "model.name", "tokenizer.path", "cache.dir"}
 _PATH_KEYS |= {"data.train", "data.valid", "data.test", "data.root", "hydra.run.dir", "hydra.sweep.dir"}
 #: Where the config keeps an argument of ``core``. The others are the trainer's.
 _SECTIONS = {"tied": "freeze", "skip": "keymap", "rename": "keymap"}

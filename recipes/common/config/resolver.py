@@ -27,10 +27,11 @@ def resolve(
 ) -> ConfigT:
     """``defaults`` are dotted keys that count over the presets and over ``saved``, unless the command names them."""
     defaults = job.unnamed(defaults or {})
-    if saved is None and defaults:  # before interpolation, so that what depends on them follows
-        composed = composed.copy()
-        for key, value in defaults.items():
-            OmegaConf.update(composed, key, literal(value), merge=False)
+    kept = {key: value for key, value in flatten(saved or {}).items() if key in schema.kept_keys()}
+    composed = composed.copy()
+    # Before interpolation, so that what depends on these keys follows.
+    for key, value in (defaults if saved is None else job.unnamed(kept)).items():
+        OmegaConf.update(composed, key, literal(value), merge=False)
     values: Any = OmegaConf.to_container(composed, resolve=True)
     if saved is not None:
         values = _over_saved(schema, saved, FORGOTTEN | defaults, values, job)

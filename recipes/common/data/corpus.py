@@ -117,14 +117,12 @@ def _judge(readings: Mapping[str, Reading[Any]], skip_bad: bool) -> None:
         if reading.dropped:
             log.warning("data.%s: leaving out %d rows:\n%s", split, len(reading.dropped), listing(reading.dropped, 10))
     faults = list(dict.fromkeys(fault for reading in readings.values() for fault in reading.faults))
+    advice = dict.fromkeys(reading.advice for reading in readings.values() if reading.advice)
+    report = "\n".join([f"that cannot be used ({len(faults)}):", listing(faults), *advice])
     if faults and not skip_bad:
-        advice = "".join({f"{reading.advice}\n" for reading in readings.values() if reading.advice})
-        raise InputError(
-            f"Rows that cannot be used ({len(faults)}):\n{listing(faults)}\n{advice}"
-            "Fix them, or pass data.skip_bad=true."
-        )
+        raise InputError(f"Rows {report}\nFix them, or pass data.skip_bad=true.")
     if faults:
-        log.warning("Skipping the rows that cannot be used (%d):\n%s", len(faults), listing(faults))
+        log.warning("Skipping the rows %s", report)
 
 
 def _cut(examples: Sequence[ExampleT], fraction: float, noun: str) -> tuple[list[ExampleT], list[ExampleT]]:

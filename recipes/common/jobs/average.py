@@ -26,7 +26,7 @@ from ..recipe import BuildTask, RecipeTask
 from ..run import starting_weights
 from ..run.folder import RunFolder
 from ..run.origin import Origin
-from ..run.workspace import is_better, record_scores, score, scored_splits, workspace
+from ..run.workspace import is_better, record_scores, reporting, score, scored_splits, workspace
 from ..schema import SPLITS
 from . import merge_choice
 from .infer import load_task
@@ -34,7 +34,7 @@ from .merge_choice import Choice
 
 log = logging.getLogger(__name__)
 
-_FREE_IN_A_SOUP = ("model.name", "model.lr", "model.dropout", "model.label_smoothing", "model.full_share")
+_FREE_IN_A_SOUP = ("name", "lr", "dropout", "label_smoothing", "full_share", "long_audio", "embedding_rows")
 
 
 def average(origin: Origin, runs: list[RunFolder], job: Job, build: BuildTask) -> Ending:
@@ -43,15 +43,15 @@ def average(origin: Origin, runs: list[RunFolder], job: Job, build: BuildTask) -
         if config.keymap.skip:
             raise InputError("keymap.skip has no effect on an average, which covers every tensor.")
         task = load_task(config, runs[0].last_checkpoint(), build, SPLITS, device)
-        work = _Averaging(config, task, runs, Path(scratch), settings.renames(config.keymap))
-        say("\n".join(task.describe()))
+        work = _Averaging(config, reporting(task, config), runs, Path(scratch), settings.renames(config.keymap))
+        say("\n".join(work.task.describe()))
         choice, before = work.choose(job)
         say(f"Average of {choice.label}\n")
         if config.dry_run:
             return Ending("dry run")
 
         config = changed(config, choice.keys)
-        task = task.under(config)
+        task = reporting(task, config)
         folder = origin.folder
         text = to_yaml(config)
         write_mean(choice.inputs, choice.shares, choice.newest, folder.averaged, work.rename, {CONFIG: text.encode()})
@@ -116,7 +116,8 @@ class _Averaging:
         align(inputs, self.rename)
         first, *rest = (flatten(_config_of(source.path) or {}) for source in inputs)
         for key in first:
-            is_fixed = key.endswith("language") or (key.startswith("model.") and key not in _FREE_IN_A_SOUP)
+            section, _, name = key.partition(".")
+            is_fixed = key.endswith("language") or (section == "model" and name not in _FREE_IN_A_SOUP)
             if is_fixed and (values := {str(other.get(key)) for other in rest} - {str(first[key])}):
                 fault = f"These runs differ in {key} ({first[key]}, {some(values)})."
                 raise InputError(f"{fault} List only runs that agree.")

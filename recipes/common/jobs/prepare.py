@@ -66,6 +66,7 @@ def prepare(
     freezing = settings.freezing(config.freeze, model)
     freezing.apply(step)
     optimizer = settings.optimizer(config, model)
+    task.attach(optimizer)
 
     restored = starting_config = None
     if checkpoint is not None:

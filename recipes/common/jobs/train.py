@@ -30,7 +30,7 @@ from ..run.folder import RunFolder
 from ..run.origin import Origin
 from ..run.starting_scores import starting_scores
 from ..run.tracking import Tracker
-from ..run.workspace import is_better, results_of, score, scored_splits, workspace
+from ..run.workspace import is_better, reporting, results_of, score, scored_splits, workspace
 from .allocator import keep_freed_memory
 from .prepare import Prepared, prepare
 
@@ -166,8 +166,9 @@ class _Training:
             raise
 
     def _score_all(self, valid: Evaluation | None) -> dict[str, Evaluation]:
-        known = {"valid": valid}
-        return {s: known.get(s) or score(self.task, s, self.config.trainer.precision) for s in self.splits}
+        task = reporting(self.task, self.config)
+        known = {} if self.config.reported_keys() else {"valid": valid}
+        return {s: known.get(s) or score(task, s, self.config.trainer.precision) for s in self.splits}
 
     def _results(self, outcome: Outcome, last: Path) -> dict[str, Any]:
         after = self._score_all(outcome.validation)

@@ -98,14 +98,12 @@ class Inputs:
 class FrozenPrefix:
     """The stretch of a model, from its input, that ``modules`` make up; and a store for its outputs.
 
-    ``run`` takes one example's input alone, so that an entry cannot depend on a batch.
     ``settings`` is whatever shapes the output besides the weights, the input and the precision.
     ``augmented`` names the key that changes the training inputs in each epoch, if one does.
     """
 
     config: CacheConfig
     modules: Sequence[nn.Module]
-    run: Callable[[Tensor], Tensor]
     settings: object
     augmented: str | None
 
@@ -126,8 +124,11 @@ class FrozenPrefix:
                 return f"Cache: off, since {obstacle}"
         return f"Cache: on while the encoder is frozen, up to {self.config.max_gb:g} GB in {self._disk.folder}"
 
-    def outputs(self, inputs: Inputs) -> tuple[Tensor, list[int]] | None:
-        """As (batch, time, width), with their lengths. None where the model must run from its input."""
+    def outputs(self, inputs: Inputs, run: Callable[[Tensor], Tensor]) -> tuple[Tensor, list[int]] | None:
+        """As (batch, time, width), with their lengths. None where the model must run from its input.
+
+        ``run`` takes one example's input alone, so that an entry cannot depend on a batch.
+        """
         if inputs.contents is None or (store := self._store()) is None:
             return None
         if store != inputs.store:
@@ -137,7 +138,7 @@ class FrozenPrefix:
             if states is None:
                 self.misses += 1
                 with torch.no_grad(), own_randomness(self._device()):
-                    states = self.run(make().to(self._device())).contiguous().cpu()
+                    states = run(make().to(self._device())).contiguous().cpu()
                 store.write(content, states)
             else:
                 self.hits += 1

@@ -10,14 +10,14 @@ from ....core.training.ranks import on_first
 from ..models.prefix import digest_of, open_cache
 from ..recipe import RecipeTask
 from ..schema import Config
-from .workspace import score, scored_splits
+from .workspace import reporting, score, scored_splits
 
 log = logging.getLogger(__name__)
 
 
 def starting_scores(task: RecipeTask, config: Config) -> dict[str, dict[str, float]]:
     """``config`` has the keys that the starting weights are meant to be run with."""
-    task = task.under(config)
+    task = reporting(task, config, trained=False)
     disk = open_cache(config.cache)
     mixed = Precision(task.model, config.trainer.precision)
     used = {name: tensor for name, tensor in Names(task.model).unique().items() if name not in task.optional}

@@ -43,14 +43,18 @@ def model_origin(schema: type[Config], composed: DictConfig, job: Job) -> Origin
             described = [f"data.{key}" for key in ("columns", "root") if hasattr(config.data, key)]
             stale = [key for key in described if not any(name.startswith(key) for name in job.settings())]
             config = changed(config, dict.fromkeys(stale))
-        return Origin(config, RunFolder(job.folder.resolve()), checkpoint)
-    config = resolve(schema, composed, job)
-    if composed.run is not None:
+    else:
+        config = _published(resolve(schema, composed, job), path, job)
+    return Origin(changed(config, job.unnamed(config.reported_keys())), RunFolder(job.folder.resolve()), checkpoint)
+
+
+def _published(config: Any, path: Path, job: Job) -> Any:
+    if config.run is not None:
         named = {key: value for key, value in plain(config.model).items() if job.names(f"model.{key}")}
         config = changed(config, {"model": {"name": str(path), "family": _family(path), **named}})
     if not config.model.pretrained:
         raise InputError(f"{config.model.name} has no published weights. Train it, and name that run with run=.")
-    return Origin(changed(config, job.unnamed(config.published_keys())), RunFolder(job.folder.resolve()))
+    return changed(config, job.unnamed(config.published_keys()))
 
 
 def averaging_origin(schema: type[Config], composed: DictConfig, job: Job) -> tuple[Origin, list[RunFolder]]:

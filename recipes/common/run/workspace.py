@@ -14,7 +14,9 @@ from ..cli.console import progress
 from ..cli.job import Job
 from ..cli.keys import flatten
 from ..cli.overrides import argument
+from ..config.values import changed
 from ..recipe import RecipeTask
+from ..schema import Config
 from .folder import RunFolder
 from .origin import Origin
 from .tracking import Tracker
@@ -54,6 +56,11 @@ def _claim(origin: Origin, job: Job, held: ExitStack) -> None:
 
 def scored_splits(task: RecipeTask) -> list[str]:
     return [split for split in ("valid", "test") if task.batch_count(split)]
+
+
+def reporting(task: RecipeTask, config: Config, trained: bool = True) -> RecipeTask:
+    """The task as it is run for the scores in results.json."""
+    return task.under(changed(config, config.reported_keys()), trained)
 
 
 def score(task: RecipeTask, split: str, precision: str) -> Evaluation:

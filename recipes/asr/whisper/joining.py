@@ -1,0 +1,126 @@
+"""Clips joined into long windows, as other programs meet them when they walk through a recording."""
+
+import random
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+
+from ...common.data.corpus import Corpus
+from ..audio import RATE, Samples
+from ..batches import read_example
+from ..formats.manifest import Example
+from .files import WhisperFiles
+
+#: In seconds. A made-up gap is at most the first. A real one is heard as recorded up to the second, since a
+#: longer one may hold speech that no row has; and past the third, two segments are no neighbours.
+_GAP = 0.8
+_HEARD_GAP = 1.0
+_NEIGHBOUR_GAP = 10.0
+_SHORTEST_WINDOW = 8.0
+#: The share of marked windows that are a recording's last, and so are not full.
+_LAST_SHARE = 0.25
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """What the decoder is taught for one input."""
+
+    tokens: Sequence[int]
+    marked: bool = False
+    #: The previous window's tokens, on which there is no loss.
+    context: Sequence[int] = ()
+
+
+@dataclass(frozen=True)
+class _Link:
+    """A clip, and what lies between it and the one before."""
+
+    example: Example
+    gap: float
+    gap_audio: Example | None = None
+
+
+@dataclass(frozen=True)
+class Joiner:
+    corpus: Corpus[Example]
+    text: WhisperFiles
+
+    def window(self, seed: str, marked: bool, with_context: bool) -> tuple[Samples, Lesson]:
+        rng = random.Random(seed)
+        chain = self._chain(rng)
+        context: list[int] = []
+        link = next(chain)
+        if with_context:
+            _, context, link = self._fill(link, chain, rng.uniform(0, self.text.max_seconds), marked)
+        is_full = marked and rng.random() >= _LAST_SHARE
+        seconds = self.text.max_seconds if is_full else rng.uniform(_SHORTEST_WINDOW, self.text.max_seconds)
+        placed, tokens, cut = self._fill(link, chain, seconds, marked)
+        end = placed[-1][0] + placed[-1][1].example.clip.seconds
+        start = end + cut.gap
+        if is_full and start < seconds < start + cut.example.clip.seconds and cut.example.text:
+            placed.append((start, cut))
+            tokens.append(self.text.mark_at(start))  # which tells the caller to go on from here
+            end = seconds
+        tokens.append(self.text.end)
+        room = min(self.text.positions // 2 - 1, self.text.positions - len(tokens) - len(self.text.prompt("en")) - 1)
+        return _mixed(placed, end), Lesson(tokens, marked, context[-room:] if room > 0 else ())
+
+    def _fill(
+        self, link: _Link, chain: Iterator[_Link], seconds: float, marked: bool
+    ) -> tuple[list[tuple[float, _Link]], list[int], _Link]:
+        """The clips that fit whole, each with its start; their tokens; and the next clip. The first always fits."""
+        placed: list[tuple[float, _Link]] = []
+        tokens: list[int] = []
+        start = min(link.gap, _GAP, self.text.max_seconds - link.example.clip.seconds)
+        while True:
+            end = start + link.example.clip.seconds
+            words = self.text.encode(link.example.text)[:-1]
+            if marked and words:
+                words = [self.text.mark_at(start), *words, self.text.mark_at(end)]
+            if placed and (end > seconds or len(tokens) + len(words) > self.text.positions // 2):
+                return placed, tokens, link
+            placed.append((start, link))
+            tokens += words
+            link = next(chain)
+            start = end + link.gap
+
+    def _chain(self, rng: random.Random) -> Iterator[_Link]:
+        """A segment is followed by its real neighbour at its real distance; any other clip by a random one."""
+        link = None
+        while True:
+            link = self._neighbours.get(link.example) if link else None
+            link = link or _Link(rng.choice(self.corpus.splits["train"]), rng.uniform(0, _GAP))
+            yield link
+
+    @cached_property
+    def _neighbours(self) -> dict[Example, _Link]:
+        recordings: dict[object, list[tuple[str, Example]]] = defaultdict(list)
+        for split, examples in self.corpus.splits.items():
+            for example in examples:
+                recordings[example.clip.path, example.clip.channel].append((split, example))
+        links = {}
+        for segments in recordings.values():
+            segments.sort(key=lambda segment: segment[1].clip.start)
+            for (split, one), (next_split, other) in pairwise(segments):
+                end = one.clip.start + one.clip.frames
+                between = replace(one.clip, start=end, frames=other.clip.start - end)
+                if split == next_split == "train" and -0.01 <= between.seconds <= _NEIGHBOUR_GAP:
+                    is_heard = 0.01 <= between.seconds <= _HEARD_GAP
+                    links[one] = _Link(other, max(between.seconds, 0), replace(one, clip=between) if is_heard else None)
+        return links
+
+
+def _mixed(placed: Sequence[tuple[float, _Link]], seconds: float) -> Samples:
+    window = np.zeros(round(seconds * RATE), np.float32)
+    for start, link in placed:
+        first = round(start * RATE)
+        if link.gap_audio is not None and first:
+            before = read_example(link.gap_audio)[-first:]
+            window[first - len(before) : first] = before
+        samples = read_example(link.example)[: len(window) - first]
+        window[first : first + len(samples)] = samples
+    return window

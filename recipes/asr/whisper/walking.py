@@ -1,0 +1,73 @@
+"""Going through a long recording by the model's timestamps, one window in memory at a time."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+from .. import audio
+from ..audio import RATE, Clip, pauses
+from ..audio.silence import may_hold_speech
+from ..transcripts import Segment
+from .files import MARKS_A_SECOND, WhisperFiles
+from .search import Hypothesis
+
+#: In seconds: a rest too short to hold a word, the least way that a window must get us, and a mark's usual error.
+_SCRAP = 0.1
+_LEAST_STEP = 0.5
+_MARGIN = 1.0
+_PIECE_SECONDS = 10
+
+
+def walk(
+    recording: Clip,
+    text: WhisperFiles,
+    with_marks: Callable[[Clip], Hypothesis],
+    plainly: Callable[[Sequence[Clip]], list[str]],
+) -> Iterator[Segment]:
+    start = recording.start
+    end = recording.start + recording.frames
+    while start == recording.start or end - start > _SCRAP * recording.rate:
+        window = replace(recording, start=start, frames=min(int(text.max_seconds * recording.rate), end - start))
+        segments, done = _in_window(window, text, with_marks, plainly)
+        yield from (segment for segment in segments if segment.text and segment.end > segment.start)
+        start += min(round(done * recording.rate), window.frames)
+
+
+def _in_window(
+    window: Clip,
+    text: WhisperFiles,
+    with_marks: Callable[[Clip], Hypothesis],
+    plainly: Callable[[Sequence[Clip]], list[str]],
+) -> tuple[list[Segment], float]:
+    """Its segments, and the seconds that they cover."""
+    samples = audio.read(window)
+    if not may_hold_speech(samples) or (found := with_marks(window)).means_silence():
+        return [], window.seconds
+    spans, is_finished = parse(found.tokens, text)
+    done = window.seconds if is_finished and not found.loops else max((end for _, end, _ in spans), default=0)
+    if done < min(_LEAST_STEP, window.seconds):  # the marks lead nowhere, and the window's speech must not be lost
+        pieces = pauses.pieces(window, _PIECE_SECONDS)
+        return list(map(Segment.of, pieces, plainly(pieces))), window.seconds
+    segments = []
+    for start, end, words in spans:
+        if may_hold_speech(samples[round(max(start - _MARGIN, 0) * RATE) : round((end + _MARGIN) * RATE)]):
+            segments.append(Segment.of(window, text.decode(words), start, end))
+    return segments, done
+
+
+def parse(tokens: Sequence[int], text: WhisperFiles) -> tuple[list[tuple[float, float, list[int]]], bool]:
+    """Start, end and words of each whole segment; and whether no other was begun after the last."""
+    assert text.first_mark is not None
+    spans = []
+    start = None
+    words: list[int] = []
+    for token in tokens:
+        seconds = (token - text.first_mark) / MARKS_A_SECOND
+        if token < text.first_mark:
+            words.append(token)
+        elif words and start is not None:
+            spans.append((start, seconds, words))
+            start = None
+            words = []
+        else:
+            start = seconds
+    return spans, start is None
