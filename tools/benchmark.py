@@ -7,6 +7,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 from dataclasses import asdict, replace
 from importlib.util import find_spec
 from pathlib import Path
@@ -28,7 +29,8 @@ def command(argv: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(
         description="Run each job with Frostline and with its peer, in turns and in separate processes."
     )
-    parser.add_argument("jobs", nargs="*", metavar="JOB", help=f"default: {' '.join(JOBS)}")
+    parser.add_argument("jobs", nargs="*", metavar="JOB", help=f"of {' '.join(JOBS)}; default: all that can run")
+    parser.add_argument("--an4", type=Path, metavar="FOLDER", help="with AN4's train.jsonl, valid.jsonl and test.jsonl")
     parser.add_argument("--repeats", type=int, metavar="N", help="default: 3 for training, which takes hours on a CPU")
     parser.add_argument(
         "--inputs",
@@ -45,7 +47,10 @@ def command(argv: list[str] | None = None) -> int:
 
 
 def _benchmark(flags: argparse.Namespace) -> None:
-    jobs = flags.jobs or list(JOBS)
+    lacks_an4 = flags.inputs == "real" and not (flags.an4 and (flags.an4 / "train.jsonl").is_file())
+    if lacks_an4 and (flags.an4 or "an4" in flags.jobs):
+        raise InputError("The job an4 needs --an4, a folder with train.jsonl, valid.jsonl and test.jsonl.")
+    jobs = flags.jobs or [job for job in JOBS if job != "an4" or not lacks_an4]
     for job in jobs:
         require_choice("JOB", job, JOBS)
     for name in ("repeats", "threads"):
@@ -58,12 +63,21 @@ def _benchmark(flags: argparse.Namespace) -> None:
     figures: dict[str, dict[str, list[Any]]] = {}
     with tempfile.TemporaryDirectory() as shared:
         for job in jobs:
-            spec = Spec(job, "prepare", flags.inputs, shared, "", flags.device, flags.precision)
+            spec = Spec(
+                job,
+                "prepare",
+                flags.inputs,
+                shared,
+                "",
+                flags.device,
+                flags.precision,
+                an4=os.path.abspath(flags.an4 or ""),
+            )
             setting = _in_own_process(spec, flags.threads)
             figures[job] = {"ours": [], "peer": []}
-            for _ in range(flags.repeats or JOBS[job].repeats):
+            for repeat in range(flags.repeats or JOBS[job].repeats):
                 for side, runs in figures[job].items():
-                    runs.append(_in_own_process(replace(spec, side=side), flags.threads))
+                    runs.append(_in_own_process(replace(spec, side=side, repeat=repeat), flags.threads))
                     log.info("%s, %s: %.4g s", job, side, runs[-1]["seconds"])
             if flags.out:
                 ratios = {name: results.ratio(sides) for name, sides in figures.items()}
@@ -81,7 +95,7 @@ def _in_own_process(spec: Spec, threads: int | None) -> Any:
     environment |= {} if threads is None else {"OMP_NUM_THREADS": str(threads), "MKL_NUM_THREADS": str(threads)}
     with tempfile.TemporaryDirectory() as out:
         start = [sys.executable, "-c", "from frostline.tools.benchmarking.worker import main; main()"]
-        arguments = [*start, json.dumps(asdict(replace(spec, out=out)))]
+        arguments = [*start, json.dumps(asdict(replace(spec, out=out, started=time.time())))]
         done = subprocess.run(arguments, env=environment, capture_output=True, text=True, errors="replace")
         if done.returncode:
             last = "\n".join(done.stderr.strip().splitlines()[-6:])

@@ -7,7 +7,7 @@ from pathlib import Path
 if not __package__:
     sys.path[0] = str(Path(__file__).resolve().parents[1])
 
-from frostline.core.errors import InputError, located
+from frostline.core.errors import InputError, located, require_int
 from frostline.core.storage import store
 from frostline.core.storage.store import expanded
 from frostline.tools.flags import refuse_existing, run_tool
@@ -19,9 +19,14 @@ def command(argv: list[str] | None = None) -> int:
     parser.add_argument("--out", required=True, type=Path, metavar="FOLDER")
     parser.add_argument(
         "--format",
-        choices=["transformers", "frostline"],
-        help="default: transformers for Whisper, wav2vec2 and T5; frostline for our own models",
+        choices=["transformers", "frostline", "ctranslate2"],
+        help="default: transformers for Whisper, wav2vec2 and T5; frostline for our own models. "
+        "ctranslate2 is for faster-whisper",
     )
+    parser.add_argument(
+        "--data", type=Path, metavar="PATH", help="check a Whisper on this corpus, not on the run's own"
+    )
+    parser.add_argument("--clips", type=int, default=200, metavar="N", help="check it on at most N; 0 for none")
     parser.add_argument("--force", action="store_true", help="replace an earlier export")
     return run_tool(_export, parser.parse_args(argv))
 
@@ -31,6 +36,7 @@ def _export(flags: argparse.Namespace) -> None:
     from frostline.recipes.common.config.values import to_config
     from frostline.tools.catalogue import find_recipes
 
+    require_int("--clips", flags.clips, 0)
     source = expanded(flags.run).resolve()
     out = expanded(flags.out).resolve()
     if (checkpoint := store.find_final(source)) is None:
@@ -43,10 +49,13 @@ def _export(flags: argparse.Namespace) -> None:
         raise InputError(f"{checkpoint} is of a task that no recipe.py declares. docs/add-a-task.md shows one.")
     with located(str(checkpoint)):
         config = to_config(recipe.schema, {key: value for key, value in saved.config.items() if key not in JOB_KEYS})
-    from frostline.tools.exporting.steps import check_target, export
+    from frostline.tools.exporting import ctranslate
+    from frostline.tools.exporting.steps import Request, check_target, export
 
+    if flags.format == "ctranslate2":
+        ctranslate.require_packages()
     check_target(out)
-    export(recipe, config, checkpoint, out, flags.format)
+    export(recipe, config, checkpoint, out, Request(flags.format, flags.data and expanded(flags.data), flags.clips))
     print(f"Exported to {flags.out}")
 
 

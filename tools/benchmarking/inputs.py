@@ -10,15 +10,17 @@ import soundfile
 import torch
 from safetensors.torch import save_file
 
-from ...recipes.asr.audio import RATE
+from ...recipes.asr import audio
+from ...recipes.asr.audio import RATE, Samples
 from ...recipes.asr.demos import prompts, smoke
 from ...recipes.asr.whisper.files import WhisperFiles, find_files
 from ...recipes.asr.whisper.model import stock_model
+from ...recipes.common.data.text_files import TextFile
 from ...recipes.common.models import hub
+from ...recipes.common.schema import SPLITS
 from .jobs import BATCH, JOBS, Spec
 
 MODEL = "openai/whisper-tiny"
-LANGUAGE = "fr"
 # whisper-tiny's sizes, and the French prompts'.
 _SIZES = {"d_model": 384, "vocab_size": 51865} | {
     f"{side}_{name}": size
@@ -34,18 +36,33 @@ def prepare(spec: Spec) -> None:
     if spec.job == "merge":
         _weight_files(folder, is_small)
         return
-    if not (folder / "model").exists():
-        _model(folder / "model", spec.inputs)
-    if JOBS[spec.job].epochs:
-        source = prompts.corpus(LANGUAGE) if spec.inputs == "real" else smoke.corpus() if is_small else _audio(folder)
-        for split, most in {"train": JOBS[spec.job].clips, "valid": BATCH, "test": None}.items():
-            rows = [json.loads(line) for line in (source / f"{split}.jsonl").read_text("utf-8").splitlines()]
-            rows = random.Random(0).sample(rows, most) if most and most < len(rows) else rows
-            rows = [
-                row | {"audio_filepath": str(source / row["audio_filepath"])}
-                for row in rows[: BATCH if is_small else None]
-            ]
-            (folder / f"{split}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    job = JOBS[spec.job]
+    shutil.rmtree(folder / "model", ignore_errors=True)
+    _model(folder / "model", spec.inputs, job.language)
+    if not job.epochs:
+        return
+    source = _corpus(spec)
+    for split in SPLITS:
+        rows = [json.loads(line) for _, line in TextFile(source / f"{split}.jsonl").lines()]
+        most = {"train": job.clips, "valid": BATCH if job.window else None}.get(split)
+        if most and most < len(rows):
+            rows = random.Random(0).sample(rows, most) if job.window else rows[:most]
+        rows = [row | {"audio_filepath": str(source / row["audio_filepath"])} for row in rows]
+        (folder / f"{split}.jsonl").write_text(
+            "".join(json.dumps(row) + "\n" for row in rows[: BATCH if is_small else None])
+        )
+
+
+def examples(spec: Spec, *splits: str) -> list[tuple[Samples, str]]:
+    rows = [json.loads(line) for split in splits for _, line in TextFile(Path(spec.shared, f"{split}.jsonl")).lines()]
+    return [(audio.read(audio.Prober().clip(row["audio_filepath"])), row["text"]) for row in rows]
+
+
+def _corpus(spec: Spec) -> Path:
+    if spec.inputs != "real":
+        return smoke.corpus() if spec.inputs == "smoke" else _audio(Path(spec.shared))
+    corpus = JOBS[spec.job].corpus
+    return Path(spec.an4) if corpus == "an4" else prompts.corpus(corpus)
 
 
 def weight_files(folder: Path) -> list[Path]:
@@ -61,7 +78,7 @@ def _weight_files(folder: Path, is_small: bool) -> None:
         )
 
 
-def _model(folder: Path, inputs: str) -> None:
+def _model(folder: Path, inputs: str, language: str) -> None:
     from ...recipes.asr.whisper.publishing import whisper as published
 
     if inputs == "real":
@@ -73,7 +90,7 @@ def _model(folder: Path, inputs: str) -> None:
         text.config |= {"dropout": 0.0} | (_SIZES if inputs == "generated" else {})
         torch.manual_seed(0)
         stock_model(text.config).save_pretrained(folder)
-    for name, content in published(text, LANGUAGE, 80).files.items():
+    for name, content in published(text, language, 80).files.items():
         (folder / name).write_bytes(content)
 
 

@@ -11,12 +11,23 @@ class Job:
     repeats: int = 3
     epochs: int = 0
     clips: int | None = None
-    window: str = "full"
+    #: A demo's language, or "an4".
+    corpus: str = "fr"
+    #: None for the recipe's defaults. Each repeat is then another seed of ours, and another of the peer's ``rates``.
+    window: str | None = "full"
     freeze: str = "encoder"
     rates: tuple[float, ...] = (1e-4,)
 
+    @property
+    def language(self) -> str:
+        return "en" if self.corpus == "an4" else self.corpus
 
+
+_RATES = (3e-5, 1e-4, 1e-5)
 JOBS = {
+    "french": Job("French prompts", "Seq2SeqTrainer", epochs=3, window=None, rates=_RATES),
+    "spanish": Job("Spanish prompts", "Seq2SeqTrainer", epochs=3, corpus="es", window=None, rates=_RATES),
+    "an4": Job("AN4", "Seq2SeqTrainer", epochs=3, clips=400, corpus="an4", window=None, rates=_RATES),
     "trimmed": Job(
         "Fine-tuning, trimmed window", "Seq2SeqTrainer", epochs=3, window="trim", freeze="encoder,embeddings"
     ),
@@ -43,3 +54,8 @@ class Spec:
     out: str
     device: str
     precision: str
+    repeat: int = 0
+    #: The folder of AN4's three manifests.
+    an4: str = ""
+    #: When its process was started, as time.time() has it.
+    started: float = 0.0

@@ -1,6 +1,8 @@
 """Frostline's side. Training goes through the recipe's own command line, with a cold cache."""
 
 import json
+import tempfile
+import time
 from collections.abc import Callable
 from pathlib import Path
 
@@ -8,38 +10,68 @@ from torch import nn
 
 from ...core import InputError, RunningAverage, freeze, merge
 from ...recipes.asr import train as recipe
-from .inputs import LANGUAGE
+from ...recipes.asr.scoring import error_rates, error_totals
+from ...recipes.common.schema import SPLITS
+from .. import export
+from ..exporting.programs import Transformers
+from .inputs import examples
 from .jobs import BATCH, CLIP, JOBS, WARMUP, WEIGHT_DECAY, Spec
 
 
 def train(spec: Spec) -> dict[str, float]:
     job = JOBS[spec.job]
-    shared = Path(spec.shared)
     out = Path(spec.out)
-    settings = {f"data.{split}": shared / f"{split}.jsonl" for split in ("train", "valid", "test")} | {
-        "model.name": shared / "model",
-        "model.window": job.window,
+    settings: dict[str, object] = {f"data.{split}": Path(spec.shared, f"{split}.jsonl") for split in SPLITS}
+    settings |= {
+        "model.name": Path(spec.shared, "model"),
         "freeze": f"[{job.freeze}]",
-        "data.language": LANGUAGE,
+        "data.language": job.language,
         "data.batch_size": BATCH,
-        "optim.lr": ",".join(map(str, job.rates)),
-        "optim.weight_decay": WEIGHT_DECAY,
-        "schedule.warmup": WARMUP,
-        "trainer.clip": CLIP,
         "trainer.epochs": job.epochs,
-        "trainer.keep_last": job.epochs,
-        "trainer.validate_every": 10**9,
         "trainer.device": spec.device,
         "trainer.precision": spec.precision,
         "cache.dir": out / "cache",
         "wandb.mode": "disabled",
-        "hydra.sweep.dir": out / "runs",
     }
-    if recipe.command(["-m", *(f"{key}={value}" for key, value in settings.items())]):
-        raise InputError("The recipe failed.")
-    results = [json.loads(file.read_text()) for file in out.glob("runs/*/results.json")]
+    return _with_defaults(spec, settings) if job.window is None else _as_the_peer(spec, settings)
+
+
+def _with_defaults(spec: Spec, settings: dict[str, object]) -> dict[str, float]:
+    run = Path(spec.out, "run")
+    _run(settings | {"seed": spec.repeat, "hydra.run.dir": run})
+    command_seconds = time.time() - spec.started
+    with tempfile.TemporaryDirectory() as exported:
+        if export.command([str(run), "--out", exported, "--clips", "0"]):
+            raise InputError("The export failed.")
+        clips, texts = zip(*examples(spec, "valid", "test"), strict=True)
+        wer = error_rates(error_totals(texts, Transformers(Path(exported), spec.device).clips(clips)))["wer"]
+    seconds = json.loads((run / "results.json").read_text())["train_seconds"]
+    return {"seconds": seconds, "command_seconds": command_seconds, "wer": wer}
+
+
+def _as_the_peer(spec: Spec, settings: dict[str, object]) -> dict[str, float]:
+    job = JOBS[spec.job]
+    same_maths = {
+        "model.window": job.window,
+        "model.long_audio": False,
+        "model.embedding_rows": "all",
+        "optim.lr": ",".join(map(str, job.rates)),
+        "optim.weight_decay": WEIGHT_DECAY,
+        "schedule.warmup": WARMUP,
+        "trainer.clip": CLIP,
+        "trainer.keep_last": job.epochs,
+        "trainer.validate_every": 10**9,
+        "hydra.sweep.dir": Path(spec.out, "runs"),
+    }
+    _run(settings | same_maths, "-m")
+    results = [json.loads(file.read_text()) for file in Path(spec.out).glob("runs/*/results.json")]
     best = min(results, key=lambda found: found["after"]["valid"]["wer"])
     return {"seconds": sum(found["train_seconds"] for found in results), "wer": best["after"]["test"]["wer"]}
+
+
+def _run(settings: dict[str, object], *flags: str) -> None:
+    if recipe.command([*flags, *(f"{key}={value}" for key, value in settings.items())]):
+        raise InputError("The recipe failed.")
 
 
 def average_files(files: list[Path], out: Path) -> None:

@@ -1,6 +1,5 @@
 """The usual tools, set up as their makers advise."""
 
-import json
 import os
 import time
 from collections.abc import Callable
@@ -12,7 +11,7 @@ from safetensors.torch import load_file, save_file
 from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
 from ...recipes.asr import audio, scoring
-from .inputs import LANGUAGE
+from . import inputs
 from .jobs import BATCH, CLIP, JOBS, WARMUP, WEIGHT_DECAY, Spec
 
 
@@ -24,18 +23,17 @@ def train(spec: Spec) -> dict[str, float]:
     job = JOBS[spec.job]
     folder = Path(spec.shared)
     processor: Any = WhisperProcessor.from_pretrained(folder / "model")
-    marks = ["startoftranscript", LANGUAGE, "transcribe", "notimestamps", "endoftext"]
+    marks = ["startoftranscript", job.language, "transcribe", "notimestamps", "endoftext"]
     _, *prompt, end = processor.tokenizer.convert_tokens_to_ids([f"<|{mark}|>" for mark in marks])
 
-    def examples(split: str) -> list[dict[str, Any]]:
-        rows = [json.loads(line) for line in (folder / f"{split}.jsonl").read_text().splitlines()]
-        prober = audio.Prober()
-        for row in rows:
-            samples = audio.read(prober.clip(row["audio_filepath"]))
-            row["input_features"] = processor.feature_extractor(
+    def examples(*splits: str) -> list[dict[str, Any]]:
+        rows = []
+        for samples, text in inputs.examples(spec, *splits):
+            features = processor.feature_extractor(
                 samples, sampling_rate=audio.RATE, return_tensors="pt"
-            ).input_features[0]
-            row["labels"] = [*prompt, *processor.tokenizer.encode(f" {row['text']}", add_special_tokens=False), end]
+            ).input_features
+            labels = [*prompt, *processor.tokenizer.encode(f" {text}", add_special_tokens=False), end]
+            rows.append({"text": text, "input_features": features[0], "labels": labels})
         return rows
 
     def collate(rows: list[dict[str, Any]]) -> dict[str, torch.Tensor]:
@@ -49,13 +47,15 @@ def train(spec: Spec) -> dict[str, float]:
             hypotheses += processor.batch_decode(model.eval().generate(features), skip_special_tokens=True)
         return scoring.error_rates(scoring.error_totals([row["text"] for row in rows], hypotheses))["wer"]
 
+    is_headline = job.window is None
+    rates = [job.rates[spec.repeat % len(job.rates)]] if is_headline else job.rates
     valid = examples("valid")
-    test = examples("test")
+    test = valid + examples("test") if is_headline else examples("test")
     started = time.perf_counter()
     data = examples("train")
     seconds = time.perf_counter() - started
     scores = []
-    for rate in job.rates:
+    for rate in rates:
         transformers.set_seed(0)
         model: Any = WhisperForConditionalGeneration.from_pretrained(folder / "model")
         model.freeze_encoder()
@@ -79,11 +79,14 @@ def train(spec: Spec) -> dict[str, float]:
         trainer = Seq2SeqTrainer(model=model, args=arguments, train_dataset=data, data_collator=collate)
         with torch.no_grad():  # untimed, like our scoring before the first step: a device's first use is slow
             model(**{key: value.to(model.device) for key, value in collate(valid[:1]).items()})
+        if is_headline:  # our command scores the starting model too
+            wer(model, test)
         started = time.perf_counter()
         trainer.train()
         seconds += time.perf_counter() - started
-        scores.append((wer(model, valid) if job.rates[1:] else 0.0, wer(model, test)))
-    return {"seconds": seconds, "wer": min(scores, key=lambda pair: pair[0])[1]}
+        scores.append((wer(model, valid) if rates[1:] else 0.0, wer(model, test)))
+    figures = {"seconds": seconds, "wer": min(scores, key=lambda pair: pair[0])[1]}
+    return figures | ({"rate": rates[0], "command_seconds": time.time() - spec.started} if is_headline else {})
 
 
 def average_files(files: list[Path], out: Path) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from statistics import median
+from statistics import mean, median
 from typing import Any
 
 from ...recipes.common.cli.console import table
@@ -17,7 +17,7 @@ def ratio(sides: Mapping[str, Sequence[Mapping[str, Any]]]) -> float:
 
 
 def summary(figures: Figures, has_scores: bool) -> str:
-    rows = [["job", "side", "runs", "median", "least to most", "ratio", "peak MiB", "written MB", "test WER"]]
+    rows = [["job", "side", "runs", "median", "least to most", "ratio", "peak MiB", "written MB", "WER", "command"]]
     for job, sides in figures.items():
         for side, runs in sides.items():
             times = [run["seconds"] for run in runs]
@@ -34,10 +34,11 @@ def summary(figures: Figures, has_scores: bool) -> str:
                     f"{ratio(sides):.2f}x" if is_ours else "",
                     f"{peak:.0f}{above}",
                     f"{_median(runs, 'written_bytes') / 1e6:.0f}",
-                    f"{_median(runs, 'wer'):.1f}" if has_scores and "wer" in runs[0] else "",
+                    f"{_wer(job, side, runs):.1f}" if has_scores and "wer" in runs[0] else "",
+                    _time(_median(runs, "command_seconds")) if "command_seconds" in runs[0] else "",
                 ]
             )
-    return table(rows, right=range(2, 9))
+    return table(rows, right=range(2, 10))
 
 
 def draw(figures: Figures, file: Path) -> None:
@@ -58,6 +59,14 @@ def draw(figures: Figures, file: Path) -> None:
     axes.tick_params(length=0)
     axes.spines[["top", "right", "bottom"]].set_visible(False)
     figure.savefig(file, dpi=110)
+
+
+def _wer(job: str, side: str, runs: Sequence[Mapping[str, Any]]) -> float:
+    """Where the repeats differ, ours is the mean over seeds, and the peer's that of its best rate."""
+    if JOBS[job].window is not None:
+        return _median(runs, "wer")
+    scores = [float(run["wer"]) for run in runs]
+    return mean(scores) if side == "ours" else min(scores)
 
 
 def _median(runs: Sequence[Mapping[str, Any]], key: str) -> float:

@@ -1,6 +1,7 @@
 """Log-mel inputs, as (frames, mels) at 100 frames a second, and SpecAugment."""
 
 import random
+from functools import cache
 
 import torch
 from torch import Tensor
@@ -8,7 +9,16 @@ from torch import Tensor
 from .clips import RATE, Samples
 
 HOP = 160
-_FFT = 400
+FFT = 400
+
+
+@cache
+def mel_filters(mels: int) -> Tensor:
+    """(frequencies, mels)."""
+    from transformers.audio_utils import mel_filter_bank
+
+    filters = mel_filter_bank(FFT // 2 + 1, mels, 0, RATE // 2, RATE, norm="slaney", mel_scale="slaney")
+    return torch.from_numpy(filters).float()
 
 
 class LogMel:
@@ -18,15 +28,12 @@ class LogMel:
     MARGIN = RATE // 10
 
     def __init__(self, mels: int) -> None:
-        from transformers.audio_utils import mel_filter_bank
-
-        filters = mel_filter_bank(_FFT // 2 + 1, mels, 0, RATE // 2, RATE, norm="slaney", mel_scale="slaney")
-        self._filters = torch.from_numpy(filters).float()
-        self._window = torch.hann_window(_FFT)
+        self._filters = mel_filters(mels)
+        self._window = torch.hann_window(FFT)
 
     def __call__(self, samples: Samples) -> Tensor:
         wave = torch.nn.functional.pad(torch.from_numpy(samples), (self.MARGIN, self.MARGIN))
-        spectrum = torch.stft(wave, _FFT, HOP, window=self._window, return_complex=True).T
+        spectrum = torch.stft(wave, FFT, HOP, window=self._window, return_complex=True).T
         with torch.autocast("cpu", enabled=False):
             bels = ((spectrum.real.square() + spectrum.imag.square()) @ self._filters).clamp(min=1e-12).log10()
         return (bels - bels.max()).clamp(min=-6) / 2 + 2

@@ -2,14 +2,13 @@
 
 import math
 from dataclasses import dataclass
-from functools import cache
-from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from ..audio import RATE, Samples
-from ..audio.features import HOP, spec_augment
+from ..audio.features import FFT, HOP, mel_filters, spec_augment
 from . import merging
 
 # Whisper ends a transcript when it hears silence, so a trimmed window keeps some.
@@ -32,10 +31,8 @@ class Window:
         return self.kind if self.is_stored else None
 
     def features(self, samples: Samples, augment_seed: str | None) -> Tensor:
-        length = self._length(len(samples))
-        with torch.autocast("cpu", enabled=False):
-            extracted = _extractor(self.mels)(samples, sampling_rate=RATE, max_length=length, return_tensors="pt")
-        features: Tensor = extracted["input_features"][0].T
+        wave = torch.from_numpy(samples)
+        features = log_mel(functional.pad(wave, (0, self._length(len(wave)) - len(wave))), self.mels)
         return features if augment_seed is None else spec_augment(features, len(samples) / RATE, augment_seed)
 
     def _length(self, samples: int) -> int:
@@ -49,8 +46,9 @@ class Window:
         return frames * _STRIDE
 
 
-@cache
-def _extractor(mels: int) -> Any:
-    from transformers import WhisperFeatureExtractor
-
-    return WhisperFeatureExtractor(feature_size=mels)
+def log_mel(wave: Tensor, mels: int) -> Tensor:
+    """(frames, mels), as transformers' WhisperFeatureExtractor gives them, whose wrapping takes longer than this."""
+    with torch.autocast("cpu", enabled=False):
+        spectrum = torch.stft(wave[None], FFT, HOP, window=torch.hann_window(FFT), return_complex=True)
+        bels = (mel_filters(mels).T @ spectrum[..., :-1].abs() ** 2).clamp(min=1e-10).log10()
+    return ((torch.maximum(bels, bels.max() - 8.0) + 4.0) / 4.0)[0].T
