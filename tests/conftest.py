@@ -1,5 +1,6 @@
 import gc
 import os
+import re
 from importlib import import_module
 
 import pytest
@@ -58,7 +59,16 @@ def train(tmp_path, monkeypatch):
 
 @pytest.fixture
 def smoke(train):
-    return lambda *arguments, **options: train("+experiment=asr/smoke", *arguments, **options)
+    """The smoke experiment, by default with the trimmed window, which spares it two scorings at 30 s."""
+
+    def run(*arguments, **options):
+        is_given = any(
+            re.match(r"model(\.window)?=|model\.long_audio=|resume=(?!auto)", str(word)) for word in arguments
+        )
+        quick = [] if is_given else ["model.window=trim", "model.long_audio=false", "decode.cut_loops=false"]
+        return train("+experiment=asr/smoke", *quick, *arguments, **options)
+
+    return run
 
 
 @pytest.fixture

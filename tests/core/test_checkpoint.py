@@ -195,7 +195,8 @@ def test_a_failure_at_any_point_of_a_save_leaves_a_whole_checkpoint(tmp_path, mo
             return real(*arguments)
 
         with monkeypatch.context() as patch:
-            patch.setattr(os, function, full_disk)
+            for name in (function, function.replace("rename", "replace")):
+                patch.setattr(os, name, full_disk)
             try:
                 save_checkpoint(folder, new, step=1)
                 break

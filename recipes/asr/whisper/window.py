@@ -50,5 +50,6 @@ def log_mel(wave: Tensor, mels: int) -> Tensor:
     """(frames, mels), as transformers' WhisperFeatureExtractor gives them, whose wrapping takes longer than this."""
     with torch.autocast("cpu", enabled=False):
         spectrum = torch.stft(wave[None], FFT, HOP, window=torch.hann_window(FFT), return_complex=True)
-        bels = (mel_filters(mels).T @ spectrum[..., :-1].abs() ** 2).clamp(min=1e-10).log10()
+        power = (spectrum[..., :-1].abs() ** 2).contiguous()
+        bels = (mel_filters(mels).T @ power).clamp(min=1e-10).log10()
     return ((torch.maximum(bels, bels.max() - 8.0) + 4.0) / 4.0)[0].T

@@ -12,25 +12,17 @@ import pytest
 import torch
 from transformers import AutoTokenizer, WhisperFeatureExtractor, WhisperForConditionalGeneration
 from transformers.models.whisper.english_normalizer import BasicTextNormalizer
+from whispers import make_task
 
 from frostline.core import Shard, load_weights, read_weights
 from frostline.recipes.asr import audio, scoring
 from frostline.recipes.asr.demos import smoke
-from frostline.recipes.asr.recipe import build_task
-from frostline.recipes.asr.schema import AsrConfig, AsrDataConfig, AsrModelConfig
 from frostline.recipes.asr.whisper import model as whisper
 
 from commands import TRAIN, lines, results, run_python
 from toy import changed
 
 POSITIONS = "model.encoder.embed_positions.weight"
-
-
-def make_task(name="smoke", window="trim", batch_size=4):
-    model, data = AsrModelConfig(name, window=window), AsrDataConfig("smoke", batch_size=batch_size, language="fr")
-    task = build_task(AsrConfig(model=model, data=data), None)
-    task.model.eval()
-    return task
 
 
 def reference_features(batch):
@@ -58,12 +50,13 @@ def test_the_full_window_gives_the_loss_and_gradients_of_transformers():
     )
 
 
-def test_a_trimmed_clip_gives_the_same_result_in_any_batch():
-    together, alone = make_task(batch_size=7), make_task(batch_size=1)
+@pytest.mark.parametrize("window", ["trim", "merged"])
+def test_a_clip_gives_the_same_result_in_any_batch(window):
+    together, alone = make_task("smoke", window, 7), make_task("smoke", window, 1)
     alone.model = together.model
     (batch,), singles = together.batches("test", Shard(), 0, 0), list(alone.batches("test", Shard(), 0, 0))
     heard = together.model.encode(together.heard(batch))
-    assert not heard.real.all()
+    assert min(heard.lengths) < max(heard.lengths)
     for row, single in zip(heard.values, singles, strict=True):
         expected = alone.model.encode(alone.heard(single)).values[0]
         torch.testing.assert_close(row[: len(expected)], expected)

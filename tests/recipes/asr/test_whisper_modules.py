@@ -41,7 +41,7 @@ ATTACH = {
 @pytest.mark.parametrize("way", ATTACH)
 def test_it_acts_on_each_linear_layer_in_training_and_decoding(way):
     features, tokens = torch.randn(1, 100, 80), torch.tensor([[5, 9, 2]])
-    heard = Heard(features, None, is_encoded=False)
+    heard = Heard(features, [100])
     for name in LINEAR:
         stock = stock_model(CONFIG).eval()
         ours = Whisper(stock).eval()  # the two share their layers
@@ -51,8 +51,8 @@ def test_it_acts_on_each_linear_layer_in_training_and_decoding(way):
         assert not torch.allclose(expected, plain, atol=1e-3), name
         torch.testing.assert_close(ours(heard, tokens, torch.arange(3)), expected, atol=1e-4, rtol=1e-4, msg=name)
         decoding = Decoding(ours, heard)
-        stepwise = torch.cat([decoding.advance([[5, 9]]), decoding.advance([[2]])])
-        torch.testing.assert_close(stepwise, expected[1:], atol=1e-4, rtol=1e-4, msg=name)
+        stepwise = torch.cat([decoding.advance([[5, 9]])[0], decoding.advance([[2]])[0]])
+        torch.testing.assert_close(stepwise, expected, atol=1e-4, rtol=1e-4, msg=name)
 
 
 @pytest.mark.parametrize(("way", "folds"), [("parametrization", True), ("hook", False)])
@@ -60,8 +60,9 @@ def test_the_folded_attention_steps_aside_only_for_what_must_be_called(monkeypat
     calls, folded = [], CrossAttention._attend_folded
     monkeypatch.setattr(CrossAttention, "_attend_folded", lambda *given: calls.append(1) or folded(*given))
     model = Whisper(stock_model(CONFIG))
-    ATTACH[way](model.model.decoder.layers[0].encoder_attn.v_proj)
-    model(Heard(torch.randn(1, 100, 80), None, False), torch.tensor([[5]]), torch.arange(1))
+    for layer in model.model.decoder.layers:
+        ATTACH[way](layer.encoder_attn.v_proj)
+    model(Heard(torch.randn(1, 100, 80), [100]), torch.tensor([[5]]), torch.arange(1))
     assert bool(calls) == folds
 
 
@@ -70,7 +71,7 @@ def test_every_module_is_called():
     modules = {module for module in model.modules() if not isinstance(module, nn.ModuleList)}
     for module in modules:
         module.register_forward_pre_hook(lambda module, given: called.add(module))
-    model(Heard(torch.randn(1, 100, 80), None, False), torch.tensor([[5]]), torch.arange(1))
+    model(Heard(torch.randn(1, 100, 80), [100]), torch.tensor([[5]]), torch.arange(1))
     assert called == modules
 
 

@@ -1,0 +1,58 @@
+"""Beams and marks against transformers' generate, and the guard against loops."""
+
+import json
+
+import pytest
+import torch
+from transformers import GenerationConfig
+from whispers import marked_files, marked_text
+
+from frostline.recipes.asr.whisper.loops import loop_free_length
+from frostline.recipes.asr.whisper.model import Heard, Whisper, stock_model
+from frostline.recipes.asr.whisper.search import Search
+
+from commands import lines, results
+
+
+@pytest.mark.parametrize("marked", [False, True])
+@pytest.mark.parametrize("beams", [1, 3])
+def test_it_finds_what_generate_does(beams, marked):
+    text = marked_text(max_length=14)
+    stock = stock_model(json.loads(marked_files(init_std=0.4)["config.json"])).eval()
+    stock.proj_out.weight.data[text.end] = 2 * torch.randn(32)  # so that some hypotheses end early
+    stock.proj_out.weight.data[text.end + 1 :] *= 0.3
+    text.suppressed = [
+        *text.suppressed,
+        *range(text.end + 1, text.first_mark if marked else len(stock.proj_out.weight)),
+    ]
+    stock.generation_config = GenerationConfig(**text.generation_settings("fr"), max_initial_timestamp_index=50)
+    features = torch.randn(4, 3000, 80)
+    with torch.no_grad():
+        found = Search(Whisper(stock), text, "fr", beams, marked=marked)(Heard(features, [3000] * 4))
+        room = 14 - len(text.prompt("fr", marked))
+        options = {"num_beams": beams, "return_timestamps": marked, "force_unique_generate_call": True}
+        expected = stock.generate(features.mT, max_new_tokens=room, **options)[:, 14 - room :].tolist()
+    assert [hypothesis.tokens for hypothesis in found] == [[t for t in row if t != text.end] for row in expected]
+    assert len({len(hypothesis.tokens) for hypothesis in found}) > 1
+
+
+@pytest.mark.parametrize(
+    ("words", "at_limit", "kept"),
+    [
+        ([1, 2, *[3, 4, 5] * 30], False, 5),
+        ([1, *[7] * 64], False, 2),
+        ([1, *[3, 4] * 3, 3], True, 3),
+        ([0] * 12, False, None),
+        (list(range(20)) * 4, False, None),
+        (list(range(200)), True, None),
+    ],
+)
+def test_a_loop_keeps_its_first_round_and_what_people_repeat_stays(words, at_limit, kept):
+    assert loop_free_length(words, at_limit) == kept
+
+
+def test_validation_cuts_loops_and_the_reported_score_is_what_other_programs_get(train):
+    done = train("+experiment=asr/smoke", "trainer.max_steps=1", "optim.lr=1e-3", "hydra.run.dir=run")
+    assert "repeat without end, and were cut" in done.err
+    assert "count in full" in done.err
+    assert lines("run/metrics.jsonl")[-1]["valid/cer"] < results("run")["after"]["valid"]["cer"]

@@ -1,0 +1,92 @@
+"""transcribe.py on recordings: the walk by marks, silence, and the formats."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import soundfile
+import webvtt
+from whispers import marked_folder, marked_text
+
+from frostline.recipes.asr.audio import Prober
+from frostline.recipes.asr.audio.silence import may_hold_speech
+from frostline.recipes.asr.transcripts import FORMATS, Segment, Transcript
+from frostline.recipes.asr.whisper.search import Hypothesis
+from frostline.recipes.asr.whisper.walking import walk
+
+
+def bursts(file, seconds):
+    time = np.arange(seconds * 16000) / 16000
+    Path(file).parent.mkdir(exist_ok=True)
+    soundfile.write(file, 0.3 * np.sin(2 * np.pi * 440 * time) * (time % 1 < 0.4), 16000)
+    return Prober().clip(str(file))
+
+
+def test_a_walk_goes_on_from_the_last_whole_segment(tmp_path):
+    text = marked_text()
+    truth = [Segment(start, start + 6, f"n{start}") for start in range(1, 90, 7)]
+
+    def oracle(window):
+        offset, tokens = window.start / 16000, []
+        for segment in truth:
+            if 0 <= segment.start - offset < 30:
+                tokens.append(text.mark_at(segment.start - offset))
+                if segment.end - offset <= 30:
+                    tokens += [*text.encode(segment.text)[:-1], text.mark_at(segment.end - offset)]
+        return Hypothesis(tokens)
+
+    assert list(walk(bursts(tmp_path / "a.wav", 95), text, oracle, None)) == truth
+
+
+def test_speech_is_not_lost_where_the_marks_lead_nowhere(tmp_path):
+    text = marked_text()
+    endless = Hypothesis([text.mark_at(0), 5, 6])
+    found = list(walk(bursts(tmp_path / "a.wav", 40), text, lambda _: endless, lambda pieces: ["x"] * len(pieces)))
+    assert sum(segment.end - segment.start for segment in found) == pytest.approx(40)
+
+
+@pytest.mark.parametrize("level", [0, 1e-3, 0.03])
+@pytest.mark.parametrize("seconds", [1, 5, 30])
+def test_steady_noise_is_no_speech_but_a_quiet_word_in_it_may_be(level, seconds):
+    samples = np.random.default_rng(0).normal(0, level, seconds * 16000).astype(np.float32)
+    assert not may_hold_speech(samples)
+    samples[4000:8000] += max(2 * level, 1e-3) * np.sin(np.arange(4000) / 3)
+    assert may_hold_speech(samples)
+
+
+@pytest.mark.parametrize("kind", ["srt", "vtt"])
+def test_subtitles_are_read_back_by_another_library(tmp_path, kind):
+    segments = [Segment(0, 59.9996, "déjà vu"), Segment(3725.5, 3726.25, "a --> b <i> & c")]
+    file = tmp_path / f"a.{kind}"
+    file.write_text(FORMATS[kind](Transcript("a.wav", "fr", segments)), "utf-8")
+    cues = (webvtt.from_srt if kind == "srt" else webvtt.read)(str(file))
+    assert [(cue.start, cue.end) for cue in cues] == [
+        ("00:00:00.000", "00:01:00.000"),
+        ("01:02:05.500", "01:02:06.250"),
+    ]
+    assert [cue.raw_text for cue in cues] == [
+        "déjà vu",
+        "a -> b <i> & c" if kind == "srt" else "a --&gt; b &lt;i&gt; &amp; c",
+    ]
+
+
+def test_the_command(script):
+    model = [f"model.name={marked_folder('marked')}", "data.language=fr"]
+    bursts("in/long.wav", 40)
+    bursts("in/short.wav", 2)
+    soundfile.write("in/silent.wav", np.zeros(40 * 16000), 16000)
+    soundfile.write("in/hiss.wav", np.random.default_rng(0).normal(0, 0.002, 80000), 16000)
+    out = script("asr/transcribe", *model, "audio=in", "format=json", "decode.beams=2").out
+    rows = {Path(row["audio"]).stem: row for row in map(json.loads, out.splitlines())}
+    assert rows["silent"]["segments"] == rows["hiss"]["segments"] == []
+    assert rows["long"]["language"] == "fr"
+    assert rows["long"]["text"] == " ".join(segment["text"] for segment in rows["long"]["segments"])
+    times = [segment[edge] for segment in rows["long"]["segments"] for edge in ("start", "end")]
+    assert times == sorted(times)
+    assert times[-1] <= 40
+    assert "Add out=FOLDER" in script("asr/transcribe", *model, "audio=in", "format=srt", status=1).err
+    assert "srt" in script("asr/transcribe", *model, "audio=in", "format=sub", status=1).err
+    script("asr/transcribe", *model, "audio=in", "format=vtt", "out=subs")
+    assert sorted(file.name for file in Path("subs").iterdir()) == [f"{name}.vtt" for name in sorted(rows)]
+    assert "exists" in script("asr/transcribe", *model, "audio=in", "format=vtt", "out=subs", status=1).err
