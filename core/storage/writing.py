@@ -152,7 +152,7 @@ def _link_from_neighbour(file: Path, content: str) -> dict[str, Any] | None:
         # A damaged neighbour, or a disk without hard links, only means that the file is written anew.
         with suppress(InputError, OSError):
             neighbour = Checkpoint.open(other.parent)
-            record: dict[str, Any] = neighbour.files.get(file.name, {})
+            record = dict(neighbour.files.get(file.name, {}))
             if record.get("content") == content:
                 os.link(neighbour.file(file.name), file)
                 return record

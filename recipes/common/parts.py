@@ -49,8 +49,8 @@ class AssembledTask(RecipeTask, Generic[ExampleT]):
     scorer: Scorer
 
     @abstractmethod
-    def predict(self, batch: Batch[ExampleT]) -> Sequence[Any]:
-        """For each example, a value like its target."""
+    def predict(self, batch: Any) -> Sequence[Any]:
+        """For each example in one of the batcher's batches, a value like its target."""
 
     @property
     def device(self) -> torch.device:

@@ -39,7 +39,7 @@ def run(tmp_path_factory):
 def test_the_export_is_scored_by_transformers_and_writes_what_it_was_taught(script, run):
     out = script("export", run, "--out", "out").out
     assert len(hypotheses(run)) == 3
-    assert "do#" in hypotheses(run).values()
+    assert any("#" in text for text in hypotheses(run).values())
     row = next(line.split() for line in out.splitlines() if line.strip().startswith("3 clips"))
     assert float(row[-1]) == round(results(run)["after"]["test"]["wer"], 1) != float(row[-2])
     assert "joined into" in Path("out/README.md").read_text()

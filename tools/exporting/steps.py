@@ -14,7 +14,6 @@ from ...core.training.ranks import pick_device
 from ...recipes.asr.whisper.task import WhisperTask
 from ...recipes.common.cli.console import say
 from ...recipes.common.config.values import changed
-from ...recipes.common.jobs.export import write_published
 from ...recipes.common.jobs.infer import load_task
 from ...recipes.common.recipe import BuildTask, Published, Recipe, RecipeTask
 from ...recipes.common.run.folder import RunFolder
@@ -23,6 +22,7 @@ from ...recipes.common.schema import Config
 from . import ctranslate
 from .card import CARD, MARK, Scores, model_card
 from .proof import Proof
+from .published import write_published
 
 log = logging.getLogger(__name__)
 

@@ -59,7 +59,7 @@ def _embed(table: nn.Embedding, rows: Tensor, sparse: bool, tokens: Tensor) -> T
 
 def _project(layer: nn.Linear, rows: Tensor, sparse: bool, states: Tensor) -> Tensor:
     weight = layer.weight
-    logits: Tensor = _Product.apply(states, weight, rows, sparse and weight.is_leaf)
+    logits: Tensor = _Product.apply(states, weight, rows, sparse and weight.is_leaf)  # type: ignore[no-untyped-call]
     return logits
 
 

@@ -89,4 +89,4 @@ def _cumulative(run: RunFolder, step: int) -> tuple[Input, dict[str, int]]:
         raise InputError(
             f"merge=interval needs a run trained with average=cumulative, and {source.path} is not of one."
         )
-    return source, counts
+    return source, dict(counts)

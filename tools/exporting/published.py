@@ -7,9 +7,9 @@ from pathlib import Path
 
 from torch import nn
 
-from ....core.names import Names
-from ....core.storage.atomic import replacing
-from ....core.storage.writing import write_safetensors
+from ...core.names import Names
+from ...core.storage.atomic import replacing
+from ...core.storage.writing import write_safetensors
 
 
 def write_published(out: Path, model: nn.Module, files: Mapping[str, bytes]) -> None:
