@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, Self
 
 from ...core.training.task import Prediction, Task
 from .config.saved import Inherited
@@ -91,10 +91,8 @@ class RecipeTask(Task[Any], Protocol):
         return None
 
 
-TaskT = TypeVar("TaskT", bound=RecipeTask)
 #: Takes the config, the checkpoint that the weights come from, and the splits that the job needs.
-Build = Callable[[Any, Inherited | None, Collection[str]], TaskT]
-BuildTask = Build[RecipeTask]
+BuildTask = Callable[[Any, Inherited | None, Collection[str]], RecipeTask]
 
 
 @dataclass(frozen=True)

@@ -15,10 +15,9 @@ from .infer import load_task
 
 def evaluate_model(origin: Origin, job: Job, build: BuildTask) -> Ending:
     config = origin.config
-    checkpoint = origin.source
     splits = [split for split in ("valid", "test") if job.names(f"data.{split}") and getattr(config.data, split)]
     with workspace(origin, job) as (device, tracker):
-        task = load_task(config, checkpoint, build, splits or ("valid", "test"), device)
+        task = load_task(config, origin.source, build, splits or ("valid", "test"), device)
         say("\n".join([*task.describe(), ""]))
         if config.dry_run:
             return Ending("dry run")
@@ -27,9 +26,8 @@ def evaluate_model(origin: Origin, job: Job, build: BuildTask) -> Ending:
         after = {split: score(task, split, config.trainer.precision) for split in scored_splits(task)}
         for evaluation in after.values():
             evaluation.scores.update(task.details(evaluation.predictions))
-        step = 0 if checkpoint is None else Checkpoint.open(checkpoint).step
-        weights = config.model.name if checkpoint is None else str(checkpoint)
-        own = {"steps": step, "checkpoint": weights, "before": None}
+        step = Checkpoint.open(origin.source).step if origin.source else 0
+        own = {"steps": step, "checkpoint": str(origin.source or config.model.name), "before": None}
         results = record_scores(origin.folder, tracker, task, after, own)
         say(f"{_summary(results)}\nResults: {shortest_path(origin.folder.results)}")
         if job.sweep is None:

@@ -14,7 +14,7 @@ from ..cli.console import write_utf8
 from ..cli.job import Ending
 from ..config import settings
 from ..config.saved import Inherited
-from ..recipe import Build, TaskT
+from ..recipe import BuildTask, RecipeTask
 from ..run import starting_weights
 from ..run.origin import Origin
 from ..schema import Config
@@ -22,7 +22,7 @@ from ..schema import Config
 log = logging.getLogger(__name__)
 
 
-def infer(origin: Origin, build: Build[TaskT], write: Callable[[TaskT], None]) -> Ending:
+def infer(origin: Origin, build: BuildTask, write: Callable[[RecipeTask], None]) -> Ending:
     config = origin.config
     task = load_task(config, origin.source, build, (), pick_device(config.trainer.device))
     log.info("%s", "\n".join(task.describe()))
@@ -34,8 +34,8 @@ def infer(origin: Origin, build: Build[TaskT], write: Callable[[TaskT], None]) -
 
 
 def load_task(
-    config: Config, checkpoint: Path | None, build: Build[TaskT], splits: Collection[str], device: torch.device
-) -> TaskT:
+    config: Config, checkpoint: Path | None, build: BuildTask, splits: Collection[str], device: torch.device
+) -> RecipeTask:
     """With the weights of ``checkpoint``, or else the model's published ones."""
     if current_shard().size > 1:
         raise InputError("This job runs in one process. Start it without torchrun.")

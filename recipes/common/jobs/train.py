@@ -93,9 +93,8 @@ class _Training:
 
     def carry_out(self, checkpoint: Checkpoint | None, damaged: list[Path]) -> Ending:
         run = self.prepared.run
-        folder = self.folder
         step = run.progress.step
-        if step >= run.total and self.origin.in_place and (results := on_first(folder.read_results)):
+        if step >= run.total and self.origin.in_place and (results := on_first(self.folder.read_results)):
             longer = "trainer.max_steps" if self.config.trainer.max_steps else "trainer.epochs"
             say(f"This run finished at step {step}, and is unchanged. Raise {longer} to train on.")
             if self.origin.changed:
@@ -107,8 +106,8 @@ class _Training:
         say(plan(run, self.task.describe(), self.task.prefix.describe() if self.task.prefix else None))
         if self.config.dry_run:
             return Ending("dry run")
-        log.info("Run folder: %s", shortest_path(folder.path))
-        on_first(lambda: folder.begin(to_yaml(self.config), step, damaged))
+        log.info("Run folder: %s", shortest_path(self.folder.path))
+        on_first(lambda: self.folder.begin(to_yaml(self.config), step, damaged))
         self.tracker.start(self.config)
         if self.prepared.starting_config:
             before = starting_scores(self.task, self.prepared.starting_config)
@@ -120,7 +119,7 @@ class _Training:
             cause = signal.Signals(outcome.signal).name if outcome.signal else "trainer.stop_at"
             say(f"Stopped by {cause}, and saved at step {outcome.step} of {run.total}.\nNext: {self._resume_command()}")
             return Ending(f"stopped at step {outcome.step}", exit_code=outcome.signal and 128 + outcome.signal)
-        last = store.step_folder(folder.checkpoints, outcome.step)
+        last = store.step_folder(self.folder.checkpoints, outcome.step)
         if checkpoint is not None and outcome.checkpoint is None and not self.origin.in_place:
             on_first(lambda: shutil.copytree(checkpoint.folder, last))
         return self._conclude(self._results(outcome, last))

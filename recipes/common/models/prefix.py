@@ -82,11 +82,9 @@ class Inputs:
 
     def look_up(self, store: Store | None) -> None:
         self.store = store
-        self.found: list[Tensor | None] = [None] * len(self.makers)
-        for place, make in enumerate(self.makers):
-            if store and self.contents:
-                self.found[place] = store.read(self.contents[place])
-            if self.found[place] is None:
+        self.found = [*map(store.read, self.contents)] if store and self.contents else [None for _ in self.makers]
+        for states, make in zip(self.found, self.makers, strict=True):
+            if states is None:
                 make()
 
     def padded(self, device: torch.device, filler: float = 0) -> tuple[Tensor, list[int]]:
