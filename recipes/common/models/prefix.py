@@ -26,6 +26,7 @@ log = logging.getLogger(__name__)
 
 _DTYPES = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
 _HEADER = struct.Struct("<4Q")
+Maker = Callable[[], Tensor]
 
 
 def open_cache(config: CacheConfig) -> DiskCache | None:
@@ -73,16 +74,16 @@ class Inputs:
     ``contents`` say what each input is made from, and how. Without them nothing is stored.
     """
 
-    def __init__(
-        self, makers: Sequence[Callable[[], Tensor]], contents: Sequence[object] | None, store: Store | None
-    ) -> None:
+    found: Sequence[Tensor | None]
+
+    def __init__(self, makers: Sequence[Maker], contents: Sequence[object] | None, store: Store | None) -> None:
         self.makers = [cache(make) for make in makers]
         self.contents = contents
         self.look_up(store)
 
     def look_up(self, store: Store | None) -> None:
         self.store = store
-        self.found = [*map(store.read, self.contents)] if store and self.contents else [None for _ in self.makers]
+        self.found = [*map(store.read, self.contents)] if store and self.contents else [None] * len(self.makers)
         for states, make in zip(self.found, self.makers, strict=True):
             if states is None:
                 make()
@@ -141,7 +142,7 @@ class FrozenPrefix:
             else:
                 self.hits += 1
             outputs.append(states)
-        inputs.found = [*outputs]
+        inputs.found = outputs
         return _padded(outputs, self._device(), 0)
 
     def _obstacle(self) -> str | None:
