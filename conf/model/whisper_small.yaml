@@ -1,6 +1,6 @@
 # python recipes/asr/train.py model=whisper_small
 name: openai/whisper-small
-lr: 3e-5
+lr: 4e-5
 window: merged
 long_audio: true
 embedding_rows: corpus

@@ -1,6 +1,6 @@
 # python recipes/asr/train.py model=whisper_tiny
 name: openai/whisper-tiny
-lr: 3e-5
+lr: 4e-5
 window: merged
 long_audio: true
 embedding_rows: corpus
