@@ -2,13 +2,15 @@ import gc
 import os
 import re
 from importlib import import_module
+from multiprocessing import forkserver
+from unittest import mock
 
 import pytest
 import torch
 
 from frostline.recipes.common.models.hub import fetch, fetch_weights
 
-from commands import run_in_process
+from commands import QUICK, ROOT, run_in_process
 
 HUB_FILES = ["config.json", "generation_config.json", "preprocessor_config.json"]
 HUB_FILES += ["tokenizer.json", "tokenizer_config.json", "vocab.json"]
@@ -29,6 +31,8 @@ def isolated(tmp_path_factory):
         # Results are compared bit for bit across processes, which needs one way of summing.
         patch.setenv("OMP_NUM_THREADS", "1")
         torch.set_num_threads(1)
+        with mock.patch.dict(os.environ, PYTHONPATH=str(ROOT)):  # so that it can preload Frostline
+            forkserver.ensure_running()
         yield
 
 
@@ -65,7 +69,7 @@ def smoke(train):
         is_given = any(
             re.match(r"model(\.window)?=|model\.long_audio=|resume=(?!auto)", str(word)) for word in arguments
         )
-        quick = [] if is_given else ["model.window=trim", "model.long_audio=false", "decode.cut_loops=false"]
+        quick = [] if is_given else QUICK
         return train("+experiment=asr/smoke", *quick, *arguments, **options)
 
     return run

@@ -29,10 +29,10 @@ def test_the_jobs_run_offline(script, monkeypatch, tmp_path_factory, device):
     monkeypatch.setattr(benchmark, "_in_own_process", mostly_here)
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     flags = ["--inputs", "smoke", "--repeats", "1", "--device", device, "--out", "b.json", "--chart", "b.png"]
-    out = script("benchmark", "trimmed", "merge", "ema", *flags).out
+    out = script("benchmark", "french", "merge", "ema", *flags).out
     found = json.loads(Path("b.json").read_text())
     for job, sides in found["jobs"].items():
         assert found["ratios"][job] == sides["peer"][0]["seconds"] / sides["ours"][0]["seconds"]
         assert f"{found['ratios'][job]:.2f}x" in out
-    assert all(runs[0]["written_bytes"] and runs[0]["wer"] >= 0 for runs in found["jobs"]["trimmed"].values())
+    assert all(runs[0]["written_bytes"] and runs[0]["wer"] >= 0 for runs in found["jobs"]["french"].values())
     assert Path("b.png").read_bytes().startswith(b"\x89PNG")

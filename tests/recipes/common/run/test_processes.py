@@ -14,7 +14,7 @@ import torch
 
 from frostline.core import read_weights
 
-from commands import FORKS, TRAIN, lines, results, run_in_process, run_python, saved_steps
+from commands import FORKS, QUICK, TRAIN, lines, results, run_in_process, run_python, saved_steps
 from toy import assert_same
 from wandb_files import offline_runs
 
@@ -37,6 +37,7 @@ def wait_for(condition, alive):
 def test_twenty_kills_end_in_the_weights_of_the_unbroken_run(train, tmp_path):
     settings = [
         SMOKE,
+        *QUICK,
         "+freeze=gradual",
         "trainer.max_steps=120",
         "trainer.keep_last=2",
@@ -65,7 +66,15 @@ def test_twenty_kills_end_in_the_weights_of_the_unbroken_run(train, tmp_path):
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
 def test_a_signal_saves_and_prints_a_command_that_resumes(train, number):
-    command = [sys.executable, TRAIN, SMOKE, "trainer.max_steps=9999", "wandb.mode=offline", "hydra.run.dir=my run"]
+    command = [
+        sys.executable,
+        TRAIN,
+        SMOKE,
+        *QUICK,
+        "trainer.max_steps=9999",
+        "wandb.mode=offline",
+        "hydra.run.dir=my run",
+    ]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen(command, start_new_session=True, **pipes) as process:
         try:
