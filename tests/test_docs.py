@@ -19,7 +19,7 @@ from frostline.recipes.translation.data import smoke as text_smoke
 from frostline.recipes.translation.schema import TranslationConfig
 
 from clips import write
-from commands import ROOT, SMALL_CONFORMER, blocks, copy_source, results, run_python
+from commands import QUICK, ROOT, SMALL_CONFORMER, blocks, copy_source, results, run_python
 from forked import run_forked
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *ROOT.glob("recipes/*/README.md")]
@@ -27,20 +27,21 @@ RELEASED_EXAMPLE = ROOT / "tests/fixtures/public/add-a-task.md"
 SET_UP = re.compile(r"(python3 -m venv|\.venv/bin/pip|\.venv/bin/pytest|pip install|git clone|bash \.ci/|source )")
 
 
-def shortened(task, arguments):
-    """A training command with nothing to download, a tiny model, few steps and one seed."""
+def shortened(task, arguments, as_default):
+    """A training command with nothing to download, a tiny model, few steps, one seed and a short sweep."""
     text = " ".join(arguments)
     if re.search(r"resume=(?!auto)", text):
         return arguments
     kept = [
-        re.sub(r"^(seed=\d+),.*", r"\1", word)
+        re.sub(r"^(seed=\d+),.*|^(schedule=|average=).*,", r"\1\2", word)
         for word in arguments
         if not re.match(r"model=|data=|trainer\.epochs=", word)
     ]
     if task == "translation":
         kept = [word for word in kept if not word.startswith("+experiment=")]
     if "+experiment=" not in " ".join(kept):
-        return [f"+experiment={task}/smoke", *(word.replace("feature_encoder", "encoder") for word in kept)]
+        quick = QUICK if task == "asr" and not as_default else []
+        return [f"+experiment={task}/smoke", *quick, *(word.replace("feature_encoder", "encoder") for word in kept)]
     sizes = [*SMALL_CONFORMER, "model.layers=3"] if "pretrain" in text else []
     return [*kept, "data=smoke", *sizes, "trainer.epochs=5"]
 
@@ -67,7 +68,8 @@ def test_the_examples_run(train, page):
         words = shlex.split(command, comments=True)
         place = next(place for place, word in enumerate(words) if word.endswith(".py"))
         script, arguments = words[place], words[place + 1 :]
-        arguments = shortened(script.split("/")[1], arguments) if script.endswith("/train.py") else arguments
+        if script.endswith("/train.py"):
+            arguments = shortened(script.split("/")[1], arguments, as_default=page == ROOT / "README.md")
         if words[0] == "torchrun":
             run_python(
                 "-m",

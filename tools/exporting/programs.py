@@ -28,7 +28,7 @@ class Transformers:
 
         disable_progress_bar()
         self._processor: Any = WhisperProcessor.from_pretrained(folder)
-        self._model: Any = WhisperForConditionalGeneration.from_pretrained(folder).to(device)
+        self._model: Any = WhisperForConditionalGeneration.from_pretrained(folder, dtype=torch.float32).to(device)
 
     def clips(self, clips: Sequence[Samples]) -> list[str]:
         texts = []

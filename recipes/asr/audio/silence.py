@@ -9,14 +9,14 @@ _FRAMES_SMOOTHED = 8
 #: Speech rises at least this far above its background, in some band. Steady noise wavers by about half of it.
 _RISE_DB = 6
 #: A clip too short to show a rise counts as silent only below this peak.
-_SHORT_SECONDS = 1.0
+SHORT_SECONDS = 1.0
 _SILENT_PEAK = 3e-3
 #: The power of the last bit of 16, below which nothing counts.
 _FLOOR = _FRAME * 2.0**-30
 
 
 def may_hold_speech(samples: Samples) -> bool:
-    if len(samples) < _SHORT_SECONDS * RATE:
+    if len(samples) < SHORT_SECONDS * RATE:
         return bool(np.abs(samples).max(initial=0) > _SILENT_PEAK)
     frames = samples[: len(samples) // _FRAME * _FRAME].reshape(-1, _FRAME)
     power = np.abs(np.fft.rfft(frames * np.hanning(_FRAME))) ** 2

@@ -66,6 +66,8 @@ class Joiner:
             tokens.append(self.text.mark_at(start))  # which tells the caller to go on from here
             end = seconds
         tokens.append(self.text.end)
+        if len(self.text.prompt("en", marked)) + len(tokens) - 1 > self.text.positions:  # one clip fills the decoder
+            return self.window(seed, marked=False, with_context=False)
         room = min(self.text.positions // 2 - 1, self.text.positions - len(tokens) - len(self.text.prompt("en")) - 1)
         return _mixed(placed, end), Lesson(tokens, marked, context[-room:] if room > 0 else ())
 

@@ -67,7 +67,7 @@ class WhisperTask(AssembledTask[Example]):
         train = self.corpus.splits.get("train", [])
         transcripts = [text.encode(example.text) for example in train]
         self._rows = {token for tokens in transcripts for token in tokens}
-        self.text = text = text.taught(transcripts)
+        self.text = text = text if _continues_on_its_text(config, inherited) else text.taught(transcripts)
         _record_marks(text, config, train, inherited)
         self.max_seconds = text.max_seconds
         self.piece_seconds: float = text.generation.get(_PIECE, pauses.MOST)
@@ -272,6 +272,14 @@ def _record_marks(text: WhisperFiles, config: AsrConfig, train: Sequence[Example
         text.generation[_PIECE] = round(min(max(usual, pauses.LEAST), pauses.MOST), 1)
     elif inherited and not inherited.config["model"].get("long_audio"):
         text.generation.setdefault(_PIECE, pauses.MOST)
+
+
+def _continues_on_its_text(config: AsrConfig, inherited: Inherited | None) -> bool:
+    """Such a run keeps the forbidden tokens that it was stored with."""
+    if inherited is None or not inherited.continued:
+        return False
+    stored = inherited.config["data"]
+    return (stored["train"], stored.get("keep_empty", False)) == (config.data.train, config.data.keep_empty)
 
 
 def _spoken_windows(recording: Clip, seconds: float) -> list[Clip]:

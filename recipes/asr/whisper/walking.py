@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from .. import audio
 from ..audio import RATE, Clip, pauses
-from ..audio.silence import may_hold_speech
+from ..audio.silence import SHORT_SECONDS, may_hold_speech
 from ..transcripts import Segment
 from .files import MARKS_A_SECOND, WhisperFiles
 from .search import Hypothesis
@@ -25,11 +25,13 @@ def walk(
 ) -> Iterator[Segment]:
     start = recording.start
     end = recording.start + recording.frames
-    while start == recording.start or end - start > _SCRAP * recording.rate:
+    least = 0.0
+    while end - start > least * recording.rate:
         window = replace(recording, start=start, frames=min(int(text.max_seconds * recording.rate), end - start))
         segments, done = _in_window(window, text, with_marks, plainly)
         yield from (segment for segment in segments if segment.text and segment.end > segment.start)
         start += min(round(done * recording.rate), window.frames)
+        least = _SCRAP if segments else SHORT_SECONDS  # a short rest of noise cannot be told from a word
 
 
 def _in_window(
@@ -43,7 +45,11 @@ def _in_window(
     if not may_hold_speech(samples) or (found := with_marks(window)).means_silence():
         return [], window.seconds
     spans, is_finished = parse(found.tokens, text)
-    done = window.seconds if is_finished and not found.loops else max((end for _, end, _ in spans), default=0)
+    done = max((end for _, end, _ in spans), default=0)
+    rest = samples[round((done + _MARGIN) * RATE) :]
+    stopped_early = spans and len(rest) >= SHORT_SECONDS * RATE and may_hold_speech(rest)
+    if is_finished and not (found.loops or stopped_early):
+        done = window.seconds
     if done < min(_LEAST_STEP, window.seconds):  # the marks lead nowhere, and the window's speech must not be lost
         pieces = pauses.pieces(window, _PIECE_SECONDS)
         return list(map(Segment.of, pieces, plainly(pieces))), window.seconds

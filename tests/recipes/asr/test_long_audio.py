@@ -8,7 +8,7 @@ from whispers import make_task, marked_folder
 from frostline.core import Shard, read_weights
 from frostline.recipes.asr.whisper.walking import parse
 
-from clips import manifest
+from clips import manifest, tone
 from commands import lines
 from toy import assert_same
 
@@ -66,6 +66,15 @@ def test_an_epoch_has_each_kind_of_lesson_and_no_loss_on_previous_text(model):
     assert not any(
         batch.joined or any(lesson.marked for lesson in batch.lessons) for batch in task.batches("valid", Shard(), 0, 0)
     )
+
+
+def test_a_transcript_at_the_limit_fits_in_a_joined_window(model, tmp_path):
+    tone(tmp_path / "a.wav")
+    rows = str(manifest(tmp_path / "a.jsonl", ("a.wav", "do " * 444)))
+    task = make_task(model, "merged", data={"train": rows, "valid": rows}, long_audio=True)
+    for epoch in range(3):
+        (batch,) = task.batches("train", Shard(), epoch, 0)
+        assert task.loss(batch)[1] == 2 * 445
 
 
 def test_ranks_share_out_the_same_lessons(model):

@@ -39,6 +39,18 @@ def test_a_walk_goes_on_from_the_last_whole_segment(tmp_path):
     assert list(walk(bursts(tmp_path / "a.wav", 95), text, oracle, None)) == truth
 
 
+def test_a_model_that_stops_early_is_asked_again(tmp_path):
+    text = marked_text()
+    hasty = Hypothesis([text.mark_at(0), *text.encode("do")[:-1], text.mark_at(4)])
+    found = walk(bursts(tmp_path / "a.wav", 40), text, lambda _: hasty, None)
+    assert [segment.start for segment in found] == list(range(0, 40, 4))
+
+
+def test_a_short_rest_of_noise_is_not_decoded(tmp_path):
+    soundfile.write(tmp_path / "a.wav", np.random.default_rng(0).normal(0, 0.002, 488000), 16000)
+    assert list(walk(Prober().clip(str(tmp_path / "a.wav")), marked_text(), None, None)) == []
+
+
 def test_speech_is_not_lost_where_the_marks_lead_nowhere(tmp_path):
     text = marked_text()
     endless = Hypothesis([text.mark_at(0), 5, 6])

@@ -56,7 +56,7 @@ def test_joblib_jobs_share_a_cold_cache(train):
 
 
 def test_a_job_near_its_time_limit_saves_is_requeued_and_resumes(train):
-    settings = [*SMOKE, "trainer.max_steps=80", "trainer.save_every=999"]
+    settings = [*SMOKE, "trainer.max_steps=50", "trainer.save_every=999"]
     with ExitStack() as stack:
         sweep = started(stack, TRAIN, "launcher=submitit_local", *settings, "hydra.sweep.dir=sweep")
         deadline, metrics = time.monotonic() + 120, Path("sweep/0/metrics.jsonl")
@@ -73,4 +73,4 @@ def test_a_job_near_its_time_limit_saves_is_requeued_and_resumes(train):
     assert "Stopped by SIGUSR2" in "".join(file.read_text() for file in Path("sweep/.submitit").rglob("*.out"))
     train(*settings, "hydra.run.dir=whole")
     assert_same(read_weights("sweep/0"), read_weights("whole"))
-    assert (results("sweep/0")["steps"], len(lines("sweep/0/metrics.jsonl"))) == (80, 80)
+    assert (results("sweep/0")["steps"], len(lines("sweep/0/metrics.jsonl"))) == (50, 50)

@@ -8,7 +8,7 @@ from safetensors.torch import load_file
 
 from frostline.core import read_weights
 
-from commands import checkpoint, lines, results, saved_steps
+from commands import QUICK, checkpoint, lines, results, saved_steps
 from toy import assert_same, changed
 
 
@@ -207,6 +207,7 @@ def test_a_preset_gives_an_older_run_no_key_that_it_lacked(train):
     command = [
         "model=whisper_tiny",
         "model.name=smoke",
+        *QUICK,
         "data=smoke",
         "data.batch_size=1",
         "resume=auto",

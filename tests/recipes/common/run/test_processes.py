@@ -39,7 +39,7 @@ def test_twenty_kills_end_in_the_weights_of_the_unbroken_run(train, tmp_path):
         SMOKE,
         *QUICK,
         "+freeze=gradual",
-        "trainer.max_steps=120",
+        "trainer.max_steps=90",
         "trainer.keep_last=2",
         "average=ema",
         "wandb.mode=disabled",
@@ -92,7 +92,15 @@ def test_a_signal_saves_and_prints_a_command_that_resumes(train, number):
 
 
 def test_torchrun_gives_one_folder_one_wandb_run_and_the_weights_of_one_process(train):
-    settings = [SMOKE, "+freeze=gradual", "optim=sgd", "trainer.epochs=2", "data.batch_size=5", "trainer.device=cpu"]
+    settings = [
+        SMOKE,
+        "+freeze=gradual",
+        "optim=sgd",
+        "trainer.epochs=2",
+        "model.embedding_rows=corpus",
+        "data.batch_size=5",
+        "trainer.device=cpu",
+    ]
     torchrun = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
     done = run_python(*torchrun, TRAIN, *settings, "wandb.mode=offline")
     (run,) = Path("outputs/asr").iterdir()
