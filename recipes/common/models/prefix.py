@@ -74,11 +74,10 @@ class Inputs:
     ``contents`` say what each input is made from, and how. Without them nothing is stored.
     """
 
-    found: Sequence[Tensor | None]
-
     def __init__(self, makers: Sequence[Maker], contents: Sequence[object] | None, store: Store | None) -> None:
         self.makers = [cache(make) for make in makers]
         self.contents = contents
+        self.found: Sequence[Tensor | None] = ()
         self.look_up(store)
 
     def look_up(self, store: Store | None) -> None:
