@@ -10,11 +10,14 @@ defaults:
   - schedule: linear
   - average: none
   - keymap: none
+  - adapter: none
   # An empty list takes "freeze=x", "+freeze=x" and "+freeze=[x,y]" alike.
   - freeze: []
   - experiment: []
   - launcher: []
 
+data:
+  hold_out: recordings
 decode:
   cut_loops: true
 
@@ -31,11 +34,13 @@ hydra:
         data.train=a.csv data.test=folder    your own data, in any common format
         model.name=HUB_ID_OR_FOLDER          any Whisper
         +experiment=asr/pretrain             a Conformer-CTC from scratch
+        +experiment=asr/selfsup              pretrain its encoder on audio without text
+        +adapter=lora                        train LoRA adapters, not whole layers
         init=RUN_OR_FILE                     start from other weights, at step 0
         resume=RUN +freeze=none              continue a run, with any change
         -m +freeze=none,encoder seed=1,2     a sweep, with a table at the end
 
-      Presets (GROUP=NAME; those for translation do not apply):
+      Presets (GROUP=NAME; those for other tasks do not apply):
 
       $APP_CONFIG_GROUPS
       Keys and their values (set one with KEY=VALUE, as in optim.lr=3e-5):

@@ -13,6 +13,7 @@ hydra:
 
         run=RUN data.test=PATH               a run, a checkpoint, an average or an export, on your data
         run=RUN                              on the run's own valid and test sets
+        run=RUN baseline=true                beside the model that the run started from
         model=PRESET data.test=PATH          a published model; model.name= takes any hub id or folder
 
       Also: the other data keys, trainer.device, trainer.precision, wandb.mode, hydra.run.dir, ${hydra.help.footer}.

@@ -10,6 +10,7 @@ defaults:
   - schedule: linear
   - average: none
   - keymap: none
+  - adapter: none
   - freeze: []
   - experiment: []
   - launcher: []
@@ -24,6 +25,7 @@ hydra:
 
       Usage: python recipes/translation/train.py [KEY=VALUE ...]      (installed: frostline train translation ...)
 
+        +experiment=translation/adapt        fine-tune T5-small on a program's messages, a few minutes
         (no argument)                        a small transformer from scratch, on English-German sentences
         +experiment=translation/smoke        a tiny model on generated text: offline, seconds
         model=t5_small +freeze=encoder       fine-tune T5
@@ -32,7 +34,7 @@ hydra:
         resume=RUN +freeze=none              continue a run, with any change
         -m optim.lr=1e-3,2e-3 seed=1,2       a sweep, with a table at the end
 
-      Presets (GROUP=NAME; those for speech do not apply):
+      Presets (GROUP=NAME; those for other tasks do not apply):
 
       $APP_CONFIG_GROUPS
       Keys and their values (set one with KEY=VALUE, as in optim.lr=3e-5):

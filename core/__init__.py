@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from .checkpoint import load_checkpoint as load_checkpoint, save_checkpoint as save_checkpoint
     from .errors import InputError as InputError
     from .freezing.frozen import freeze as freeze
+    from .freezing.lora import add_lora as add_lora
     from .freezing.stages import FreezeRule as FreezeRule, FreezeSchedule as FreezeSchedule
     from .loading.reader import read_weights as read_weights
     from .loading.weights import accept_legacy_keys as accept_legacy_keys, load_weights as load_weights

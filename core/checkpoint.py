@@ -10,10 +10,12 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from .errors import Fix, InputError, located, require_int
-from .freezing.frozen import frozen_names
+from .freezing.holds import check_unchanged, frozen_names
+from .loading.module_state import module_state
 from .loading.weights import LoadPlan, LoadReport, MisfitError
 from .names import Names
 from .optim import optim_state
+from .optim.rates import export_rates, restore_rates
 from .selectors import Selectors
 from .storage import store
 from .storage.packing import pack, unpack
@@ -83,10 +85,13 @@ def save_checkpoint(
         if name in store.RESERVED or name in ("", "..") or Path(name).name != name:
             raise InputError(f"A checkpoint cannot hold a file named {name!r}. Use another plain file name.")
     frozen = frozen_names(index)
+    check_unchanged(index)
     tensors: dict[str, dict[str, Tensor]] = {name: {} for name in sorted(store.RESERVED - {store.META})}
     for name, tensor in index.unique().items():
         tensors[store.FROZEN if name in frozen else store.WEIGHTS][name] = tensor
-    counts = moments = None
+    packed_state = pack(dict(state or {}), "state", tensors[store.STATE])
+    counts = None
+    moments: dict[str, Any] | None = None
     if average is not None:
         counts, tensors[store.AVERAGE] = average.export()
     if optimizer is not None:
@@ -95,15 +100,16 @@ def save_checkpoint(
             for name, own in optim_state.export_state(index, optimizer).items()
         }
         moments = {"class": type(optimizer).__name__, "state": packed}
-    extra_state = {key: module.get_extra_state() for key, module in index.stateful().items()}
+        if rates := export_rates(index, optimizer, packed_state):
+            moments["rates"] = rates
     contents = Contents(
         step=step,
         names=list(index.stored),
         aliases={name: main for name in index.stored if (main := index.main_stored(name)) != name},
         frozen=[name for name in index.stored if name in frozen],
         parts=index.tree.parts,
-        state=pack(dict(state or {}), "state", tensors[store.STATE]),
-        modules=pack(extra_state, "modules", tensors[store.STATE]),
+        state=packed_state,
+        modules=pack(module_state(index), "modules", tensors[store.STATE]),
         optimizer=moments,
         average=counts,
     )
@@ -151,6 +157,8 @@ def load_checkpoint(
     report = plan.apply()
     if optimizer is not None:
         optim_state.apply_state(index, optimizer, moments)
+    if optimizer is not None and stored.optimizer and not reset_optimizer:
+        restore_rates(index, optimizer, stored.optimizer.get("rates", ()), sources, stored.state)
     if average is not None:
         _restore_average(stored, index, average, sources)
     elif optimizer is not None and stored.average:

@@ -4,20 +4,23 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
 from itertools import chain
+from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from .errors import InputError
 from .selectors import NameTree
 
 EXTRA_STATE = "_extra_state"
+_WRAPPED = ("_orig_mod", "_checkpoint_wrapped_module")
 
 
 def unwrap(module: nn.Module) -> nn.Module:
     """The module inside any DDP, DataParallel, torch.compile and activation checkpointing wrappers."""
     if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
         return unwrap(module.module)
-    inner = module._modules.get("_orig_mod", module._modules.get("_checkpoint_wrapped_module"))
+    inner = next((module._modules[name] for name in _WRAPPED if name in module._modules), None)
     return module if inner is None else unwrap(inner)
 
 
@@ -31,12 +34,23 @@ def own_tensors(module: nn.Module) -> dict[str, Tensor]:
     return {name: tensor for name, tensor in entries if tensor is not None}
 
 
+def is_dense(tensor: Tensor) -> bool:
+    """True for values that lie in this process's memory: not sparse, quantised, lazy, meta or sharded."""
+    is_ordinary = type(tensor) in (Tensor, nn.Parameter) and tensor.layout == torch.strided
+    return is_ordinary and not (tensor.is_meta or tensor.is_quantized)
+
+
 def _walk(module: nn.Module, path: str) -> Iterator[tuple[str, nn.Module]]:
     module = unwrap(module)
     yield path, module
     for name, child in module._modules.items():
         if child is not None:
             yield from _walk(child, join(path, name))
+
+
+def _saves_itself(module: nn.Module) -> bool:
+    methods = ("state_dict", "_save_to_state_dict")
+    return bool(module._state_dict_hooks) or any(getattr(type(module), m) is not getattr(nn.Module, m) for m in methods)
 
 
 class Names:
@@ -61,6 +75,25 @@ class Names:
         mains = {tie[0]: self.tensors[tie[0]] for tie in ties.values()}
         #: Each parameter once, under its main name.
         self.parameters = {name: tensor for name, tensor in mains.items() if isinstance(tensor, nn.Parameter)}
+        self._seen = self._structure()
+
+    def current(self) -> "Names":
+        """This index, or a new one if the model has been edited since."""
+        return self if self._structure() == self._seen else Names(self.modules[""])
+
+    @cached_property
+    def sharers(self) -> dict[str, tuple[str, ...]]:
+        """As ``aliases``, with the parameters that are other objects on the same memory."""
+        dense = {name: tensor for name, tensor in self.parameters.items() if is_dense(tensor) and tensor.numel()}
+        groups: list[list[str]] = []
+        reach = ("", 0)
+        for device, start, name in sorted((str(t.device), t.data_ptr(), name) for name, t in dense.items()):
+            if (device, start) >= reach:
+                groups.append([])
+            groups[-1] += self.aliases[name]
+            # Strided views may interleave without sharing a value, so only their start counts.
+            reach = max(reach, (device, start + (dense[name].nbytes if dense[name].is_contiguous() else 1)))
+        return self.aliases | {name: tuple(group) for group in groups for name in group}
 
     @cached_property
     def tree(self) -> NameTree:
@@ -84,8 +117,28 @@ class Names:
         plain = nn.Module.get_extra_state
         return {join(p, EXTRA_STATE): m for p, m in self.modules.items() if type(m).get_extra_state is not plain}
 
+    def self_saving(self) -> dict[str, nn.Module]:
+        """The modules that write to a state_dict with code of their own."""
+        return {path: module for path, module in self.modules.items() if _saves_itself(module)}
+
+    def added_state(self) -> dict[str, Any]:
+        """What those modules add to it."""
+        own = {id(tensor) for tensor in self.tensors.values()}
+        states = {path: module.state_dict(keep_vars=True) for path, module in self.self_saving().items()}
+        entries = {join(path, key): value for path, state in states.items() for key, value in state.items()}
+        added = (key for key in entries if key not in self.stored and not key.endswith(EXTRA_STATE))
+        return {key: entries[key] for key in added if id(entries[key]) not in own}
+
     def with_aliases(self, names: Iterable[str]) -> set[str]:
         return {alias for name in names for alias in self.aliases[name]}
+
+    def _structure(self) -> list[object]:
+        seen: list[object] = []
+        for module in self.modules.values():
+            seen += [(name, id(child)) for name, child in module._modules.items()]
+            seen += [(name, id(p), p.size()) for name, p in module._parameters.items() if p is not None]
+            seen += [(name, buffer.size()) for name, buffer in module._buffers.items() if buffer is not None]
+        return seen
 
     def _parts(self) -> dict[str, str]:
         model = self.modules[""]

@@ -42,26 +42,26 @@ class NameTree:
             node = self._root
             for segment in name.split("."):
                 node = node.setdefault(segment, {})
+        #: A path -> the places in ``names`` of all that lies under it.
+        self._under: dict[_Path, list[int]] = {}
+        for place, name in enumerate(self.names):
+            segments = tuple(name.split("."))
+            for length in range(len(segments) + 1):
+                self._under.setdefault(segments[:length], []).append(place)
 
     def find(self, selector: str) -> list[str]:
         """The names that ``selector`` matches, in their own order. May be empty."""
-        paths = {path for start in self._starts for path in _walk(self._root, [*start, *self._segments(selector)], ())}
-        found = []
-        for name in self.names:
-            segments = tuple(name.split("."))
-            if any(segments[:length] in paths for length in range(len(segments) + 1)):
-                found.append(name)
-        return found
+        return [self.names[place] for place in sorted(self._places(selector))]
 
     def select(self, selectors: Selectors) -> list[str]:
         """The names that any selector matches. One that matches nothing is an error."""
-        chosen: set[str] = set()
+        chosen: set[int] = set()
         for selector in as_selectors(selectors):
-            found = self.find(selector)
+            found = self._places(selector)
             if not found:
                 raise InputError(f"{selector!r} matches no tensor.{self.advice(selector)}")
             chosen.update(found)
-        return [name for name in self.names if name in chosen]
+        return [self.names[place] for place in sorted(chosen)]
 
     def part_of(self, name: str) -> str | None:
         """The narrowest declared part that holds ``name``."""
@@ -80,6 +80,10 @@ class NameTree:
                 text += f" {stem!r} has: {some(children, 12)}."
                 break
         return f"{text}\nParts: {some(self.parts or self._root, 12)}."
+
+    def _places(self, selector: str) -> set[int]:
+        paths = {path for start in self._starts for path in _walk(self._root, [*start, *self._segments(selector)], ())}
+        return {place for path in paths for place in self._under.get(path, ())}
 
     def _segments(self, selector: str) -> list[str]:
         part = max((part for part in self.parts if f"{selector}.".startswith(f"{part}.")), key=len, default="")

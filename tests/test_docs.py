@@ -10,6 +10,7 @@ from importlib import import_module
 from pathlib import Path
 
 import pytest
+from whispers import marked_folder
 
 from frostline import core
 from frostline.recipes.asr.demos import smoke
@@ -20,6 +21,7 @@ from frostline.recipes.translation.schema import TranslationConfig
 
 from clips import write
 from commands import QUICK, ROOT, SMALL_CONFORMER, blocks, copy_source, results, run_python
+from encoders import encoder_folder
 from forked import run_forked
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *ROOT.glob("recipes/*/README.md")]
@@ -37,12 +39,16 @@ def shortened(task, arguments, as_default):
         for word in arguments
         if not re.match(r"model=|data=|trainer\.epochs=", word)
     ]
+    if task == "classification":
+        return [*kept, f"model.name={encoder_folder('encoder')}"]
+    if "+freeze=encoder data.language=en" in text:  # it is exported for faster-whisper, which needs marks
+        return [*kept, f"model.name={marked_folder('marked')}", "trainer.max_steps=2"]
     if task == "translation":
         kept = [word for word in kept if not word.startswith("+experiment=")]
     if "+experiment=" not in " ".join(kept):
         quick = QUICK if task == "asr" and not as_default else []
         return [f"+experiment={task}/smoke", *quick, *(word.replace("feature_encoder", "encoder") for word in kept)]
-    sizes = [*SMALL_CONFORMER, "model.layers=3"] if "pretrain" in text else []
+    sizes = [*SMALL_CONFORMER, "model.layers=3"] if re.search("pretrain|selfsup", text) else []
     return [*kept, "data=smoke", *sizes, "trainer.epochs=5"]
 
 
@@ -50,9 +56,16 @@ def lay_out_data():
     shutil.copytree(smoke.corpus(), ".", dirs_exist_ok=True)
     shutil.copytree(text_smoke.corpus(), ".", dirs_exist_ok=True)
     Path("an4").symlink_to(smoke.corpus())
+    write("train.csv", "text,label\n" + "pay it,pay\npay my,pay\ndrop it,cancel\ndrop my,cancel\n")
+    write("test.csv", "text,label\npay the,pay\n")
+    write("texts.txt", "pay\n")
+    for folder in ("recordings", "held-out", "general", "general-test"):
+        for number, name in enumerate(["talk", "call"][: 1 if folder in ("held-out", "general-test") else 2]):
+            write(f"{folder}/{name}.wav", Path(f"train-{number}.wav").read_bytes())
+            write(f"{folder}/{name}.srt", "1\n00:00:00,000 --> 00:00:00,200\ndo\n")
     (recordings := Path("free-spoken-digit-dataset/recordings")).mkdir(parents=True)
     for speaker in ("nicolas", "other"):
-        for take in (0, 5, 10):
+        for take in (0, 5, 10, 15)[: 4 if speaker == "nicolas" else 3]:
             shutil.copy(f"train-{take}.wav", recordings / f"1_{speaker}_{take}.wav")
 
 
@@ -89,7 +102,7 @@ def test_the_examples_run(train, page):
     for link in re.findall(r"\]\((?!https?:)([^)#]*)(?:#([^)]*))?\)", page.read_text("utf-8")):
         target = page.parent / link[0] if link[0] else page
         assert target.exists(), link
-        assert not link[1] or re.search(rf"(?im)^#+ {link[1].replace('-', ' ')}$", target.read_text("utf-8")), link
+        assert not link[1] or re.search(rf"(?im)^#+ {link[1].replace('-', '[- ]')}$", target.read_text("utf-8")), link
 
 
 @pytest.mark.parametrize("name", core.__all__)
@@ -109,10 +122,11 @@ def test_the_first_example_task_is_the_one_that_is_tested():
 
 def test_a_recipe_from_parts_needs_only_its_own_folder_and_config(tmp_path):
     copy_source(tmp_path)
-    page = ROOT / "docs/add-a-task.md"
-    write(tmp_path / "recipes/quadrant/recipe.py", blocks(page, "py")[1])
-    write(tmp_path / "conf/quadrant.yaml", blocks(page, "yaml")[0].replace("curve", "quadrant"))
-    commands = [shlex.split(line)[1:] for line in blocks(page, "text")[1].splitlines()]
+    page = RELEASED_EXAMPLE.with_name("a-recipe-from-parts.md")
+    write(tmp_path / "recipes/quadrant/recipe.py", blocks(page, "py")[0])
+    write(tmp_path / "conf/quadrant.yaml", blocks(RELEASED_EXAMPLE, "yaml")[0].replace("curve", "quadrant"))
+    commands = [shlex.split(line)[1:] for line in blocks(page, "text")[0].splitlines()]
+    commands.append(["compare", "runs/quadrant", "runs/scored"])
     write(tmp_path / "all.py", f"from frostline.tools.cli import main\nraise SystemExit(any(map(main, {commands})))")
     run_forked("all.py", cwd=tmp_path, env=os.environ | {"WANDB_MODE": "disabled"})
     scores = results(tmp_path / "runs/scored")["after"]["valid"]

@@ -34,6 +34,7 @@ def offline_runs(folder):
             match record.WhichOneof("record_type"):
                 case "run":
                     run.id, run.group, run.project = record.run.run_id, record.run.run_group, record.run.project
+                    run.resume = record.run.resume
                     run.config = _values(record.run.config.update)
                 case "history":
                     run.history.append(_values(record.history.item))

@@ -17,7 +17,9 @@ def marked_files(max_length=10, **config):
     spec = json.loads(files["tokenizer.json"])
     names = [token["content"] for token in spec["added_tokens"]]
     tokenizer = Tokenizer.from_str(json.dumps(spec | {"added_tokens": []}))
-    tokenizer.add_special_tokens([*names[:-1], "<|translate|>", "<|startofprev|>", "<|nospeech|>", names[-1]])
+    tokenizer.add_special_tokens(
+        [*names[:-1], "<|translate|>", "<|startoflm|>", "<|startofprev|>", "<|nospeech|>", names[-1]]
+    )
     tokenizer.add_tokens([f"<|{step / 50:.2f}|>" for step in range(1501)])
     forbidden = {"suppress_tokens": [tokenizer.token_to_id(symbol) for symbol in '#/("']}
     config = json.loads(files["config.json"]) | {"vocab_size": tokenizer.get_vocab_size(), "dropout": 0.0} | config

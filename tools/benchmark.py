@@ -30,6 +30,7 @@ def command(argv: list[str] | None = None) -> int:
         description="Run each job with Frostline and with its peer, in turns and in separate processes."
     )
     parser.add_argument("jobs", nargs="*", metavar="JOB", help=f"of {' '.join(JOBS)}; default: all that can run")
+    parser.add_argument("--growth", action="store_true", help="instead, time our own calls at two sizes")
     parser.add_argument("--an4", type=Path, metavar="FOLDER", help="with AN4's train.jsonl, valid.jsonl and test.jsonl")
     parser.add_argument("--repeats", type=int, metavar="N", help="default: 3 for training, which takes hours on a CPU")
     parser.add_argument(
@@ -47,10 +48,16 @@ def command(argv: list[str] | None = None) -> int:
 
 
 def _benchmark(flags: argparse.Namespace) -> None:
+    if flags.growth:
+        from frostline.tools.benchmarking.growth import summary
+
+        print(summary())
+        return
     lacks_an4 = flags.inputs == "real" and not (flags.an4 and (flags.an4 / "train.jsonl").is_file())
-    if lacks_an4 and (flags.an4 or "an4" in flags.jobs):
-        raise InputError("The job an4 needs --an4, a folder with train.jsonl, valid.jsonl and test.jsonl.")
-    jobs = flags.jobs or [job for job in JOBS if job != "an4" or not lacks_an4]
+    of_an4 = [name for name, job in JOBS.items() if job.corpus == "an4"]
+    if lacks_an4 and (flags.an4 or set(of_an4) & set(flags.jobs)):
+        raise InputError("The jobs on AN4 need --an4, a folder with train.jsonl, valid.jsonl and test.jsonl.")
+    jobs = flags.jobs or [job for job in JOBS if job not in of_an4 or not lacks_an4]
     for job in jobs:
         require_choice("JOB", job, JOBS)
     for name in ("repeats", "threads"):
@@ -60,6 +67,8 @@ def _benchmark(flags: argparse.Namespace) -> None:
             raise InputError(f"{file} must end in {' or '.join(suffixes)}, and lie in a folder that exists.")
     if any(JOBS[job].epochs for job in jobs) and not find_spec("accelerate"):
         raise InputError("The training peer needs another package: pip install accelerate")
+    if any(JOBS[job].has_adapters for job in jobs) and not find_spec("peft"):
+        raise InputError("The peer of the LoRA jobs needs another package: pip install peft")
     figures: dict[str, dict[str, list[Any]]] = {}
     with tempfile.TemporaryDirectory() as shared:
         for job in jobs:

@@ -8,17 +8,21 @@ from typing import Any
 if not __package__:
     sys.path[0] = str(Path(__file__).resolve().parents[1])
 
+from contextlib import suppress
+
 from frostline.core.errors import InputError
 from frostline.core.storage.store import expanded
 from frostline.recipes.common.cli.console import write_utf8
 from frostline.recipes.common.data.corpus import Reading
+from frostline.recipes.common.data.datasets import find_dataset
 from frostline.recipes.common.run.folder import json_line
+from frostline.recipes.common.schema import SPLITS
 from frostline.tools.flags import run_tool
 
 
 def command(argv: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(description="Describe a corpus and list its bad rows. Exits 1 if it has any.")
-    parser.add_argument("path", type=Path, metavar="PATH", help="a manifest, a table, a folder, or the source text")
+    parser.add_argument("path", metavar="PATH", help="a manifest, a table, a folder, or the source text")
     parser.add_argument("target", type=Path, nargs="?", metavar="TARGET_PATH", help="the lines that translate PATH's")
     parser.add_argument(
         "--rows", action="store_true", help="print each usable example as JSON; the rest goes to stderr"
@@ -26,6 +30,7 @@ def command(argv: list[str] | None = None) -> int:
     parser.add_argument(
         "--columns", action="extend", nargs="+", default=[], metavar="ROLE=NAME", help="as data.columns"
     )
+    parser.add_argument("--split", choices=SPLITS, default="train", help="of a Hugging Face dataset; default: train")
     parser.add_argument("--root", type=Path, metavar="FOLDER", help="where relative audio paths start")
     parser.add_argument(
         "--languages", nargs=2, default=[None, None], metavar=("SOURCE", "TARGET"), help="a table's columns"
@@ -39,13 +44,16 @@ def command(argv: list[str] | None = None) -> int:
 def _check(flags: argparse.Namespace) -> None:
     from frostline.tools import data_summary
 
-    reading, is_speech = _read(flags)
+    given = flags.path if "://" in flags.path else str(expanded(flags.path))
+    first, *others = dataset.files(flags.split) if (dataset := find_dataset(given)) else [given]
+    reading, kind = _read(Path(first), flags)
+    for shard in others:
+        reading.extend(_read(Path(shard), flags)[0])
+    as_row, summary = data_summary.KINDS[kind]
     if flags.rows:
         write_utf8()
-        sys.stdout.writelines(
-            map(json_line, map(data_summary.speech_row if is_speech else data_summary.pair_row, reading.examples))
-        )
-    lines = (data_summary.speech if is_speech else data_summary.parallel)(reading)
+        sys.stdout.writelines(map(json_line, map(as_row, reading.examples)))
+    lines = summary(reading)
     for line in lines:
         print(line, file=sys.stderr if flags.rows else sys.stdout)
     if not reading.examples:
@@ -59,9 +67,10 @@ def _check(flags: argparse.Namespace) -> None:
         )
 
 
-def _read(flags: argparse.Namespace) -> tuple[Reading[Any], bool]:
-    """The examples, and whether they are speech."""
+def _read(path: Path, flags: argparse.Namespace) -> tuple[Reading[Any], str]:
+    """The examples, and their kind."""
     from frostline.recipes.asr.formats.manifest import Limits, read_manifest
+    from frostline.recipes.classification.data import read_texts
     from frostline.recipes.common.data.tables import UnknownColumnsError
     from frostline.recipes.translation.data.pairs import read_pairs
 
@@ -70,20 +79,24 @@ def _read(flags: argparse.Namespace) -> tuple[Reading[Any], bool]:
     columns = {
         role: name if name not in ("", "null") else None for role, name in (c.split("=", 1) for c in flags.columns)
     }
-    path = expanded(flags.path)
     root = flags.root and str(expanded(flags.root))
     if flags.target is not None:
-        return read_pairs([path, expanded(flags.target)]), False
+        return read_pairs([path, expanded(flags.target)]), "pairs"
     try:
+        if "label" in columns:
+            return read_texts(path, columns), "labels"
         if columns.keys() & {"source", "target"} or any(flags.languages):
-            return read_pairs(path, columns, tuple(flags.languages)), False
+            return read_pairs(path, columns, tuple(flags.languages)), "pairs"
         try:
-            return read_manifest(path, Limits(flags.max_seconds, len), columns, root), True
+            return read_manifest(path, Limits(flags.max_seconds, len, language=str), columns, root), "speech"
         except UnknownColumnsError as error:
             if columns or path.is_dir():
                 raise
+            with suppress(UnknownColumnsError):
+                if (labelled := read_texts(path, None)).examples:
+                    return labelled, "labels"
             try:
-                return read_pairs(path), False
+                return read_pairs(path), "pairs"
             except UnknownColumnsError:
                 hint = "For parallel text, name two files, or pass --columns source=NAME target=NAME."
                 raise InputError(f"{error}\n{hint}") from None

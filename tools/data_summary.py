@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..recipes.asr.corpus import describe_rates
+from ..recipes.asr.corpus import describe_markup, describe_rates
 from ..recipes.asr.formats.manifest import Example
 from ..recipes.common.data.corpus import Reading
 from ..recipes.translation.data.pairs import Pair
@@ -24,6 +24,7 @@ _MOJIBAKE = re.compile("[ÃÂ][\xa0-\xbf]|â€")
 def speech_row(example: Example) -> dict[str, object]:
     clip = example.clip
     row = {"id": example.id, "audio": clip.path, "text": example.text, "seconds": round(clip.seconds, 6)}
+    row |= {"language": example.language} if example.language else {}
     return row | ({"offset": round(clip.start / clip.rate, 6)} if clip.start else {})
 
 
@@ -39,6 +40,7 @@ def speech(reading: Reading[Example]) -> Iterator[str]:
         yield f"Audio:    {seconds.sum() / 3600:.2f} hours ({seconds.sum():.1f} s); {rates}"
         yield from _histogram("Seconds", seconds)
         yield from _odd_characters(examples, lambda example: example.text)
+        yield from (f"\n{note}" for note in [describe_markup(examples)] if note)
         yield "\nDuplicates:"
         yield _repeats("the audio", examples, lambda example: example.identity)
         yield _repeats("the id", examples, lambda example: example.id)
@@ -57,6 +59,24 @@ def parallel(reading: Reading[Pair]) -> Iterator[str]:
         yield _repeats("the source", pairs, lambda pair: pair.source)
         yield f"  {sum(pair.source == pair.target for pair in pairs)} targets are a copy of their source"
     yield from _bad_rows(reading)
+
+
+def labelled(reading: Reading[Any]) -> Iterator[str]:
+    yield from _counts(reading)
+    if texts := reading.examples:
+        sizes = Counter(example.target for example in texts).most_common()
+        smallest, largest = (f"{label!r} with {rows} rows" for label, rows in (sizes[-1], sizes[0]))
+        yield f"Labels:   {len(sizes)}, from {smallest} to {largest}"
+        yield from _histogram("Text words", np.fromiter((len(example.text.split()) for example in texts), float))
+    yield from _bad_rows(reading)
+
+
+#: For each kind of corpus: an example as JSON, and the summary.
+KINDS: dict[str, tuple[Callable[[Any], dict[str, object]], Callable[[Any], Iterator[str]]]] = {
+    "speech": (speech_row, speech),
+    "pairs": (pair_row, parallel),
+    "labels": (lambda example: {"text": example.text, "label": example.target}, labelled),
+}
 
 
 def _counts(reading: Reading[Any]) -> Iterator[str]:

@@ -19,9 +19,9 @@ def command(argv: list[str] | None = None) -> int:
     parser.add_argument("--out", required=True, type=Path, metavar="FOLDER")
     parser.add_argument(
         "--format",
-        choices=["transformers", "frostline", "ctranslate2"],
-        help="default: transformers for Whisper, wav2vec2 and T5; frostline for our own models. "
-        "ctranslate2 is for faster-whisper",
+        choices=["transformers", "frostline", "ctranslate2", "peft"],
+        help="default: transformers for hub models; frostline for our own models. "
+        "ctranslate2 is for faster-whisper, and peft is an adapter alone",
     )
     parser.add_argument(
         "--data", type=Path, metavar="PATH", help="check a Whisper on this corpus, not on the run's own"
@@ -32,7 +32,8 @@ def command(argv: list[str] | None = None) -> int:
 
 
 def _export(flags: argparse.Namespace) -> None:
-    from frostline.recipes.common.config.saved import JOB_KEYS, Inherited
+    from frostline.recipes.common.config.ownership import trusted_part
+    from frostline.recipes.common.config.saved import CONFIG, JOB_KEYS, Inherited
     from frostline.recipes.common.config.values import to_config
     from frostline.tools.catalogue import find_recipes
 
@@ -48,7 +49,8 @@ def _export(flags: argparse.Namespace) -> None:
     if (recipe := find_recipes().get(saved.recipe or "")) is None:
         raise InputError(f"{checkpoint} is of a task that no recipe.py declares. docs/add-a-task.md shows one.")
     with located(str(checkpoint)):
-        config = to_config(recipe.schema, {key: value for key, value in saved.config.items() if key not in JOB_KEYS})
+        stored = trusted_part(saved.checkpoint.file(CONFIG))
+        config = to_config(recipe.schema, {key: value for key, value in stored.items() if key not in JOB_KEYS})
     from frostline.tools.exporting import ctranslate
     from frostline.tools.exporting.steps import Request, check_target, export
 

@@ -11,7 +11,7 @@ if not __package__:
 from frostline.core.errors import InputError
 from frostline.core.storage.atomic import replacing
 from frostline.core.storage.store import check_outside, expanded
-from frostline.recipes.common.data.json_rows import parse_object
+from frostline.recipes.common.data.formats.json_rows import parse_object
 from frostline.recipes.common.data.tables import find_column
 from frostline.recipes.common.data.text_files import TextFile, check_text
 from frostline.recipes.common.text.tokenizer import OPTIONS, load_tokenizer, train_tokenizer

@@ -3,3 +3,4 @@
 name: smoke
 window: merged
 long_audio: true
+row_languages: true

@@ -3,6 +3,7 @@ name: openai/whisper-tiny
 lr: 4e-5
 window: merged
 long_audio: true
+row_languages: true
 embedding_rows: corpus
 # Only with window=trim.
 full_share: 0.06

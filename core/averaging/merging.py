@@ -21,6 +21,7 @@ from ..storage.packing import pack
 from ..storage.store import PathLike
 from ..storage.stored import Checkpoint, Contents
 from ..storage.writing import write_checkpoint
+from .adapters import mean_adapters, without_adapters
 from .merge_inputs import Input, align, check_related, open_foreign, open_if_checkpoint
 
 
@@ -67,7 +68,23 @@ def write_mean(
     # The newest is aligned once only, so that its renames are logged once.
     aligned = [*sources] if newest in sources else [*sources, newest]
     place = aligned.index(newest)
-    table = {name: (row[place], *row[: len(sources)]) for name, row in align(aligned, rename).items()}
+    rows = align([without_adapters(source) for source in aligned], rename)
+    table = {name: (row[place], *row[: len(sources)]) for name, row in rows.items()}
+    with tempfile.TemporaryDirectory() as spill:
+        adapters = mean_adapters(sources, shares, {name: row[1:] for name, row in table.items()}, Path(spill, "mean"))
+        table |= {name: (entry,) * (len(sources) + 1) for name, entry in adapters.items()}
+        _write_table(table, sources, shares, newest, out, files)
+
+
+def _write_table(
+    table: Mapping[str, tuple[Entry, ...]],
+    sources: Sequence[Input],
+    shares: Sequence[float],
+    newest: Input,
+    out: Path,
+    files: Mapping[str, bytes] | None,
+) -> None:
+    """A row of ``table`` is the newest input's entry, and then each source's."""
     paths = [str(source.path.resolve()) for source in sources]
     record = [{"path": path, "weight": share / sum(shares)} for path, share in zip(paths, shares, strict=True)]
 

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from ..errors import InputError
-from ..freezing.frozen import held_names
+from ..freezing.holds import held_names
 from ..names import Names, join
 
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from ..errors import InputError, require_int
-from ..freezing.frozen import held_names, is_held
+from ..freezing.holds import accept_changes, frozen_names, holds_of
 from ..names import Names
 from ..storage.store import EARLIER
 
@@ -81,8 +81,7 @@ class RunningAverage:
         counts.calls += 1
         if counts.calls <= self._start or (counts.calls - self._start) % self._every:
             return
-        self._wait()
-        self._wake()
+        self._catch_up(by_value=(counts.updates + 1).bit_count() == 1)
         if counts.recent >= (self._window or float("inf")):
             self._earlier, self._recent = self._recent, self._earlier
             counts.earlier = counts.recent
@@ -101,10 +100,11 @@ class RunningAverage:
     def applied(self) -> Iterator[None]:
         """The model has the averaged weights inside the block, and its own again after it."""
         self.refuse_while_applied()
-        self._wait()
+        self._catch_up(by_value=True)
         own = {name: self._live(name) for name in self._index.unique() if name not in self._asleep}
         own = {name: live.to("cpu" if self._worker else live.device, copy=True) for name, live in own.items()}
         self._applied = True
+        accept_changes(self._index, own)
         try:
             for name in self._recent if self.updates else ():
                 self._live(name).copy_(self._mean(name))
@@ -112,31 +112,60 @@ class RunningAverage:
         finally:
             for name, tensor in own.items():
                 self._live(name).copy_(tensor)
+            accept_changes(self._index, own)
             self._applied = False
 
     def export(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
         """For ``save_checkpoint``. A tensor that was always frozen is its own average, and is left out."""
         self.refuse_while_applied()
-        self._wait()
+        self._catch_up(by_value=True)
         return asdict(self._counts), self._recent | {EARLIER + name: mean for name, mean in self._earlier.items()}
 
     def restore(self, counts: Mapping[str, Any] | None, tensors: Mapping[str, Tensor], step: int) -> None:
         """For ``load_checkpoint``. What ``tensors`` lacks starts from the model's present weights."""
         self._wait()
+        self._index = self._index.current()
         self._counts = _Counts(**counts) if counts else _Counts(self.kind, since=step, calls=step)
+        self._admit(tensors, {})
+
+    def _admit(self, means: Mapping[str, Tensor], asleep: Mapping[str, tuple[Tensor, int]]) -> None:
+        """Take in each tensor of the model, with what is known of it so far."""
         self._recent = {}
         self._earlier = {}
         # Those that the fast update may take: it would turn an infinity into NaN.
         self._plain: set[str] = set()
         # A frozen tensor costs no update. Its value is kept for when it is unfrozen.
         self._asleep: dict[str, tuple[Tensor, int]] = {}
-        frozen = held_names(self._index)
+        frozen = frozen_names(self._index)
         for name in self._index.unique():
             live = self._live(name)
-            if name in frozen and name not in tensors and _is_float(live):
-                self._asleep[name] = live.to("cpu", copy=True), live._version
+            if _is_float(live) and name not in means and (name in frozen or name in asleep):
+                self._asleep[name] = asleep.get(name) or (live.to("cpu", copy=True), live._version)
             elif _is_float(live):
-                self._track(name, tensors.get(name, live), tensors.get(EARLIER + name, live))
+                self._track(name, means.get(name, live), means.get(EARLIER + name, live))
+
+    def _catch_up(self, by_value: bool) -> None:
+        self._wait()
+        if (index := self._index.current()) is not self._index:
+            self._follow(index)
+        self._wake(by_value)
+
+    def _follow(self, index: Names) -> None:
+        """After an edit of the model, a tensor keeps its average wherever it is. A new one starts from its value."""
+        old = self._index
+        self._index = index
+        by_identity = {id(tensor): name for name, tensor in old.unique().items()}
+        means: dict[str, Tensor] = {}
+        asleep = {}
+        for name, tensor in index.unique().items():
+            # A module may replace its buffer as a matter of course.
+            is_own_buffer = name not in old.parameters and name in old.stored and old.owner(name) == index.owner(name)
+            was = by_identity.get(id(tensor), name if is_own_buffer else "")
+            if was in self._asleep and self._asleep[was][0].shape == tensor.shape:
+                asleep[name] = self._asleep[was]
+            elif was in self._recent and self._recent[was].shape == tensor.shape:
+                means |= {name: self._recent[was], EARLIER + name: self._earlier.get(was, self._recent[was])}
+        self._admit(means, asleep)
 
     def _live(self, name: str) -> Tensor:
         tensor: Tensor = getattr(*self._index.owner(name))
@@ -145,22 +174,28 @@ class RunningAverage:
     def _track(self, name: str, recent: Tensor, earlier: Tensor) -> None:
         live = self._live(name)
         # The mean of an interval is a difference of two cumulative means, which magnifies their rounding.
-        dtype = torch.promote_types(live.dtype, torch.float64 if self.kind == "cumulative" else torch.float32)
-        device = live.device if self._worker is None else "cpu"
-        self._recent[name] = recent.to(device, dtype, copy=True)
+        is_wide = self.kind == "cumulative" and not live.is_complex()
+        dtype = torch.promote_types(live.dtype, torch.float64 if is_wide else torch.float32)
+        device = "cpu" if self._worker or (is_wide and live.is_mps) else live.device
+        self._recent[name] = torch.empty_like(live, dtype=dtype, device=device).copy_(recent)
         if name in self._index.parameters and recent.isfinite().all():
             self._plain.add(name)
         if self.kind == "window":
-            self._earlier[name] = earlier.to(device, dtype, copy=True)
+            self._earlier[name] = torch.empty_like(self._recent[name]).copy_(earlier)
 
-    def _wake(self) -> None:
+    def _wake(self, by_value: bool) -> None:
+        """A write through ``.data`` raises no version, so now and then the values are compared."""
         for name, (value, version) in list(self._asleep.items()):
             module, local = self._index.owner(name)
             live = getattr(module, local)
-            frozen = is_held(module, local)
-            if frozen and live._version != version and not self.updates:
-                self._asleep[name] = live.detach().to("cpu", copy=True), live._version  # loaded after we were made
-            elif not frozen or live._version != version:
+            is_held = local in holds_of(module)
+            is_frozen = not live.requires_grad if isinstance(live, nn.Parameter) else is_held
+            if is_frozen and live._version == version and not by_value:
+                continue
+            is_same = is_frozen and torch.equal(live.detach().to(value), value)
+            if is_same or (is_frozen and is_held and not self.updates):  # the latter was loaded after we were made
+                self._asleep[name] = value if is_same else live.detach().to("cpu", copy=True), live._version
+            else:
                 del self._asleep[name]
                 self._track(name, value, value)
 

@@ -3,55 +3,97 @@
 All state lives in a module's own attributes, so that it follows the module through deepcopy.
 """
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
+
+from ..names import Names
+from .holds import held_names
 
 #: On a pinned module: the mode that it was last told to be in.
 _ASKED = "_frostline_asked_mode"
+_SCRIPT_HOOKS = "_frostline_script_hooks"
 _FUSING = (nn.TransformerEncoder, nn.TransformerEncoderLayer)
 
 
-def set_pinned(module: nn.Module, pinned: bool) -> None:
+def set_pinned(module: nn.Module, pinned: bool, before_train: Callable[[nn.Module], None] | None = None) -> None:
+    """``before_train`` gets the module whenever its mode is about to be set."""
     attributes = vars(module)
     if pinned and _ASKED not in attributes:
-        attributes.update({_ASKED: module.training, "train": partial(_train_pinned, module)})
+        attributes[_ASKED] = module.training
         module.training = False
     elif not pinned and _ASKED in attributes:
         module.training = attributes.pop(_ASKED)
+    if pinned or before_train:
+        attributes["train"] = partial(_train, module, before_train)
+    elif getattr(attributes.get("train"), "func", None) is _train:
         del attributes["train"]
 
 
-def _train_pinned(module: nn.Module, mode: bool = True) -> nn.Module:
+def _train(module: nn.Module, before: Callable[[nn.Module], None] | None, mode: bool = True) -> nn.Module:
+    if before:
+        before(module)
     type(module).train(module, mode)
-    vars(module)[_ASKED] = mode
-    module.training = False
+    if _ASKED in vars(module):
+        vars(module)[_ASKED] = mode
+        module.training = False
     return module
 
 
 @contextmanager
 def modes_restored(model: nn.Module) -> Iterator[None]:
     """Each module gets its own mode back. The root's says nothing of the others'."""
-    saved = [(vars(m), {key: vars(m)[key] for key in ("training", _ASKED) if key in vars(m)}) for m in model.modules()]
+    saved = [(module, vars(module).get(_ASKED, module.training), module.training) for module in model.modules()]
     try:
         yield
     finally:
-        for attributes, modes in saved:
-            attributes.update(modes)
+        for module, asked, training in saved:
+            if _ASKED in vars(module):
+                vars(module)[_ASKED] = asked
+                module.training = False
+            elif module.training != training:
+                module.training = training
 
 
 def set_guard(module: nn.Module, shielded: Collection[str]) -> None:
     """Call after pinning. ``shielded`` names frozen tensors that the module's forward might write to."""
+    if isinstance(module, torch.jit.ScriptModule):
+        _guard_script(module)
+        return
     attributes = vars(module)
     if getattr(attributes.get("forward"), "func", None) is _guarded_forward:
         del attributes["forward"]
     has_pins = isinstance(module, (nn.RNNBase, *_FUSING)) and any(_ASKED in vars(m) for m in module.modules())
     if (shielded or has_pins) and "forward" not in attributes:
         attributes["forward"] = partial(_guarded_forward, module, tuple(shielded))
+
+
+def _guard_script(module: nn.Module) -> None:
+    """A trace keeps the mode that it was made in, so its frozen buffers are put back after each call."""
+    for handle in vars(module).pop(_SCRIPT_HOOKS, ()):
+        handle.remove()
+    index = Names(module)
+    if names := [name for name in held_names(index) if index.aliases[name][0] not in index.parameters]:
+        values: dict[str, Tensor] = {}
+        # A script's own methods of these names refuse every hook.
+        vars(module)[_SCRIPT_HOOKS] = [
+            nn.Module.register_forward_pre_hook(module, partial(_remember, names, values)),
+            nn.Module.register_forward_hook(module, partial(_put_back, values)),
+        ]
+
+
+def _remember(names: list[str], values: dict[str, Tensor], module: nn.Module, *given: object) -> None:
+    values.update({name: attrgetter(name)(module).clone() for name in names})
+
+
+def _put_back(values: dict[str, Tensor], module: nn.Module, *given: object) -> None:
+    for name, value in values.items():
+        attrgetter(name)(module).data.copy_(value)
 
 
 def _guarded_forward(module: nn.Module, shielded: tuple[str, ...], *args: Any, **kwargs: Any) -> Any:

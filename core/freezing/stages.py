@@ -6,7 +6,7 @@ from dataclasses import KW_ONLY, dataclass
 
 from torch import nn
 
-from ..errors import InputError, located, require_int
+from ..errors import InputError, located, require_int, some
 from ..names import Names
 from ..selectors import Selectors, as_selectors, layer_depths
 from .frozen import Frozen, check_tied, kept_names, settle_ties
@@ -80,6 +80,9 @@ class FreezeSchedule:
         if names.keys() == set(self._frozen.names):
             return False
         previous = self._frozen
+        self._index = self._index.current()
+        if gone := [name for name in names if name not in self._index.tensors]:
+            raise InputError(f"The model no longer has {some(gone)}. Make the FreezeSchedule after editing it.")
         self._frozen = Frozen(self._index, names)
         previous.undo()
         return True
@@ -100,9 +103,10 @@ class FreezeSchedule:
 
         def policy(name: str) -> str | None:
             # A rule's own choice must not overrule a keep that names the tensor's other alias.
-            return self._tied or (rules[name].tied if self._kept.isdisjoint(self._index.aliases[name]) else None)
+            return self._tied or (rules[name].tied if self._kept.isdisjoint(self._index.sharers[name]) else None)
 
         settled = settle_ties(self._index, rules, policy)
-        frozen = {name: rules[name].name or ", ".join(rules[name].match) for name in settled}
-        ties = {alias: rule for name, rule in frozen.items() for alias in self._index.aliases[name]}
+        labels = {id(rule): rule.name or some(rule.match, 12) for rule, _ in self._spans}
+        frozen = {name: labels[id(rules[name])] for name in settled}
+        ties = {alias: rule for name, rule in frozen.items() for alias in self._index.sharers[name]}
         return ties | frozen

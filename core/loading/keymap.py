@@ -71,8 +71,7 @@ def map_keys(
         wrapped = all(key.removeprefix("_orig_mod.").startswith("module.") for key in keys)
         mapping = {key: _modernise(key, rules, wrapped, cautious or _is_spectral(key, keys)) for key in keys}
     else:
-        known = {tuple(target.split(".")) for target in targets}
-        mapping = {key: _route(key, known, rules) for key in keys}
+        mapping = route_keys(keys, targets, rules)
     sources: dict[str, str] = {}
     for key, renaming in mapping.items():
         if (other := sources.setdefault(renaming.key, key)) != key:
@@ -80,6 +79,12 @@ def map_keys(
             fault = f"{other} and {key} both land on {renaming.key} ({used})."
             raise InputError(f"{fault} Narrow the rule, or skip one of the keys.")
     return mapping
+
+
+def route_keys(keys: Iterable[str], targets: Iterable[str], rules: Sequence[Rule]) -> dict[str, Renaming]:
+    """Each key by itself, so that two may land on one target."""
+    known = {tuple(target.split(".")) for target in targets}
+    return {key: _route(key, known, rules) for key in keys}
 
 
 def log_renames(mapping: Mapping[str, Renaming], rules: Iterable[Rule] = ()) -> None:

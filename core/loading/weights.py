@@ -12,12 +12,15 @@ from torch import Tensor, nn
 from torch.utils.hooks import RemovableHandle
 
 from ..errors import Fix, InputError, located, some
-from ..names import EXTRA_STATE, Names
+from ..freezing.holds import accept_changes
+from ..freezing.lora import TENSORS, B, Update, adapted_layers, split_adapters
+from ..names import EXTRA_STATE, Names, join
 from ..selectors import NameTree, Selectors, as_selectors, cover
 from ..storage import store
 from ..storage.store import PathLike
 from ..storage.stored import Checkpoint
-from .keymap import Rule, log_renames, map_keys, parse_rules, propose_renames
+from .keymap import Rule, log_renames, map_keys, parse_rules, propose_renames, route_keys
+from .module_state import restore_added_state
 from .reader import read_weights
 
 log = logging.getLogger(__name__)
@@ -53,13 +56,19 @@ class LoadPlan:
         self._rules = parse_rules(rename)
         extras = map_keys([key for key in tensors if key.endswith(EXTRA_STATE)], index.stateful(), self._rules)
         self._extras = {to.key: tensors[key] for key, to in extras.items()}
-        self._tensors = {key: tensor for key, tensor in tensors.items() if key not in extras}
+        self._tensors, adapters = split_adapters({key: value for key, value in tensors.items() if key not in extras})
         self._skip = as_selectors(skip)
         self._skipped, unwanted = self._resolve_skips()
-        self._mapping = map_keys([key for key in self._tensors if key not in unwanted], index.stored, self._rules)
+        added = index.added_state()
+        wanted_keys = [key for key in self._tensors if key not in unwanted]
+        self._mapping = map_keys(wanted_keys, [*index.stored, *added], self._rules)
+        self._added = self._take_added_state(added)
         #: Source key -> model name, for the keys that will be loaded.
         wanted = index.stored.keys() - self._skipped
         self.routes = {key: to.key for key, to in self._mapping.items() if to.key in wanted}
+        #: The adapted layers of the model that get no adapter from the source, and so start with an empty one.
+        self._blank = set(adapted_layers(index))
+        self._merged = [path for path, stored in adapters.items() if self._place_adapter(path, Update(*stored))]
         self._check(rename or {})
 
     def apply(self) -> LoadReport:
@@ -71,16 +80,57 @@ class LoadPlan:
         with torch.no_grad():
             for name, value in values.items():
                 self._index.stored[name].copy_(value)
+            for name in {join(path, B) for path in self._blank} - self._skipped:
+                self._index.stored[name].zero_()
+        accept_changes(self._index, self._index.stored)
+        if self._merged:
+            log.info("The adapters of %d layers were merged into their weights.", len(self._merged))
+        restore_added_state(self._index, self._added, {name.rpartition(".")[0] for name in self._skipped})
         for key, module in self._index.stateful().items():
             tensors = self._index.tree.find(key.rpartition(".")[0] or "**")
             if key in self._extras and self._skipped.isdisjoint(tensors):
                 module.set_extra_state(self._extras[key])
+        unloaded = self._skipped | self._of_blank_adapters()
         return LoadReport(
-            loaded=tuple(name for name in self._index.stored if name not in self._skipped),
+            loaded=tuple(name for name in self._index.stored if name not in unloaded),
             renamed={key: name for key, name in self.routes.items() if key != name},
             skipped=tuple(name for name in self._index.stored if name in self._skipped),
             ignored=tuple(key for key in self._tensors if key not in self.routes),
         )
+
+    def _take_added_state(self, added: Mapping[str, Any]) -> dict[str, Any]:
+        """Move what modules have added by themselves out of the tensors."""
+        owners = self._index.self_saving()
+        strays = {key: to.key for key, to in self._mapping.items() if to.key not in self._index.stored}
+        found = {key: name for key, name in strays.items() if name in added or name.rpartition(".")[0] in owners}
+        self._mapping = {key: to for key, to in self._mapping.items() if key not in found}
+        if odd := [str(key) for key in self._mapping if not isinstance(self._tensors[key], Tensor)]:
+            raise InputError(f"These entries are not tensors: {some(odd)}. Pass the state dict itself, or a path.")
+        return {name: self._tensors.pop(key) for key, name in found.items()}
+
+    def _place_adapter(self, source: str, update: Update) -> bool:
+        """It goes to the model's adapter if that has its rank and scale. True if it is merged into the weight."""
+        weight = join(source, "weight")
+        if weight not in self._tensors:
+            raise InputError(f"The source has an adapter for {source}, and no weight of that layer to put it on.")
+        if weight not in self.routes:
+            return False
+        path = self.routes[weight].rpartition(".")[0]
+        own = [self._index.stored.get(join(path, name)) for name in TENSORS]
+        if own[0] is None or own[2] is None or (own[0].shape, float(own[2])) != (update.a.shape, float(update.scale)):
+            stored = self._tensors[weight]  # in a narrower type than the model's, it would lose a small update
+            wide = torch.promote_types(stored.dtype, self._index.stored[self.routes[weight]].dtype)
+            self._tensors[weight] = update.added_to(stored.to(wide))
+            return True
+        self._blank.discard(path)
+        for name, tensor in zip(TENSORS, (update.a, update.b, update.scale), strict=True):
+            if join(path, name) not in self._skipped:
+                self._tensors[join(source, name)] = tensor
+                self.routes[join(source, name)] = join(path, name)
+        return False
+
+    def _of_blank_adapters(self) -> set[str]:
+        return {join(path, name) for path in self._blank for name in TENSORS}
 
     def _resolve_skips(self) -> tuple[set[str], set[str]]:
         """The model's names, and the source's keys, that ``skip`` takes out of the load."""
@@ -88,6 +138,7 @@ class LoadPlan:
         source = NameTree(self._tensors)
         skipped: set[str] = set()
         unwanted: set[str] = set()
+        shared: list[str] = []
         for selector in self._skip:
             names = index.tree.find(selector)
             keys = source.find(selector)
@@ -97,16 +148,18 @@ class LoadPlan:
             skipped |= index.with_aliases(names)
             if tied := sorted(index.with_aliases(names).difference(names)):
                 log.warning("skip %r also leaves %s unloaded: they are tied.", selector, some(tied))
-            for key in keys:
-                # A key that a rule takes elsewhere is wanted there, though its old name is reused.
-                if not names or map_keys([key], index.stored, self._rules)[key].key not in index.stored:
-                    unwanted.add(key)
-        return skipped, unwanted
+            if names:
+                shared += keys
+            else:
+                unwanted.update(keys)
+        # A key that a rule takes elsewhere is wanted there, though its old name is reused.
+        landings = route_keys(shared, index.stored, self._rules)
+        return skipped, unwanted | {key for key, to in landings.items() if to.key not in index.stored}
 
     def _check(self, rename: Mapping[str, str]) -> None:
         index = self._index
         tensors = self._tensors
-        filled = index.with_aliases(self.routes.values())
+        filled = index.with_aliases(self.routes.values()) | self._of_blank_adapters()
         missing = [name for name in index.stored if name not in filled and name not in self._skipped]
         unexpected = [key for key, to in self._mapping.items() if to.key not in index.stored]
         faults = {name: _misfit(tensors[key], index.stored[name]) for key, name in self.routes.items()}
@@ -174,9 +227,8 @@ def load_weights(
     ``skip`` selects tensors of the model to leave as they are, and keys of the source to ignore.
     """
     if isinstance(source, Mapping):
-        others = [str(key) for key, value in source.items() if not isinstance(value, Tensor)]
-        if odd := [key for key in others if not key.endswith(EXTRA_STATE)]:
-            raise InputError(f"These entries are not tensors: {some(odd)}. Pass the state dict itself, or a path.")
+        if odd := [str(key) for key in source if not isinstance(key, str)]:
+            raise InputError(f"These keys are not names: {some(odd)}. Pass the state dict itself, or a path.")
         return LoadPlan(Names(model), source, rename, skip).apply()
     ours = store.find_final(store.as_path(source))
     tensors = read_weights(source) if ours is None else Checkpoint.open(ours).state_dict()

@@ -14,6 +14,8 @@ from ..errors import InputError, did_you_mean, located, some
 from ..names import Names
 from ..selectors import Selectors, as_selectors, layer_depths
 from .lbfgs import forget_frozen
+from .rates import BUILT_RATES
+from .watching import ModelWatch
 
 OptimizerT = TypeVar("OptimizerT", bound=Optimizer)
 
@@ -80,6 +82,7 @@ def build_optimizer(
     rules += [groups] if isinstance(groups, Group) else groups
 
     param_groups: dict[object, dict[str, Any]] = {}
+    labels: set[str] = set()
     for name, choice in _choose(index, rules).items():
         key = (*choice.rules, choice.layer)
         if key not in param_groups:
@@ -87,13 +90,17 @@ def build_optimizer(
             with located(f"group {label!r}"):
                 _checked(optimizer_class, defaults | choice.options, device)
             label += "" if choice.layer is None else f"/layer{choice.layer}"
-            while any(group["name"] == label for group in param_groups.values()):
+            while label in labels:
                 label += "'"
+            labels.add(label)
             param_groups[key] = {"params": [], "name": label, **choice.options}
             if (factor := choice.scale * choice.decay) != 1:
                 param_groups[key]["lr"] = choice.options.get("lr", inherited["lr"]) * factor
         param_groups[key]["params"].append(index.parameters[name])
-    return _construct(optimizer_class, list(param_groups.values()), defaults)
+    optimizer = _construct(optimizer_class, list(param_groups.values()), defaults)
+    setattr(optimizer, BUILT_RATES, {place: group.get("lr") for place, group in enumerate(optimizer.param_groups)})
+    optimizer.register_step_pre_hook(ModelWatch(index))
+    return optimizer
 
 
 def _choose(index: Names, rules: Sequence[Group]) -> dict[str, _Choice]:

@@ -130,7 +130,9 @@ def _adapt(name: str, state: State, trial: State | None, parameter: Tensor, copy
     if absent := [key for key in trial if key not in state]:
         raise cannot_carry_over(f"The optimizer's options now need {some(absent)}, which {name} was saved without.")
     return {
-        key: state[key].to(model.device, model.dtype, copy=copy) if isinstance(model, Tensor) else state[key]
+        key: _laid_out(state[key].to(model.device, model.dtype, copy=copy), parameter)
+        if isinstance(model, Tensor)
+        else state[key]
         for key, model in trial.items()
     }
 
@@ -138,7 +140,14 @@ def _adapt(name: str, state: State, trial: State | None, parameter: Tensor, copy
 def _moved(value: Any, parameter: Tensor) -> Any:
     if isinstance(value, list):
         return [_moved(item, parameter) for item in value]
-    return value.to(parameter.device, copy=True) if isinstance(value, Tensor) else value
+    return _laid_out(value.to(parameter.device, copy=True), parameter) if isinstance(value, Tensor) else value
+
+
+def _laid_out(moment: Tensor, parameter: Tensor) -> Tensor:
+    """In the parameter's memory layout: a fused optimizer pairs their values by place in memory."""
+    if moment.shape != parameter.shape or moment.stride() == parameter.stride():
+        return moment
+    return torch.empty_like(parameter, dtype=moment.dtype, device=moment.device).copy_(moment)
 
 
 def _plan_lbfgs(index: Names, members: list[str], saved: dict[str, State], sources: Mapping[str, str]) -> Moments:

@@ -1,5 +1,6 @@
 """The one way in which a file or a folder is written: whole, or not at all."""
 
+import errno
 import os
 import shutil
 from collections.abc import Iterator
@@ -50,6 +51,10 @@ def sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR)
     try:
         os.fsync(descriptor)
+    except OSError as error:
+        # Some file systems cannot sync a folder.
+        if not (path.is_dir() and error.errno in (errno.EINVAL, errno.ENOTSUP, errno.ENOSYS)):
+            raise
     finally:
         os.close(descriptor)
 

@@ -56,6 +56,9 @@ class Entry:
     def block(self, start: int) -> Tensor:
         return torch.from_numpy(self.read(start)).view(self.dtype)
 
+    def whole(self) -> Tensor:
+        return torch.cat([self.block(start) for start in range(0, math.prod(self.shape), BLOCK)]).view(self.shape)
+
 
 def list_entries(file: Path) -> dict[str, Entry]:
     try:

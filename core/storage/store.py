@@ -68,9 +68,10 @@ def find_checkpoint(path: Path) -> Path | None:
 
 
 def find_final(path: Path) -> Path | None:
-    """As ``find_checkpoint``, but a finished run stands for its result, which may be an average."""
+    """As ``find_checkpoint``, but a finished run stands for its result, which may be an average or its best."""
     try:
-        is_averaged = json.loads((path / "results.json").read_bytes())["checkpoint"] == "averaged"
+        result = str(json.loads((path / "results.json").read_bytes())["checkpoint"])
     except (OSError, ValueError, KeyError, TypeError):
-        is_averaged = False
-    return path / "averaged" if is_averaged else find_checkpoint(path)
+        result = ""
+    is_best = re.fullmatch(r"checkpoints/step-\d+", result) and (path / result).is_dir()
+    return path / result if is_best or result == "averaged" else find_checkpoint(path)

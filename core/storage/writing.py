@@ -32,7 +32,9 @@ def write_safetensors(file: Path, tensors: Mapping[str, Tensor]) -> None:
     for name, tensor in tensors.items():
         if tensor.layout != torch.strided:
             raise InputError(f"Cannot save {name}: it is sparse, and safetensors holds only dense tensors.")
-        tensor = tensor.detach().to("cpu").contiguous()
+        if tensor.is_quantized or tensor.dtype in (torch.complex32, torch.complex128):
+            raise InputError(f"Cannot save {name}: safetensors has no {tensor.dtype}. Give the tensor another type.")
+        tensor = _flat_on_cpu(tensor)
         memory = tensor.untyped_storage()
         is_view = memory.data_ptr() in seen or memory.nbytes() != tensor.nbytes
         separate[name] = tensor.clone() if is_view else tensor
@@ -45,6 +47,11 @@ def write_safetensors(file: Path, tensors: Mapping[str, Tensor]) -> None:
         raise OSError(str(error)) from None
     file.chmod(mode)
     sync(file)
+
+
+def _flat_on_cpu(tensor: Tensor) -> Tensor:
+    """With its values in memory as they read: torch keeps a conjugation or a negation as a flag."""
+    return tensor.detach().to("cpu").resolve_conj().resolve_neg().contiguous()
 
 
 def write_checkpoint(
@@ -142,7 +149,7 @@ def content_digest(tensors: Mapping[str, Tensor]) -> str:
     digest = hashlib.sha256()
     for name, tensor in sorted(tensors.items()):
         digest.update(f"{name} {tensor.dtype} {list(tensor.shape)}\n".encode())
-        digest.update(tensor.detach().to("cpu").contiguous().reshape(-1).view(torch.uint8).numpy().data)
+        digest.update(_flat_on_cpu(tensor).reshape(-1).view(torch.uint8).numpy().data)
     return digest.hexdigest()
 
 

@@ -42,16 +42,17 @@ def evaluate_unless(
     if not (batches := task.batch_count(split)):
         raise InputError(f"The task has no {split!r} split to score.")
     mine = []
+    is_cut = False
     with modes_restored(task.model), torch.no_grad(), Precision(task.model, precision).autocast():
         task.model.eval()
         for batch in task.batches(split, current_shard(), 0, 0):
-            if stopped():
+            if is_cut := stopped():
                 break
             totals, predictions = task.score(batch)
             mine.append(({key: float(value) for key, value in totals.items()}, predictions))
             if report is not None:
                 report(min(len(mine) * current_shard().size, batches))
-    shards = gather(None if stopped() else mine)
+    shards = gather(None if is_cut else mine)
     if None in shards:
         return None
     # Back in the order of a lone process, so that sums do not depend on the number of ranks.

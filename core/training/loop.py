@@ -4,38 +4,43 @@ import logging
 import math
 import time
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from torch.optim import Optimizer
 
 from ..averaging.running_average import RunningAverage
-from ..checkpoint import Restored, save_checkpoint
+from ..checkpoint import Restored
 from ..errors import InputError, some
+from ..freezing.holds import check_unchanged
 from ..freezing.stages import FreezeSchedule
 from ..names import Names
 from ..optim.schedule import Schedule
 from ..storage import store
-from ..storage.retention import prune
-from .evaluation import Evaluation, evaluate_unless
+from .closing import Closer, Outputs
+from .evaluation import Evaluation
 from .options import FitOptions
 from .ranks import add_up, current_shard, gather, on_first
+from .sharding import Layout
 from .signals import StopRequest
-from .start import check_start, claim_folder, starting_point
+from .start import check_sharding, check_start, claim_folder, starting_point
 from .step import MicroBatch, Stepper, StepResult, seed_all
 from .task import Shard, Task
 
 logger = logging.getLogger(__name__)
 
 #: A run stops after this many steps in a row whose loss or gradient is not finite.
-PATIENCE = 3
+MOST_FAILING = 3
 _READING, _FORWARD, _SCORING = range(3)
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """How ``fit`` ended. ``signal`` is the one that stopped it, or 0. ``seconds`` leaves out validation."""
+    """How ``fit`` ended. ``signal`` is the one that stopped it, or 0. ``seconds`` leaves out validation.
+
+    Where patience ran out, ``best`` is the best checkpoint, and the model has the last weights.
+    """
 
     step: int
     finished: bool
@@ -46,6 +51,7 @@ class Outcome:
     #: The validation of the final weights and of their running average, where there was one.
     validation: Evaluation | None
     averaged: Evaluation | None
+    best: Path | None = None
 
 
 def fit(
@@ -71,7 +77,8 @@ def fit(
     """
     freezing = freezing or FreezeSchedule(task.model)
     run = Run(task, optimizer, options or FitOptions(), freezing, average, resume, seed, data_id)
-    return run.train(schedule or Schedule(), None if folder is None else store.as_path(folder), files or {}, log)
+    parent = None if folder is None else store.as_path(folder)
+    return run.train(schedule or Schedule(), Outputs(parent, files or {}, log))
 
 
 @dataclass
@@ -86,83 +93,73 @@ class Run:
     resume: Restored | None
     seed: int
     data_id: str
+    #: Given, the ranks shard the model. Otherwise each has all of it.
+    layout: Layout | None = None
 
     def __post_init__(self) -> None:
         self.index = Names(self.task.model)
         self.shard = current_shard()
         self.batches = self.task.batch_count("train")
         self.stepper = Stepper(self.task, self.optimizer, self.options)
-        self.progress = starting_point(self.batches, self.resume, self.data_id)
+        self.progress = starting_point(self.batches, self.resume, self.data_id, self.task.higher_is_better)
         self.total = self.progress.total_steps(self.options, self.batches, self.shard.size)
         self.frozen = self.index.with_aliases(self.resume.frozen if self.resume else ())
         check_start(self.task, self.optimizer, self.options, self.freezing, self.progress.step, self.total)
+        if self.layout:
+            check_sharding(self.task, self.optimizer, self.options, self.average is not None)
+
+    @property
+    def is_over(self) -> bool:
+        return self.progress.step >= self.total or self.progress.idle >= (self.options.patience or math.inf)
+
+    def train(self, schedule: Callable[[int, int], float], outputs: Outputs) -> Outcome:
+        self._begin(outputs.parent)
+        progress = self.progress
+        first = progress.step
+        end = min(self.total, self.options.stop_at or self.total)
+        windows = self._windows()
+        with StopRequest() as stop:
+            closer = Closer(
+                self.task, self.optimizer, self.options, self.average, self.stepper, progress, outputs, stop
+            )
+            if progress.unlogged:
+                closer.close(progress.unlogged, self.total, (self.seed, _SCORING))
+            while progress.step < end and not (closer.signal or self.is_over):
+                started = time.perf_counter()
+                row = self._step(windows, schedule(progress.step, self.total))
+                progress.seconds += time.perf_counter() - started
+                if progress.step == first + 1:
+                    check_unchanged(self.index)
+                closer.close(row, self.total, (self.seed, _SCORING))
+        if self.stepper.sharding:
+            self.stepper.sharding.gather()
+            self.optimizer.state.clear()
+        return Outcome(
+            progress.step,
+            self.is_over and not closer.signal,
+            closer.signal,
+            progress.skipped,
+            progress.seconds,
+            closer.checkpoint,
+            closer.scores.get("valid"),
+            closer.scores.get("valid_averaged"),
+            closer.best_checkpoint(),
+        )
 
     def _begin(self, parent: Path | None) -> None:
         if parent is not None and not on_first(lambda: claim_folder(parent, self.resume)):
             self.progress.saved = {}
+            self.progress.interim = []
+            self.progress.forget_scores()
         state = self.resume.state if self.resume else {}
         if state.get("scaler"):
             self.stepper.scaler.load_state_dict(state["scaler"])
         if state.get("progress", {}).get("position", 0) > self.progress.position:
             logger.warning("The training batches have changed, so epoch %d starts again.", self.progress.epoch + 1)
-        self._enter_stage()
+        if self.layout:
+            self.stepper.shard(self.layout)
         self.task.model.train()
-
-    def train(
-        self,
-        schedule: Callable[[int, int], float],
-        parent: Path | None,
-        files: Mapping[str, bytes],
-        log: Callable[[dict[str, float]], None] | None,
-    ) -> Outcome:
-        self._begin(parent)
-        progress = self.progress
-        options = self.options
-        end = min(self.total, options.stop_at or self.total)
-        windows = self._windows()
-        signal = 0
-        validation = averaged = checkpoint = None
-        with StopRequest() as stop:
-            while progress.step < end and not signal:
-                started = time.perf_counter()
-                row = self._step(windows, schedule(progress.step, self.total))
-                progress.seconds += time.perf_counter() - started
-                validation, averaged = self._validate(stop)
-                for prefix, found in {"valid": validation, "valid_averaged": averaged}.items():
-                    row |= {f"{prefix}/{name}": value for name, value in found.scores.items()} if found else {}
-                if log is not None and self.shard.rank == 0:
-                    log(row)
-                if progress.step == self.total == progress.skipped:
-                    raise InputError(
-                        f"None of the {self.total} steps changed the model: the gradients were absent or not finite. "
-                        "Check that the loss depends on what trains; with fp16, run more steps or use bf16."
-                    )
-                signal = int(max(gather(stop.signal)))
-                due = self._due(options.save_every) and not progress.failing
-                if parent is not None and (due or signal or progress.step == end):
-                    checkpoint = self._save(parent, files, row.get(f"valid/{self.task.metric}", math.nan))
-        finished = progress.step >= self.total and not signal
-        return Outcome(
-            progress.step, finished, signal, progress.skipped, progress.seconds, checkpoint, validation, averaged
-        )
-
-    def _validate(self, stop: StopRequest) -> tuple[Evaluation | None, Evaluation | None]:
-        """The live weights' scores and the average's, if they are due."""
-
-        def score() -> Evaluation | None:
-            seed_all(self.seed, _SCORING)
-            return evaluate_unless(lambda: bool(stop.signal), self.task, "valid", self.options.precision)
-
-        if not (self._due(self.options.validate_every or self.options.save_every) and self.task.batch_count("valid")):
-            return None, None
-        if (live := score()) is None or self.average is None or not self.average.updates:
-            return live, None
-        with self.average.applied():
-            return live, score()
-
-    def _due(self, every: int | None) -> bool:
-        step = self.progress.step
-        return step == self.total or (step % every == 0 if every else self.progress.position == 0)
+        self._enter_stage()
 
     def _windows(self) -> Iterator[list[MicroBatch]]:
         """This rank's batches for each step. Seeds follow a batch's place in the step, not its rank."""
@@ -178,7 +175,8 @@ class Run:
                     if (batch := next(stream, stream)) is stream:
                         raise InputError(f"The task gave fewer than the {self.batches} batches of its batch_count.")
                     window.append(MicroBatch(batch, (self.seed, _FORWARD, progress.step, place)))
-                if not window:
+                # A sharded model needs every rank in every forward pass, and DDP in the last.
+                while len(window) < (math.ceil(size / shard.size) if self.layout else 1):
                     batch = next(iter(self.task.batches("train", Shard(), progress.epoch, 0)))
                     window.append(MicroBatch(batch, (self.seed,), spare=True))
                 progress.position += size
@@ -190,6 +188,7 @@ class Run:
                     break
 
     def _enter_stage(self) -> None:
+        self.index = self.index.current()
         frozen = {name for name, parameter in self.index.parameters.items() if not parameter.requires_grad}
         released = [name for name in self.index.parameters if name in self.frozen and name not in frozen]
         if released and self.shard.rank == 0:
@@ -197,6 +196,7 @@ class Run:
         self.progress.released.update(dict.fromkeys(released, self.progress.step))
         self.frozen = frozen
         self.stepper.rewrap()
+        check_unchanged(self.index)
 
     def _step(self, windows: Iterator[list[MicroBatch]], factor: float) -> dict[str, float]:
         progress = self.progress
@@ -223,9 +223,9 @@ class Run:
     def _report_failure(self, result: StepResult, ids: list[str]) -> None:
         fault = f"loss is {result.loss:g} and the gradient norm {result.grad_norm:g}"
         text = f"At step {self.progress.step} the {fault}, on the examples {some(ids, 32)}."
-        if self.progress.failing >= PATIENCE:
+        if self.progress.failing >= MOST_FAILING:
             raise InputError(
-                f"{text}\nThat is {PATIENCE} such steps in a row, so training stopped. No checkpoint has them. "
+                f"{text}\nThat is {MOST_FAILING} such steps in a row, so training stopped. No checkpoint has them. "
                 "Lower the learning rate, or check those examples."
             )
         if self.shard.rank == 0:
@@ -250,24 +250,3 @@ class Run:
             if warming := [ramps[id(parameter)] for parameter in group["params"] if id(parameter) in ramps]:
                 row[f"ramp/{name}"] = min(warming)
         return row
-
-    def _save(self, parent: Path, files: Mapping[str, bytes], score: float) -> Path:
-        started = time.perf_counter()
-        task = self.task
-        step = self.progress.step
-        folder = store.step_folder(parent, step)
-        self.progress.saved[step] = score
-        state = {"progress": asdict(self.progress), "scaler": self.stepper.scaler.state_dict()}
-
-        def write() -> None:
-            if broken := [n for n, p in self.index.parameters.items() if p.requires_grad and not p.isfinite().all()]:
-                fault = f"{some(broken)} hold values that are not finite, so nothing was saved."
-                raise InputError(f"{fault} Lower the rate.")
-            save_checkpoint(
-                folder, task.model, self.optimizer, average=self.average, step=step, state=state, files=files
-            )
-            prune(parent, self.progress.saved, self.options.keep_last, self.options.keep_best, task.higher_is_better)
-
-        on_first(write)
-        self.progress.seconds += time.perf_counter() - started
-        return folder

@@ -23,11 +23,12 @@ class FitOptions:
     keep_last: int = 6
     keep_best: int = 5
     step_in_backward: bool = False
+    patience: int | None = None
 
     def __post_init__(self) -> None:
         for name in ("epochs", "accumulate", "keep_last"):
             require_int(name, getattr(self, name), 1)
-        for name in ("max_steps", "stop_at", "save_every", "validate_every"):
+        for name in ("max_steps", "stop_at", "save_every", "validate_every", "patience"):
             if getattr(self, name) is not None:
                 require_int(name, getattr(self, name), 1)
         require_int("keep_best", self.keep_best, 0)
@@ -57,6 +58,23 @@ class Progress:
     released: dict[str, int] = field(default_factory=dict)
     #: The step of each checkpoint of this run, kept or not, with its validation score or NaN.
     saved: dict[int, float] = field(default_factory=dict)
+    #: Those of them that only a signal called for.
+    interim: list[int] = field(default_factory=list)
+    #: The best validation score so far, and the validations since.
+    best: float = math.nan
+    idle: int = 0
+    #: The last step's metrics, if a signal cut its validation short. A resume makes up for it.
+    unlogged: dict[str, float] = field(default_factory=dict)
+
+    def note_score(self, score: float, higher_is_better: bool) -> None:
+        is_gain = math.isnan(self.best) or (score > self.best if higher_is_better else score < self.best)
+        self.idle = 0 if is_gain and not math.isnan(score) else self.idle + 1
+        self.best = self.best if self.idle else score
+
+    def forget_scores(self) -> None:
+        self.saved = dict.fromkeys(self.saved, math.nan)
+        self.best = math.nan
+        self.idle = 0
 
     def total_steps(self, options: FitOptions, batches: int, ranks: int) -> int:
         """Counted from here, since earlier steps may have had another size."""

@@ -7,7 +7,13 @@ import torch
 from torch import nn
 
 from ..errors import Fix, InputError, require_choice
+from ..names import unwrap
 from .options import PRECISIONS
+
+
+def overflows_in_fp16(model: nn.Module) -> bool:
+    """The T5 family was trained in bf16, and its activations pass fp16's range."""
+    return str(getattr(getattr(unwrap(model), "config", None), "model_type", "")).endswith("t5")
 
 
 class Precision:
@@ -18,7 +24,8 @@ class Precision:
         self.device = next(chain(model.parameters(), model.buffers(), [torch.empty(0)])).device
         on_gpu = self.device.type == "cuda"
         if name == "auto":
-            name = "fp32" if not on_gpu else "bf16" if torch.cuda.is_bf16_supported(False) else "fp16"
+            without_bf16 = "fp32" if overflows_in_fp16(model) else "fp16"
+            name = "fp32" if not on_gpu else "bf16" if torch.cuda.is_bf16_supported(False) else without_bf16
         elif name == "bf16" and on_gpu and not torch.cuda.is_bf16_supported():
             raise InputError("This GPU has no bf16. Pass ", Fix("precision", "fp16"))
         self.name = name

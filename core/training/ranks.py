@@ -1,6 +1,8 @@
 """Ranks and devices. Each function also works in a lone process."""
 
+import logging
 import os
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
@@ -12,6 +14,8 @@ from torch import Tensor
 from ..errors import InputError, require_choice
 from .task import Shard
 
+log = logging.getLogger(__name__)
+
 Result = TypeVar("Result")
 
 
@@ -22,16 +26,33 @@ def current_shard() -> Shard:
 
 
 def pick_device(name: str) -> torch.device:
-    """The device for "auto", "cpu" or "cuda": under torchrun, this rank's GPU."""
-    require_choice("device", name, ["auto", "cpu", "cuda"])
-    if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
+    """The device for "auto", "cpu", "cuda" or "mps": under torchrun, this rank's GPU."""
+    require_choice("device", name, ["auto", "cpu", "cuda", "mps"])
+    if name == "mps":
+        if not torch.backends.mps.is_available():
+            raise InputError("device mps needs an Apple GPU, and torch sees none. Use cpu.")
+        log.warning("Frostline is untested on mps.")
+        return torch.device("mps")
+    if name == "cpu" or (not _has_working_gpu() and name == "auto"):
         return torch.device("cpu")
     local_rank = int(os.environ.get("LOCAL_RANK", "0"))
-    gpus = torch.cuda.device_count()
+    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
     if local_rank >= gpus:
         raise InputError(f"device {name} needs GPU {local_rank}, and torch sees {gpus} GPUs. Use cpu, or fewer ranks.")
     torch.cuda.set_device(local_rank)
+    torch.backends.cuda.enable_cudnn_sdp(False)  # it builds a plan for each new shape, and most batches have one
     return torch.device("cuda", local_rank)
+
+
+def _has_working_gpu() -> bool:
+    """Says why not, if there is a GPU. torch tells of an old driver only once, in a Python warning."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        works = torch.cuda.is_available()
+    if not works and (caught or torch.cuda.device_count()):
+        reason = str(caught[0].message) if caught else "Its driver may be too old for this torch."
+        log.warning("The GPU cannot be used. %s", reason)
+    return works
 
 
 @contextmanager
@@ -41,10 +62,14 @@ def process_group(device: torch.device) -> Iterator[None]:
         yield
         return
     dist.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo")
+    has_failed = True
     try:
         yield
+        has_failed = False
     finally:
-        dist.destroy_process_group()
+        # NCCL's teardown waits for the other ranks, which may be waiting for this one.
+        if not (has_failed and device.type == "cuda"):
+            dist.destroy_process_group()
 
 
 def add_up(values: Sequence[float], device: torch.device) -> list[float]:

@@ -2,11 +2,14 @@
 
 import signal
 import threading
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from types import FrameType
 from typing import Any, Self
 
+#: How long a validation may go on after a signal. torchrun kills its workers 30 s after a SIGTERM.
+GRACE_SECONDS = 10.0
 #: The signals that ``also_stopping_on`` has added.
 _also: list[signal.Signals] = []
 
@@ -25,6 +28,7 @@ class StopRequest:
 
     def __init__(self) -> None:
         self.signal = 0
+        self._since = 0.0
         self._handlers: dict[signal.Signals, Any] = {}
 
     def __enter__(self) -> Self:
@@ -37,7 +41,11 @@ class StopRequest:
         for number, handler in self._handlers.items():
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
 
+    def is_overdue(self) -> bool:
+        return bool(self.signal) and time.monotonic() - self._since >= GRACE_SECONDS
+
     def _note(self, number: int, frame: FrameType | None) -> None:
         if number == self.signal == signal.SIGINT:
             raise KeyboardInterrupt
+        self._since = self._since or time.monotonic()
         self.signal = number

@@ -3,7 +3,7 @@
 import math
 import random
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,13 +14,14 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.optim import Optimizer
 
 from ..errors import Fix, InputError, some
-from ..freezing.frozen import frozen_names
+from ..freezing.holds import frozen_names
 from ..names import Names
 from ..optim import lbfgs
 from . import in_backward
 from .options import FitOptions
 from .precision import Precision
 from .ranks import add_up, copy_from_first, current_shard
+from .sharding import Layout, Sharding, local_part
 from .task import Task
 
 
@@ -30,6 +31,8 @@ def seed_all(*key: int) -> None:
     torch.default_generator.manual_seed(seeds[0])
     if torch.cuda.is_initialized():
         torch.cuda.manual_seed(seeds[0])
+    if torch.backends.mps.is_available():
+        torch.mps.manual_seed(seeds[0])
     np.random.seed(seeds[1])
     random.seed(seeds[2])
 
@@ -75,15 +78,30 @@ class Stepper:
         self._ranks = current_shard().size
         self.scaler = torch.amp.GradScaler(self.device.type, enabled=self._precision.name == "fp16")
         self._forward: nn.Module | None = None
-        self._parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
+        self.sharding: Sharding | None = None
         self._changing: list[str] = []
         self._index = Names(task.model)
 
+    @property
+    def _parameters(self) -> list[Tensor]:
+        return [parameter for group in self._optimizer.param_groups for parameter in group["params"]]
+
+    def shard(self, layout: Layout) -> None:
+        self._forward = _Loss(self._task, self.device)
+        del self._forward.unused
+        self.sharding = Sharding(self._forward, layout, self._optimizer, self.device)
+
+    def gathered(self, to_save: bool = False) -> AbstractContextManager[None]:
+        return self.sharding.gathered(to_save) if self.sharding else nullcontext()
+
     def rewrap(self) -> None:
         """Follow a change of the frozen set. Under an old DDP wrapper, ranks would drift apart silently."""
+        self._index = self._index.current()
         frozen = frozen_names(self._index)
         parameters = self._index.with_aliases(self._index.parameters)
         self._changing = [name for name in self._index.stored if name not in frozen and name not in parameters]
+        if self.sharding:
+            return
         self._forward = None  # the old wrapper's hooks must go before the new one adds its own
         self._forward = _Loss(self._task, self.device)
         if self._ranks > 1:
@@ -167,7 +185,9 @@ class Stepper:
         norm = nn.utils.get_total_norm(gradients).to(total) if gradients else torch.zeros_like(total)
         # The step's one wait for the device: the loop must know whether to skip it.
         summed_loss, raw_norm = torch.stack([total, norm]).tolist()
-        loss, count = add_up([summed_loss, count], self.device)
+        loss, count, squares = add_up([summed_loss, count, raw_norm * raw_norm], self.device)
+        if self.sharding:
+            raw_norm = math.sqrt(squares)
         correction = estimate / (count or 1)
         true_norm = raw_norm * correction
         if self._options.clip is not None and true_norm > self._options.clip:
@@ -187,7 +207,7 @@ class Stepper:
                 parameter.grad = parameter.grad.coalesce()
             elif isinstance(self._optimizer, torch.optim.SparseAdam):
                 raise InputError("SparseAdam takes only sparse gradients, and this model's are dense. Use Adam.")
-            gradients.append(parameter.grad.values() if parameter.grad.is_sparse else parameter.grad)
+            gradients.append(parameter.grad.values() if parameter.grad.is_sparse else local_part(parameter.grad))
         return gradients
 
 

@@ -1,6 +1,7 @@
 """Clips in batches of similar length."""
 
 import hashlib
+import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial
@@ -11,11 +12,14 @@ from torch import Tensor
 from ...core.errors import located
 from ..common.data.batching import by_length
 from ..common.data.corpus import Corpus
+from ..common.data.sources import describe_source
 from ..common.models.prefix import Inputs, Store
 from ..common.parts import Batch, Loader
 from . import audio
 from .formats.manifest import Example
 from .schema import AsrDataConfig
+
+log = logging.getLogger(__name__)
 
 
 class View(Protocol):
@@ -37,7 +41,7 @@ class ClipBatcher:
     _digests: dict[audio.Clip, bytes] = field(default_factory=dict)
 
     def plan(self, split: str, seed: str | None) -> list[Loader]:
-        return self.loaders(self.corpus.splits[split], seed)
+        return self.loaders(self.corpus.epoch(split, seed, seconds_of), seed)
 
     def loaders(self, examples: Sequence[Example], seed: str | None) -> list[Loader]:
         batches = by_length([example.clip.seconds for example in examples], self.data.batch_size, seed)
@@ -47,13 +51,18 @@ class ClipBatcher:
     def load(self, examples: Sequence[Example], augment_seed: str | None, store: Store | None) -> Batch[Example]:
         samples = cache(read_example)
 
-        def features(example: Example) -> Tensor:
+        def features(place: int) -> Tensor:
+            example = examples[place]
+            # The key follows the samples, so that one clip's states are never stored under another's.
+            if contents and (heard := _digest(samples(example))) != self._digests[example.clip]:
+                log.warning("%s has changed while the run goes on. Its new content is used.", example.clip.path)
+                self._digests[example.clip] = heard
+            if contents:
+                contents[place] = contents[place][0], heard
             return self.view.features(samples(example), augment_seed and f"{augment_seed}/{example.id}")
 
-        contents = None
-        if self.view.key is not None:
-            contents = [(self.view.key, self.digest(example, samples)) for example in examples]
-        return Batch(examples, Inputs([partial(features, example) for example in examples], contents, store))
+        contents = [(self.view.key, self.digest(example, samples)) for example in examples if self.view.key is not None]
+        return Batch(examples, Inputs([partial(features, n) for n in range(len(examples))], contents or None, store))
 
     def transcribe(self, clips: Sequence[audio.Clip], predict: Callable[[Any], Sequence[str]]) -> list[str]:
         texts: dict[Example, str] = {}
@@ -65,7 +74,7 @@ class ClipBatcher:
 
     def digest(self, example: Example, read: Callable[[Example], audio.Samples]) -> bytes:
         if example.clip not in self._digests:
-            self._digests[example.clip] = hashlib.sha256(read(example).data).digest()
+            self._digests[example.clip] = _digest(read(example))
         return self._digests[example.clip]
 
     def content(self, split: str) -> object:
@@ -77,8 +86,16 @@ class ClipBatcher:
             for split, examples in self.corpus.splits.items()
         ]
         first = next(iter(self.corpus.splits), "train")
-        source = getattr(self.data, first) or self.data.train or self.data.demo
-        return [f"Data:  {source}: {', '.join(sizes)}"] if sizes else []
+        source = describe_source(getattr(self.data, first) or self.data.train or self.data.demo)
+        return [f"Data:  {source}: {', '.join(sizes)}", *self.corpus.describe_mixture()] if sizes else []
+
+
+def seconds_of(example: Example) -> float:
+    return example.clip.seconds
+
+
+def _digest(samples: audio.Samples) -> bytes:
+    return hashlib.sha256(samples.data).digest()
 
 
 def read_example(example: Example) -> audio.Samples:

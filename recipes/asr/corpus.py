@@ -2,13 +2,16 @@
 
 import logging
 import os
+import re
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from ...core.errors import InputError, require_choice
-from ..common.data.corpus import Corpus, Reading, load_corpus, sources, uses_demo
+from ...core.errors import InputError, require_choice, some
+from ..common.data.corpus import Corpus, Reading, load_corpus
+from ..common.data.holding_out import by_example, by_group
+from ..common.data.sources import check_paths, find_parts, uses_demo
 from ..common.schema import SPLITS
 from .audio import RATE, Clip
 from .demos import prompts, smoke
@@ -19,10 +22,14 @@ from .scoring import ErrorRates, choose_metric
 log = logging.getLogger(__name__)
 
 
-def check_paths(data: AsrDataConfig, splits: Collection[str]) -> None:
-    for key in (*splits, *(["root"] if splits else [])):
-        if (path := getattr(data, key)) is not None and not os.path.exists(path):
-            raise InputError(f"data.{key}: {path} does not exist.")
+_MARKUP = re.compile(r"<\|[^<>]*\|>|</?[A-Za-z][^<>]*>|\[[^\[\]]+\]|\{[^{}]+\}|&(\w+|#\d+);")
+
+
+def check_data(data: AsrDataConfig, splits: Collection[str]) -> None:
+    check_paths(data, splits)
+    require_choice("data.hold_out", data.hold_out, ["clips", "recordings"])
+    if splits and data.root is not None and not os.path.exists(data.root):
+        raise InputError(f"data.root: {data.root} does not exist.")
 
 
 def demo_language(data: AsrDataConfig, splits: Collection[str]) -> str | None:
@@ -38,19 +45,63 @@ def load_clips(data: AsrDataConfig, splits: Collection[str], limits: Limits) -> 
         folder = smoke.corpus() if data.demo == "smoke" else prompts.corpus(data.demo.removeprefix("prompts_"))
         return {split: folder / f"{split}.jsonl" for split in SPLITS}
 
+    formats: set[str] = set()
+
     def read(source: str | Path) -> Reading[Example]:
         if isinstance(source, Path):  # a demo's
             return read_manifest(source, limits)
         reading = read_manifest(Path(source), limits, data.columns, data.root)
-        log.info("%s: %s", source, reading.format)
+        if reading.format not in formats or not source.endswith((".parquet", ".arrow")):
+            log.info("%s: %s", source, reading.format)
+        formats.add(reading.format)
         return reading
 
-    corpus = load_corpus(data, splits, sources(data, splits, demo), read, "clips")
+    keeps_recordings = data.hold_out == "recordings"
+    parts = find_parts(data, splits, demo)
+    corpus = load_corpus(data, splits, parts, read, "clips", _by_recording if keeps_recordings else by_example)
+    if keeps_recordings:
+        _warn_of_shared_recordings(corpus)
+    if note := describe_markup(corpus.splits.get("train", [])):
+        log.warning("%s Whisper is taught it as text, and no score counts it. Remove it, unless that is meant.", note)
     if clips := [example.clip for examples in corpus.splits.values() for example in examples]:
         resampled = sum(c.rate != RATE for c in clips)
         mixed = sum(c.channels > 1 and c.channel is None for c in clips)
         log.info("Audio: %s. Resampled to 16 kHz: %d. Mixed down: %d.", describe_rates(clips), resampled, mixed)
     return corpus
+
+
+def describe_markup(examples: Iterable[Example]) -> str | None:
+    marked = [(example, found[0]) for example in examples if (found := _MARKUP.search(example.text))]
+    samples = some({kind: f"{kind!r:.40} at {example.source}" for example, kind in marked[::-1]}.values(), 3)
+    return f"{len(marked)} transcripts hold markup: {samples}." if marked else None
+
+
+def _by_recording(examples: Sequence[Example], fraction: float) -> list[bool]:
+    held = by_group(examples, fraction, _recording_of)
+    if any(held):
+        return held
+    if examples[0].file.lower().endswith((".srt", ".vtt", ".stm")):
+        raise InputError(
+            "data.train is a single recording, so none can be held out. "
+            "Add another, give data.valid, or pass data.hold_out=clips to validate on some of its cues."
+        )
+    return by_example(examples, fraction)
+
+
+def _warn_of_shared_recordings(corpus: Corpus[Example]) -> None:
+    train = corpus.splits.get("train", [])
+    recordings = set(map(_recording_of, train))
+    clips = {example.identity for example in train}
+    for split in SPLITS[1:]:
+        others = (example for example in corpus.splits.get(split, []) if example.identity not in clips)
+        if count := sum(_recording_of(example) in recordings for example in others):
+            log.warning(
+                "%d of the %s clips are from recordings that also train, which flatters its scores.", count, split
+            )
+
+
+def _recording_of(example: Example) -> str:
+    return os.path.abspath(example.clip.path)
 
 
 def scorer_for(corpus: Corpus[Example]) -> ErrorRates:

@@ -12,15 +12,19 @@ from .transcription import find_recordings, transcribe_all
 
 
 def build_task(config: AsrConfig, inherited: Inherited | None, splits: Collection[str] = SPLITS) -> RecipeTask:
-    from .corpus import check_paths
+    from .corpus import check_data
 
     with located("model."):
         _check_model(config.model)
     require_int("decode.beams", config.decode.beams, 1)
     if config.decode.beams > 1 and config.model.family != "whisper":
         raise InputError("decode.beams is for Whisper. A CTC model is decoded greedily.")
-    check_paths(config.data, splits)
+    check_data(config.data, splits)
     check_inherited(config.model, inherited)
+    if config.selfsup.enabled:
+        from .selfsup.task import SelfsupTask
+
+        return SelfsupTask(config, inherited, splits)
     if config.model.family == "whisper":
         from .whisper.task import WhisperTask
 
@@ -37,7 +41,9 @@ def _check_model(model: AsrModelConfig) -> None:
     if not 0 <= model.full_share <= 0.5:
         raise InputError(f"full_share must be from 0 to 0.5, not {model.full_share}. For all, use model.window=full.")
     require_choice("embedding_rows", model.embedding_rows, ["all", "corpus"])
-    check_dropout(model, "dropout")
+    check_dropout(model, "dropout", "layerdrop")
+    if model.layerdrop is not None and model.family == "conformer":
+        raise InputError("layerdrop is for Whisper and wav2vec2. The Conformer drops no layer.")
     check_sizes(model, "conformer", ("mels", "dim", "layers", "heads", "kernel"))
     if model.kernel and not model.kernel % 2:
         raise InputError(f"kernel must be odd, not {model.kernel}.")

@@ -1,21 +1,28 @@
 """The config keys of speech recognition."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from ..common.schema import Config, DataConfig, ModelConfig, RunKeys, Section
 
+#: In the generation config of a Whisper whose rows had languages of their own.
+TRAINED_LANGUAGES = "frostline_languages"
+
 
 @dataclass
 class AsrModelConfig(ModelConfig):
     family: str = "whisper"
-    # The Whisper presets set these four. A run saved without one must go on as it began.
+    # The Whisper presets set these five, and wav2vec2's the sixth. A run saved without one must go on as it began.
     window: str = "trim"
     full_share: float = 0.0
     long_audio: bool = False
     embedding_rows: str = "all"
+    row_languages: bool = False
+    mask_padding: bool = False
     dropout: float | None = None
+    layerdrop: float | None = None
     # The Conformer's sizes. A hub model has its own.
     mels: int | None = None
     dim: int | None = None
@@ -30,6 +37,8 @@ class AsrDataConfig(DataConfig):
     language: str | None = None
     augment: bool = False
     keep_empty: bool = False
+    # New runs have "recordings".
+    hold_out: str = "clips"
 
 
 @dataclass
@@ -39,10 +48,19 @@ class AsrDecodeConfig(Section):
 
 
 @dataclass
+class SelfsupConfig(Section):
+    enabled: bool = False
+    codebook: int = 512
+    mask_share: float = 0.4
+    mask_seconds: float = 0.2
+
+
+@dataclass
 class AsrConfig(Config):
     model: AsrModelConfig = field(default_factory=AsrModelConfig)
     data: AsrDataConfig = field(default_factory=AsrDataConfig)
     decode: AsrDecodeConfig = field(default_factory=AsrDecodeConfig)
+    selfsup: SelfsupConfig = field(default_factory=SelfsupConfig)
 
     @staticmethod
     def inference_keys() -> tuple[str, ...]:
@@ -50,7 +68,18 @@ class AsrConfig(Config):
 
     @staticmethod
     def kept_keys() -> tuple[str, ...]:
-        return "model.window", "model.lr", "model.long_audio", "model.embedding_rows"
+        return "model.window", "model.lr", "model.long_audio", "model.embedding_rows", "model.row_languages"
+
+    def keys_for_use(self, files: Mapping[str, bytes]) -> dict[str, Any]:
+        """Where rows had languages of their own, data.language was only for those that had none."""
+        return (
+            {"data.language": None}
+            if TRAINED_LANGUAGES in json.loads(files.get("generation_config.json", "{}"))
+            else {}
+        )
+
+    def published_keys(self) -> dict[str, Any]:
+        return super().published_keys() | {"model.row_languages": True}
 
     def keys_of_weights(self, trained_with: Mapping[str, Any] | None) -> dict[str, Any]:
         """The merged window stands for the full one. Only weights that were trained on a trimmed one work on it."""

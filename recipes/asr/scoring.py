@@ -4,26 +4,67 @@ import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
+from itertools import pairwise
+from typing import Any
 
 import jiwer
 
+Row = Mapping[str, Any]
 _ASIDES = re.compile(r"[<\[][^>\]]*[>\]]|\([^)]+?\)")
 _UNSPACED_SCRIPTS = ("CJK", "HIRAGANA", "KATAKANA", "THAI", "LAO", "KHMER", "MYANMAR", "TIBETAN")
 
 
-def normalise(text: str) -> str:
+#: Languages that have an i with a dot and one without, in both cases.
+_DOTLESS = ("tr", "az", "turkish", "azerbaijani")
+
+
+def has_own_casing(language: str | None) -> bool:
+    return re.split("[-_]", (language or "").lower())[0] in _DOTLESS
+
+
+def normalise(text: str, language: str | None = None) -> str:
     """Whisper's basic normaliser, but with combining marks kept: they are vowels in many scripts."""
+    if has_own_casing(language):
+        text = unicodedata.normalize("NFC", text).translate({ord("I"): "ı", ord("İ"): "i"})
     text = unicodedata.normalize("NFKC", _ASIDES.sub("", text.lower()))
     return " ".join("".join(" " if unicodedata.category(c)[0] in "SP" else c for c in text).lower().split())
 
 
-def error_totals(references: Sequence[str], hypotheses: Sequence[str]) -> dict[str, float]:
-    plain = [[normalise(text) for text in texts] for texts in (references, hypotheses)]
-    raw = [[" ".join(text.split()) for text in texts] for texts in (references, hypotheses)]
+def as_words(text: str, language: str | None = None) -> str:
+    """Normalised. In a script without spaces each letter, with its marks, is a word."""
+    text = normalise(text, language).replace("i\u0307", "i")  # which lower() makes of İ
+    if text.isascii():
+        return text
+    words = [""]
+    for character in text:
+        is_mark = unicodedata.category(character)[0] == "M"
+        is_border = not is_mark and (_is_unspaced(character) or _is_unspaced(words[-1][:1] or " "))
+        if character == " " or is_border:
+            words.append("")
+        words[-1] += character.strip()
+    return " ".join(filter(None, words))
+
+
+def as_characters(text: str, language: str | None = None) -> str:
+    """Normalised. A space beside a script without spaces means nothing."""
+    words = as_words(text, language).split()
+    gaps = ("" if _is_unspaced(one[-1]) or _is_unspaced(other[0]) else " " for one, other in pairwise(words))
+    return "".join(gap + word for gap, word in zip(["", *gaps], words, strict=False))
+
+
+def error_totals(
+    references: Sequence[str], hypotheses: Sequence[str], languages: Sequence[str | None] = ()
+) -> dict[str, float]:
+    sides = (references, hypotheses)
+    languages = languages or [None] * len(references)
+    words = [list(map(as_words, texts, languages)) for texts in sides]
+    characters = [list(map(as_characters, texts, languages)) for texts in sides]
+    raw = [[" ".join(text.split()) for text in texts] for texts in sides]
     alignments: dict[str, jiwer.WordOutput | jiwer.CharacterOutput] = {
-        "wer": jiwer.process_words(plain[0], plain[1]),
+        "wer": jiwer.process_words(words[0], words[1]),
         "wer_raw": jiwer.process_words(raw[0], raw[1]),
-        "cer": jiwer.process_characters(plain[0], plain[1]),
+        "cer": jiwer.process_characters(characters[0], characters[1]),
     }
     totals: dict[str, float] = {}
     for name, found in alignments.items():
@@ -50,30 +91,41 @@ class ErrorRates:
     def scores(self, totals: Mapping[str, float]) -> dict[str, float]:
         return error_rates(totals)
 
-    def kinds(self, predictions: Sequence[Mapping[str, str]]) -> dict[str, float]:
+    def totals_of(self, predictions: Sequence[Row]) -> dict[str, float]:
+        return error_totals(
+            *([row.get(key, "") for row in predictions] for key in ("reference", "hypothesis", "language"))
+        )
+
+    def kinds(self, predictions: Sequence[Row]) -> dict[str, float]:
         by_character = self.metric == "cer"
-        process = jiwer.process_characters if by_character else jiwer.process_words
-        references = [normalise(row["reference"]) for row in predictions]
-        found = process(references, [normalise(row["hypothesis"]) for row in predictions])
+        found = _processed(predictions, by_character)
         kinds = {name: getattr(found, name) for name in ("substitutions", "deletions", "insertions")}
         return kinds | {"characters" if by_character else "words": found.substitutions + found.deletions + found.hits}
 
 
 def choose_metric(texts: Iterable[str]) -> str:
     """The metric "cer" if most letters are of scripts that put no spaces between words, else "wer"."""
-    letters = [unicodedata.name(c, "") for text in texts for c in text if c.isalpha()]
-    return "cer" if 2 * sum(name.startswith(_UNSPACED_SCRIPTS) for name in letters) > len(letters) else "wer"
+    letters = [c for text in texts for c in text if c.isalpha()]
+    return "cer" if 2 * sum(map(_is_unspaced, letters)) > len(letters) else "wer"
 
 
-def aligned(reference: str, hypothesis: str, by_character: bool) -> list[tuple[str, str, int]]:
-    """Stretches of the normalised texts, side by side, each with its count of errors."""
-    process, gap = (jiwer.process_characters, "") if by_character else (jiwer.process_words, " ")
-    found = process(normalise(reference), normalise(hypothesis))
+def aligned(row: Row, by_character: bool) -> list[tuple[list[str], list[str], int]]:
+    """Stretches of the normalised reference and hypothesis, side by side, each with its count of errors."""
+    found = _processed([row], by_character)
     pieces = []
     for chunk in found.alignments[0]:
         wanted = found.references[0][chunk.ref_start_idx : chunk.ref_end_idx]
         written = found.hypotheses[0][chunk.hyp_start_idx : chunk.hyp_end_idx]
-        pieces.append(
-            (gap.join(wanted), gap.join(written), 0 if chunk.type == "equal" else max(len(wanted), len(written)))
-        )
+        pieces.append((wanted, written, 0 if chunk.type == "equal" else max(len(wanted), len(written))))
     return pieces
+
+
+def _processed(rows: Sequence[Row], by_character: bool) -> jiwer.WordOutput | jiwer.CharacterOutput:
+    process, plain = (jiwer.process_characters, as_characters) if by_character else (jiwer.process_words, as_words)
+    sides = ([plain(str(row.get(key, "")), row.get("language")) for row in rows] for key in ("reference", "hypothesis"))
+    return process(next(sides), next(sides))
+
+
+@cache
+def _is_unspaced(character: str) -> bool:
+    return unicodedata.name(character, "").startswith(_UNSPACED_SCRIPTS)

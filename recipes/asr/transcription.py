@@ -86,6 +86,8 @@ def _outputs(found: Sequence[tuple[str, Path]], config: TranscribeConfig) -> dic
 
 def transcribe_all(task: Transcriber, config: TranscribeConfig, recordings: Recordings) -> None:
     """A recording that cannot be read is reported, and does not stop the others."""
+    if config.selfsup.enabled:
+        raise InputError("This encoder was pretrained without text, and cannot write yet. Fine-tune it, with init=.")
     failed = 0
     with progress("file", len(recordings.files)) as update:
         for done, outcome in enumerate(_outcomes(task, config, recordings.files), 1):

@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import math
 import signal
 from collections.abc import Callable, Sequence
 from dataclasses import make_dataclass
@@ -21,7 +22,7 @@ from .recipe import BuildTask, Recipe
 from .run.folder import RunFolder
 from .run.origin import training_origin
 from .run.trained import averaging_origin, model_origin
-from .schema import AveragingKeys, Config, RunKeys
+from .schema import AveragingKeys, Config, EvaluationKeys
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +43,8 @@ def run_command(recipe: Recipe, job: str, argv: Sequence[str] | None = None) -> 
 def _declare(recipe: Recipe, job: str) -> tuple[str, type[Config]]:
     """The primary config and the schema of a job that trains nothing."""
     primary = f"{recipe.name}_{job}"
-    keys, base = (AveragingKeys, "job_average") if job == "average" else (RunKeys, "job_evaluate")
+    keys: type
+    keys, base = (AveragingKeys, "job_average") if job == "average" else (EvaluationKeys, "job_evaluate")
     texts = {"app_name": recipe.name, "footer": ", ".join(recipe.schema.inference_keys())}
     if recipe.inference and job == recipe.inference.name:
         keys = recipe.inference.keys
@@ -71,8 +73,9 @@ def _use_trained(recipe: Recipe, name: str, schema: type[Config], composed: Dict
         from .jobs.average import average
 
         return average(origin, runs, job, recipe.build)
-    origin = model_origin(schema, composed, job)
-    if name == "evaluate" or not (use := recipe.inference):
+    use = None if name == "evaluate" else recipe.inference
+    origin = model_origin(schema, composed, job, reads_corpus=use is None)
+    if use is None:
         from .jobs.evaluate import evaluate_model
 
         return evaluate_model(origin, job, recipe.build)
@@ -83,7 +86,7 @@ def _use_trained(recipe: Recipe, name: str, schema: type[Config], composed: Dict
 
 
 def _run(task: str, work: Callable[[Job], Ending]) -> float:
-    """Returns the validation score. In a sweep a failure gives NaN, and the other jobs go on."""
+    """Returns the validation score. In a sweep a failure gives none, and the other jobs go on."""
     job = Job.current(task)
     # A launcher that handles a scheduler's warning, to requeue the job, gets it once the run has saved.
     warnings = [n for n in signal.Signals if n.name in ("SIGUSR1", "SIGUSR2") and callable(signal.getsignal(n))]
@@ -115,4 +118,4 @@ def _run(task: str, work: Callable[[Job], Ending]) -> float:
     # An exit ends a whole sweep, which is right for a signal and wrong for one job's failure.
     if ending.exit_code > (0 if job.sweep is None else 1):
         raise SystemExit(ending.exit_code)
-    return ending.score
+    return job.no_score if math.isnan(ending.score) else ending.score

@@ -69,7 +69,10 @@ def _arguments(typed: Sequence[str], schema: type) -> tuple[dict[str, Any], list
     parsed, overrides = parser.parse_known_args(typed)
     flags = vars(parsed)
     if unknown := [word for word in overrides if word.startswith("-")]:
-        raise InputError(f"Unknown option {unknown[0]}. Settings are written KEY=VALUE, as in seed=1; see --help.")
+        of_agent = "\nIn a W&B sweep's command, write ${args_no_hyphens}." if re.match(r"--.+=", unknown[0]) else ""
+        raise InputError(
+            f"Unknown option {unknown[0]}. Settings are written KEY=VALUE, as in seed=1; see --help.{of_agent}"
+        )
     if "shell-completion" in flags:
         return flags, overrides
     roots = [Path(root) for root in (*conf.__path__, flags.get("config-dir"), flags.get("config-path")) if root]

@@ -6,16 +6,14 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Generic, Protocol
 
-import numpy as np
 import torch
 
 from ...core.training.task import Prediction, Shard
-from .data.batching import prefetch
-from .data.corpus import Corpus, ExampleT
-from .models.prefix import Store
+from .data.batching import by_length, prefetch
+from .data.corpus import Corpus, ExampleT, set_of
+from .models.prefix import Store, digest_of
 from .recipe import RecipeTask
-
-RESAMPLES = 1000
+from .scoring import interval_of, resampled
 
 
 @dataclass(frozen=True)
@@ -31,6 +29,24 @@ Loader = Callable[[Store | None], Batch[Any]]
 class Batcher(Protocol):
     def plan(self, split: str, seed: str | None) -> Sequence[Loader]:
         """An epoch's batches. Only training has a seed, and their number must not depend on its value."""
+
+
+@dataclass(frozen=True)
+class LengthBatcher(Generic[ExampleT]):
+    """Batches of ``size`` examples of a like length. ``inputs`` makes the model's input from some."""
+
+    corpus: Corpus[ExampleT]
+    size: int
+    length: Callable[[ExampleT], float]
+    inputs: Callable[[Sequence[ExampleT], Store | None], Any]
+
+    def plan(self, split: str, seed: str | None) -> list[Loader]:
+        examples = self.corpus.epoch(split, seed, self.length)
+        batches = by_length([self.length(example) for example in examples], self.size, seed)
+        return [partial(self._load, [examples[place] for place in places]) for places in batches]
+
+    def _load(self, examples: Sequence[ExampleT], store: Store | None) -> Batch[ExampleT]:
+        return Batch(examples, self.inputs(examples, store))
 
 
 class Scorer(Protocol):
@@ -68,10 +84,19 @@ class AssembledTask(RecipeTask, Generic[ExampleT]):
         return [example.id for example in batch.examples]
 
     def score(self, batch: Batch[ExampleT]) -> tuple[Mapping[str, float], list[Prediction]]:
-        hypotheses = self.predict(batch)
-        totals = self.scorer.totals([example.target for example in batch.examples], hypotheses)
-        pairs = zip(batch.examples, hypotheses, strict=True)
-        return totals, [{"id": one.id, "reference": one.target, "hypothesis": given} for one, given in pairs]
+        pairs = zip(batch.examples, self.predict(batch), strict=True)
+        rows = [self.row(example, hypothesis) for example, hypothesis in pairs]
+        return self.totals(rows), rows
+
+    def row(self, example: ExampleT, hypothesis: Any) -> Prediction:
+        named = {"set": name} if (name := set_of(example)) else {}
+        return {"id": example.id, "reference": example.target, "hypothesis": hypothesis, **named}
+
+    def totals(self, rows: Sequence[Prediction]) -> Mapping[str, float]:
+        return self.scorer.totals([row["reference"] for row in rows], [row["hypothesis"] for row in rows])
+
+    def scores_of(self, predictions: Sequence[Prediction]) -> dict[str, float]:
+        return self.scorer.scores(self.totals(predictions))
 
     def scores(self, totals: Mapping[str, float]) -> dict[str, float]:
         return self.scorer.scores(totals)
@@ -82,16 +107,23 @@ class AssembledTask(RecipeTask, Generic[ExampleT]):
     def fingerprint(self, split: str) -> str:
         return self.corpus.fingerprint(split)
 
-    def details(self, predictions: Sequence[Prediction]) -> dict[str, float]:
-        """The metric's 95% bootstrap interval over examples."""
+    def interval(self, predictions: Sequence[Prediction]) -> tuple[float, float] | None:
         ordered = sorted(predictions, key=lambda row: (str(row["reference"]), str(row["hypothesis"])))
-        rows = [self.scorer.totals([row["reference"]], [row["hypothesis"]]) for row in ordered]
-        table = np.array([list(row.values()) for row in rows], float)
-        rng = np.random.default_rng(0)
-        draws = (np.bincount(rng.integers(len(rows), size=len(rows)), minlength=len(rows)) for _ in range(RESAMPLES))
-        values = [self.scores(dict(zip(rows[0], (draw @ table).tolist(), strict=True)))[self.metric] for draw in draws]
-        low, high = np.percentile(values, [2.5, 97.5]).tolist()
-        return {f"{self.metric}_low": low, f"{self.metric}_high": high}
+        rows = [self.totals([row]) for row in ordered]
+        return interval_of(resampled(lambda totals: self.scorer.scores(totals)[self.metric], rows)) if rows else None
+
+    def details(self, predictions: Sequence[Prediction]) -> dict[str, float]:
+        ends = self.interval(predictions)
+        return {f"{self.metric}_low": ends[0], f"{self.metric}_high": ends[1]} if ends else {}
+
+    def naming(self, split: str) -> str:
+        """For a ``scoring_key``: all of the split that its predictions repeat."""
+        return digest_of([self.row(example, "") for example in self.corpus.splits[split]])
+
+    def describe(self) -> list[str]:
+        sizes = ", ".join(f"{split} {len(examples)}" for split, examples in self.corpus.splits.items())
+        data = [f"Data:  {sizes} examples", *self.corpus.describe_mixture()] if sizes else []
+        return [*([f"Model: {name}"] if (name := self.config.model.name) else []), *data]
 
     def _plan(self, split: str, epoch: int) -> Sequence[Loader]:
         return self.batcher.plan(split, f"{self.config.seed}/{epoch}" if split == "train" else None)

@@ -40,7 +40,11 @@ class RecipeTask(Task[Any], Protocol):
     optional: Sequence[str] = ()
     #: Selectors of the layers whose stored weights belong to another tokenizer.
     outdated: Sequence[str] = ()
-    #: The repeated blocks, for activation checkpointing and compiling.
+    #: Selectors of a head that the starting weights lack, or have for another purpose. It starts random.
+    new_layers: Sequence[str] = ()
+    #: Why ranks may not all call the ``layers`` alike, which sharding needs.
+    irregular: str | None = None
+    #: The repeated blocks, for activation checkpointing, compiling and sharding.
     layers: Sequence[Any] = ()
     prefix: "FrozenPrefix | None" = None
 
@@ -49,6 +53,18 @@ class RecipeTask(Task[Any], Protocol):
 
     def fingerprint(self, split: str) -> str:
         """Changes with the split's examples, but not with where they are stored."""
+
+    def content(self, split: str) -> str:
+        """A digest of what the examples only point to, such as audio."""
+        return ""
+
+    def scores_of(self, predictions: Sequence[Prediction]) -> dict[str, float]:
+        """For the part of a split whose predictions have one "set"."""
+        return {}
+
+    def interval(self, predictions: Sequence[Prediction]) -> tuple[float, float] | None:
+        """The metric's 95% bootstrap interval over examples."""
+        return None
 
     def describe(self) -> list[str]:
         """Lines about the model and the data, for the plan."""

@@ -26,9 +26,11 @@ class ModelConfig(Section):
 @dataclass
 class DataConfig(Section):
     demo: str = ""
-    train: str | None = None
-    valid: str | None = None
-    test: str | None = None
+    # Each is one source, or several by name.
+    train: Any = None
+    valid: Any = None
+    test: Any = None
+    shares: Any = None
     columns: Any = None
     valid_fraction: float = 0.1
     batch_size: int = 8
@@ -57,6 +59,15 @@ class FreezeConfig(Section):
     tied: str | None = None
     warmup: int = 10
     allow_random: bool = False
+
+
+@dataclass
+class AdapterConfig(Section):
+    name: str = "none"
+    match: Any = field(default_factory=list)
+    rank: int = 8
+    alpha: float = 16.0
+    lr: float = 1e-3
 
 
 @dataclass
@@ -116,6 +127,11 @@ class RunKeys(Section):
 
 
 @dataclass
+class EvaluationKeys(RunKeys):
+    baseline: bool = False
+
+
+@dataclass
 class AveragingKeys(RunKeys):
     merge: MergeConfig = field(default_factory=MergeConfig)
 
@@ -133,10 +149,12 @@ class TrainerConfig(Section):
     validate_every: int | None = None
     keep_last: int = 6
     keep_best: int = 5
+    patience: int | None = None
     reset_optimizer: bool = False
     step_in_backward: bool = False
     activation_checkpointing: bool = False
     compile: bool = False
+    shard: bool = False
 
 
 @dataclass
@@ -161,6 +179,7 @@ class Config(Section):
     model: ModelConfig = field(default_factory=ModelConfig)
     data: DataConfig = field(default_factory=DataConfig)
     freeze: FreezeConfig = field(default_factory=FreezeConfig)
+    adapter: AdapterConfig = field(default_factory=AdapterConfig)
     groups: GroupsConfig = field(default_factory=GroupsConfig)
     # "name", and any option of that torch.optim class.
     optim: dict[str, Any] = field(default_factory=dict)
@@ -192,6 +211,10 @@ class Config(Section):
 
     def keys_of_weights(self, trained_with: Mapping[str, Any] | None) -> dict[str, Any]:
         """The values of inference keys that other weights need: another run's, or published ones if None."""
+        return {}
+
+    def keys_for_use(self, files: Mapping[str, bytes]) -> dict[str, Any]:
+        """The values of keys that served only the run's own data, for a job that brings none. ``files`` are its."""
         return {}
 
     def published_keys(self) -> dict[str, Any]:

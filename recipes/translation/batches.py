@@ -46,7 +46,13 @@ class PairBatcher:
         self._lengths = {split: self._measure(split) for split in corpus.splits}
 
     def plan(self, split: str, seed: str | None) -> list[Loader]:
-        return self.loaders(self._corpus.splits[split], self._lengths[split], seed)
+        pairs = self._corpus.splits[split]
+        lengths = self._lengths[split]
+        if seed is None:
+            return self.loaders(pairs, lengths, None)
+        # Each draw counts as the longest that it could have been, so that every epoch has as many batches.
+        bounds = [lengths[place] for place in self._corpus.drawn(lengths, None)]
+        return self.loaders([pairs[place] for place in self._corpus.drawn(lengths, seed)], bounds, seed)
 
     def loaders(self, pairs: Sequence[Pair], lengths: Sequence[int], seed: str | None) -> list[Loader]:
         batches = by_tokens(lengths, self._config.data.batch_tokens, self._config.data.batch_size, seed)

@@ -4,12 +4,12 @@ import json
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import torch
 from tokenizers import Tokenizer
 
+from ...core import read_weights
 from ...core.errors import InputError
 from ...core.storage import store
 from ..common.config.saved import Inherited
@@ -81,7 +81,10 @@ def t5(config: TranslationConfig, inherited: Inherited | None, pair: Languages) 
         tokenizer = old
     else:
         settings = hub.read_settings(name, "t5", [])[CONFIG]
-        tokenizer = load_tokenizer(hub.fetch(name, store.TOKENIZER, required=True) or Path(name, store.TOKENIZER))
+        tokenizer = load_tokenizer(hub.fetch_tokenizer(name))
+        # transformers 5 writes that every T5 is tied. Only the weights tell whether an unscaled one is.
+        if settings.get("scale_decoder_outputs") is False and _has_own_head(name):
+            settings["tie_word_embeddings"] = False
     dropout = {} if config.model.dropout is None else {"dropout_rate": config.model.dropout}
     try:
         model: Any = T5ForConditionalGeneration(T5Config.from_dict({"decoder_start_token_id": 0} | settings | dropout))
@@ -94,6 +97,11 @@ def t5(config: TranslationConfig, inherited: Inherited | None, pair: Languages) 
     layers = [*model.encoder.block, *model.decoder.block]
     prefix = _prefix(name, settings, pair)
     return Network(model, layers, Vocabulary(tokenizer), settings, prefix, scale, _differ(old, tokenizer))
+
+
+def _has_own_head(name: str) -> bool:
+    weights = read_weights(hub.fetch_weights(name))
+    return "lm_head.weight" in weights and not torch.equal(weights["lm_head.weight"], weights["shared.weight"])
 
 
 def _prefix(name: str, settings: dict[str, Any], pair: Languages) -> str:

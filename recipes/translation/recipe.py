@@ -6,11 +6,13 @@ from typing import TYPE_CHECKING
 
 from ...core.errors import InputError, located, require_choice, require_int
 from ..common.config.saved import Inherited
+from ..common.data.lines import read_input
+from ..common.data.sources import check_paths
 from ..common.models.checks import check_dropout, check_inherited, check_sizes
 from ..common.recipe import Inference, Recipe
 from ..common.schema import SPLITS
 from .schema import TranslateKeys, TranslationConfig
-from .translating import read_input, translate_all
+from .translating import translate_all
 
 if TYPE_CHECKING:
     from .task import TranslationTask
@@ -19,8 +21,6 @@ if TYPE_CHECKING:
 def build_task(
     config: TranslationConfig, inherited: Inherited | None, splits: Collection[str] = SPLITS
 ) -> "TranslationTask":
-    from .data.pairs import check_source
-
     model = config.model
     with located("model."):
         require_choice("family", model.family, ["transformer", "t5"])
@@ -32,10 +32,7 @@ def build_task(
     require_int("decode.beams", config.decode.beams, 1)
     if not math.isfinite(config.decode.length_penalty):
         raise InputError(f"decode.length_penalty must be a finite number, not {config.decode.length_penalty}.")
-    for split in splits:
-        if (given := getattr(config.data, split)) is not None:
-            with located(f"data.{split}"):
-                check_source(given)
+    check_paths(config.data, splits)
     from .task import TranslationTask
 
     return TranslationTask(config, inherited, splits)

@@ -24,10 +24,6 @@ class TranslationModelConfig(ModelConfig):
 
 @dataclass
 class TranslationDataConfig(DataConfig):
-    # One table, or [source, target].
-    train: Any = None
-    valid: Any = None
-    test: Any = None
     batch_size: int = 128
     batch_tokens: int = 1024
     source_language: str | None = None

@@ -20,6 +20,11 @@ class Scorer:
         bleu = BLEU(tokenize=_TOKENIZERS.get(target_language or "", "13a"), force=True)
         self._metrics: dict[str, Metric] = {"bleu": bleu, "chrf": CHRF()}
 
+    @classmethod
+    def with_signature(cls, signature: str) -> "Scorer":
+        """One that splits words as that of the BLEU signature did."""
+        return cls(next((code for code, name in _TOKENIZERS.items() if f"tok:{name}|" in signature), None))
+
     def totals(self, references: Sequence[str], hypotheses: Sequence[str]) -> dict[str, float]:
         totals: dict[str, float] = {}
         for name, metric in self._metrics.items():

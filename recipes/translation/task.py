@@ -2,7 +2,7 @@
 
 import json
 import logging
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +12,13 @@ from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
 from ...core.storage import store
+from ...core.training.precision import overflows_in_fp16
 from ...core.training.task import Prediction
 from ..common.config.saved import Inherited
 from ..common.config.values import plain
-from ..common.data.corpus import sources
 from ..common.data.text_files import one_line
 from ..common.models import hub
-from ..common.models.prefix import FrozenPrefix, Inputs, code_digest, digest_of, real_places, send
+from ..common.models.prefix import FrozenPrefix, Inputs, Stage, augmented_by, code_digest, digest_of, real_places, send
 from ..common.parts import AssembledTask, Batch
 from ..common.recipe import Published
 from . import networks, publishing, search
@@ -31,6 +31,10 @@ from .scoring import Scorer
 log = logging.getLogger(__name__)
 
 _LANGUAGES = "languages.json"
+_WHAT_TO_EXPECT = (
+    "This trains from scratch on a small demo corpus. With the defaults it takes about nine minutes on two cores, and "
+    "ends near BLEU 1: it shows only the workflow. For a model that translates, run +experiment=translation/adapt."
+)
 
 
 class TranslationTask(AssembledTask[Pair]):
@@ -55,6 +59,9 @@ class TranslationTask(AssembledTask[Pair]):
             self._network = networks.transformer(config, inherited, texts, len(train))
         else:
             self._network = networks.t5(config, inherited, self._languages)
+        is_from_scratch = self._is_ours and inherited is None and config.init is None
+        if is_from_scratch and train and config.data.train is None and config.data.demo == "ding_en_de":
+            log.info(_WHAT_TO_EXPECT)
         self.model = self._network.model
         self._vocabulary = self._network.vocabulary
         self.outdated = ["embeddings"] if self._network.is_outdated else []
@@ -62,7 +69,11 @@ class TranslationTask(AssembledTask[Pair]):
         encoder = self.model.get_encoder()
         noisy = "tokenizer.options.dropout" if train and self._vocabulary.dropout else None
         settings = code_digest("translation"), sorted(self._network.settings.items())
-        self.prefix = FrozenPrefix(config.cache, [encoder], settings, noisy)
+        self.prefix = FrozenPrefix(
+            config.cache, encoder, [Stage("the encoder", [encoder], augmented_by(noisy))], settings
+        )
+        if config.trainer.precision == "fp16" and overflows_in_fp16(self.model):
+            log.warning("T5 overflows in fp16. Use trainer.precision=bf16 or fp32.")
         self.layers = self._network.layers
         self.batcher = PairBatcher(config, self.corpus, self._network)
         if train:
@@ -88,9 +99,8 @@ class TranslationTask(AssembledTask[Pair]):
         smoothing = self.config.model.label_smoothing
         return functional.cross_entropy(logits, labels, reduction="sum", label_smoothing=smoothing), len(places)
 
-    def score(self, batch: Batch[Pair]) -> tuple[Mapping[str, float], list[Prediction]]:
-        totals, rows = super().score(batch)
-        return totals, [{**row, "source": pair.source} for row, pair in zip(rows, batch.examples, strict=True)]
+    def row(self, example: Pair, hypothesis: str) -> Prediction:
+        return {**super().row(example, hypothesis), "source": example.source}
 
     def translate(self, lines: Sequence[str]) -> list[str]:
         """One translation for each line, and an empty one for a blank line."""
@@ -113,7 +123,7 @@ class TranslationTask(AssembledTask[Pair]):
         ]
         sizes = ", ".join(f"{split} {len(pairs)} pairs" for split, pairs in self.corpus.splits.items())
         first = next((pairs[0].file for pairs in self.corpus.splits.values()), None)
-        return [*lines, *([f"Data:  {first}: {sizes}"] if first else [])]
+        return [*lines, *([f"Data:  {first}: {sizes}"] if first else []), *self.corpus.describe_mixture()]
 
     def fingerprint(self, split: str) -> str:
         """A score depends on the search too, so another search makes earlier scores incomparable."""
@@ -122,7 +132,8 @@ class TranslationTask(AssembledTask[Pair]):
 
     def scoring_key(self, split: str) -> object:
         model = self.config.model
-        return code_digest("translation"), self.fingerprint(split), self.files(), model.max_length, self.annotations()
+        manner = self.files(), model.max_length, self.annotations()
+        return code_digest("translation"), self.fingerprint(split), self.naming(split), manner
 
     def annotations(self) -> dict[str, Any]:
         return {"signature": self.scorer.signatures()}
@@ -138,19 +149,22 @@ class TranslationTask(AssembledTask[Pair]):
 
     def trial(self) -> tuple[str, str, str] | None:
         split = "test" if "test" in self.corpus.splits else "valid"
-        given = sources(self.config.data, [split], lambda: {split: []}).get(split)
-        is_two_files = isinstance(given, list) and len(given) != 1
-        return ("translate", "input", self.corpus.splits[split][0].file) if is_two_files else None
+        first = self.corpus.splits[split][0]
+        is_cut = self.config.data.train is not None and getattr(self.config.data, split) is None
+        return ("translate", "input", first.file) if first.file != first.target_file and not is_cut else None
 
     def publish(self) -> Published | None:
         return None if self._is_ours else publishing.t5(self._network, self.config, self._languages)
 
     def _encode(self, inputs: Inputs) -> tuple[Tensor, Tensor]:
         encoder = self.model.get_encoder()
-        cached = self.prefix.outputs(inputs, lambda ids: encoder(input_ids=ids[None])[0][0])
-        values, lengths = cached or inputs.padded(self.device, self.model.config.pad_token_id)
-        real = real_places(lengths, self.device)
-        return values if cached else encoder(input_ids=values, attention_mask=real)[0], real
+
+        def run(ids: Tensor, lengths: list[int], cut: int = 1) -> tuple[Tensor, list[int]]:
+            return encoder(input_ids=ids, attention_mask=real_places(lengths, ids.device))[0], lengths
+
+        front = self.prefix.front(inputs, run, self.model.config.pad_token_id)
+        states = front.values if front.cut else run(front.values, front.lengths)[0]
+        return states, real_places(front.lengths, self.device)
 
     def predict(self, batch: Batch[Pair]) -> list[str]:
         found = search.generate(self.model, *self._encode(batch.inputs), self.config, by_source=self._is_ours)

@@ -1,6 +1,7 @@
 """What is timed. Both sides get the same ``Spec``."""
 
 from dataclasses import dataclass
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,8 @@ class Job:
     window: str | None = "full"
     freeze: str = "encoder"
     rates: tuple[float, ...] = (1e-4,)
+    #: LoRA on the attention projections of all that is not frozen.
+    has_adapters: bool = False
 
     @property
     def language(self) -> str:
@@ -24,10 +27,14 @@ class Job:
 
 
 _RATES = (3e-5, 1e-4, 1e-5)
+_WITH_ADAPTERS: dict[str, Any] = {"epochs": 3, "clips": 400, "corpus": "an4", "window": None, "has_adapters": True}
+_WITH_ADAPTERS["rates"] = (1e-3, 2e-3, 3e-4)
 JOBS = {
     "french": Job("French prompts", "Seq2SeqTrainer", epochs=3, window=None, rates=_RATES),
     "spanish": Job("Spanish prompts", "Seq2SeqTrainer", epochs=3, corpus="es", window=None, rates=_RATES),
     "an4": Job("AN4", "Seq2SeqTrainer", epochs=3, clips=400, corpus="an4", window=None, rates=_RATES),
+    "lora": Job("LoRA in the decoder", "peft", **_WITH_ADAPTERS),
+    "lora_both": Job("LoRA in both halves", "peft", freeze="none", **_WITH_ADAPTERS),
     "trimmed": Job(
         "Fine-tuning, trimmed window", "Seq2SeqTrainer", epochs=3, window="trim", freeze="encoder,embeddings"
     ),
@@ -40,6 +47,8 @@ BATCH = 8
 WARMUP = 10
 WEIGHT_DECAY = 0.01
 CLIP = 1.0
+RANK = 8
+ALPHA = 16
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from ...recipes.common.schema import SPLITS
 from .. import export
 from ..exporting.programs import Transformers
 from .inputs import examples
-from .jobs import BATCH, CLIP, JOBS, WARMUP, WEIGHT_DECAY, Spec
+from .jobs import ALPHA, BATCH, CLIP, JOBS, RANK, WARMUP, WEIGHT_DECAY, Spec
 
 
 def train(spec: Spec) -> dict[str, float]:
@@ -33,6 +33,7 @@ def train(spec: Spec) -> dict[str, float]:
         "cache.dir": out / "cache",
         "wandb.mode": "disabled",
     }
+    settings |= {"adapter": "lora", "adapter.rank": RANK, "adapter.alpha": ALPHA} if job.has_adapters else {}
     return _with_defaults(spec, settings) if job.window is None else _as_the_peer(spec, settings)
 
 

@@ -12,7 +12,7 @@ from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
 from ...recipes.asr import audio, scoring
 from . import inputs
-from .jobs import BATCH, CLIP, JOBS, WARMUP, WEIGHT_DECAY, Spec
+from .jobs import ALPHA, BATCH, CLIP, JOBS, RANK, WARMUP, WEIGHT_DECAY, Spec
 
 
 def train(spec: Spec) -> dict[str, float]:
@@ -44,7 +44,9 @@ def train(spec: Spec) -> dict[str, float]:
         hypotheses = []
         for start in range(0, len(rows), BATCH):
             features = collate(rows[start : start + BATCH])["input_features"].to(model.device)
-            hypotheses += processor.batch_decode(model.eval().generate(features), skip_special_tokens=True)
+            hypotheses += processor.batch_decode(
+                model.eval().generate(input_features=features), skip_special_tokens=True
+            )
         return scoring.error_rates(scoring.error_totals([row["text"] for row in rows], hypotheses))["wer"]
 
     is_headline = job.window is None
@@ -58,7 +60,10 @@ def train(spec: Spec) -> dict[str, float]:
     for rate in rates:
         transformers.set_seed(0)
         model: Any = WhisperForConditionalGeneration.from_pretrained(folder / "model")
-        model.freeze_encoder()
+        if job.has_adapters:
+            model = _with_adapters(model, job.freeze)
+        else:
+            model.freeze_encoder()
         arguments = Seq2SeqTrainingArguments(
             output_dir=str(Path(spec.out, str(rate))),
             per_device_train_batch_size=BATCH,
@@ -87,6 +92,13 @@ def train(spec: Spec) -> dict[str, float]:
         scores.append((wer(model, valid) if rates[1:] else 0.0, wer(model, test)))
     figures = {"seconds": seconds, "wer": min(scores, key=lambda pair: pair[0])[1]}
     return figures | ({"rate": rates[0], "command_seconds": time.time() - spec.started} if is_headline else {})
+
+
+def _with_adapters(model: Any, frozen: str) -> Any:
+    from peft import LoraConfig, get_peft_model
+
+    layers = rf"model\.{'decoder' if frozen == 'encoder' else ''}.*\.(q|k|v|out)_proj"
+    return get_peft_model(model, LoraConfig(r=RANK, lora_alpha=ALPHA, target_modules=layers))
 
 
 def average_files(files: list[Path], out: Path) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 import yaml
 
 from ...core.storage.stored import Checkpoint
+from ...recipes.common.data.sources import describe_source
 from ...recipes.common.recipe import Published, RecipeTask
 from ...recipes.common.schema import Config
 
@@ -33,13 +34,19 @@ def model_card(
         metadata["base_model"] = base
 
     def named(split: str) -> str:
-        given = getattr(data, split) or (data.train and f"a part of {named('train')}") or data.demo
-        return ", ".join(map(os.path.basename, given if isinstance(given, list) else [given]))
+        whole, _, name = split.partition("/")
+        if given := getattr(data, whole):
+            return describe_source(given.get(name, given) if isinstance(given, dict) else given, os.path.basename)
+        return f"a part of {named('train')}" if data.train else data.demo
 
     names = list(next(iter(scores.values()), []))
     rows = [["Split", "Data", *map(str.upper, names)], ["---", "---", *["--:"] * len(names)]]
     rows += [
-        [label, _literal(named(label.split()[0])), *(f"{row[name]:.1f}" for name in names)]
+        [
+            _literal(label) if "/" in label else label,
+            _literal(named(label.split()[0])),
+            *(f"{row[name]:.1f}" for name in names),
+        ]
         for label, row in scores.items()
     ]
     signatures = "".join(f"\n{name}: `{text}`\n" for name, text in task.annotations().get("signature", {}).items())

@@ -19,7 +19,7 @@ from ...recipes.asr.scoring import choose_metric, error_rates, error_totals
 from ...recipes.asr.whisper import publishing
 from ...recipes.asr.whisper.files import WhisperFiles, find_files
 from ...recipes.asr.whisper.task import WhisperTask
-from ...recipes.common.cli.console import say, table
+from ...recipes.common.cli.console import progress, say, table
 from ...recipes.common.config.values import changed
 from . import ctranslate
 from .card import Scores
@@ -27,6 +27,7 @@ from .programs import FasterWhisper, Program, Transformers
 
 log = logging.getLogger(__name__)
 
+_CLIPS_AT_ONCE = 8
 _GAP = RATE * 4 // 10
 
 
@@ -47,15 +48,18 @@ class Proof:
             return None
 
     def options(self) -> dict[str, Any]:
-        return ctranslate.options(self.task.text, self.stock_files(), self.task.language[0])
+        return ctranslate.options(self.task.text, self.stock_files(), self.task.only_language)
 
     def held_out(self) -> tuple[str, list[Example]]:
         """The split, and its clips: none where the run's own data is gone."""
         own = {"data.test": str(self.data), "data.columns": None, "data.root": None} if self.data else {}
         data = changed(self.task.config, own).data
-        split = "test" if data.test or not data.train else "valid"
+        limits = Limits(self.task.max_seconds, len, language=str.lower)
+        split = "test"
         try:
-            examples = load_clips(data, [split], Limits(self.task.max_seconds, len)).splits[split] if self.most else []
+            examples = load_clips(data, [split], limits).splits.get(split, []) if self.most else []
+            if self.most and not examples:
+                examples = load_clips(data, [split := "valid"], limits).splits[split]
         except InputError as error:
             if self.data:
                 raise
@@ -94,10 +98,18 @@ class Proof:
     def _scored(self, program: Program, examples: Sequence[Example]) -> Scores:
         clips = [read_example(example) for example in examples]
         texts = [example.text for example in examples]
-        scores: Scores = {f"{len(clips)} clips": error_rates(error_totals(texts, program.clips(clips)))}
+        spoken = [example.language or self.task.only_language for example in examples]
+        hypotheses = []
+        with progress("clip", len(clips)) as update:
+            for start in range(0, len(clips), _CLIPS_AT_ONCE):
+                hypotheses += program.clips(clips[start : start + _CLIPS_AT_ONCE])
+                update(len(hypotheses), "")
+        scores: Scores = {f"{len(clips)} clips": error_rates(error_totals(texts, hypotheses, spoken))}
         if self.task.text.first_mark is not None:
-            joined = np.concatenate([np.pad(samples, (0, _GAP)) for samples in clips])
-            totals = error_totals([" ".join(texts)], [program.recording(joined)])
+            alike = [place for place, language in enumerate(spoken) if language == spoken[0]]
+            joined = np.concatenate([np.pad(clips[place], (0, _GAP)) for place in alike])
+            log.info("Transcribing them as one recording of %.0f s.", len(joined) / RATE)
+            totals = error_totals([" ".join(texts[place] for place in alike)], [program.recording(joined)], spoken[:1])
             scores[f"joined into {len(joined) / RATE:.0f} s"] = error_rates(totals)
         return scores
 
@@ -110,7 +122,7 @@ class Proof:
         if not (text and weights):
             log.warning("There are no published weights of %s at hand to compare with.", self.task.config.model.name)
             return {}
-        language = self.task.language[0]
+        language = self.task.only_language
         published = publishing.whisper(
             text, language, self.task.model.config.num_mel_bins, self.task.config.decode.beams
         )

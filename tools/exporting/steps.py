@@ -15,11 +15,12 @@ from ...recipes.asr.whisper.task import WhisperTask
 from ...recipes.common.cli.console import say
 from ...recipes.common.config.values import changed
 from ...recipes.common.jobs.infer import load_task
+from ...recipes.common.models import peft
 from ...recipes.common.recipe import BuildTask, Published, Recipe, RecipeTask
 from ...recipes.common.run.folder import RunFolder
-from ...recipes.common.run.workspace import reporting, score
+from ...recipes.common.run.results import reporting, score
 from ...recipes.common.schema import Config
-from . import ctranslate
+from . import adapter, ctranslate
 from .card import CARD, MARK, Scores, model_card
 from .proof import Proof
 from .published import write_published
@@ -50,7 +51,7 @@ def export(recipe: Recipe, config: Config, checkpoint: Path, out: Path, request:
     layout = request.layout or ("transformers" if published else "frostline")
     _check_layout(layout, task, published, out)
     proof = None
-    if published and isinstance(task, WhisperTask):
+    if published and isinstance(task, WhisperTask) and layout != "peft":
         proof = Proof(task, layout == "ctranslate2", request.data, request.clips)
     elif request.data:
         raise InputError("--data is for a Whisper that goes to another program. Score others with evaluate.py.")
@@ -61,12 +62,17 @@ def export(recipe: Recipe, config: Config, checkpoint: Path, out: Path, request:
         published = replace(
             published, usage=ctranslate.usage(proof.options()), card={**published.card, "library_name": layout}
         )
+    if published and layout == "peft":
+        metadata = {**published.card, "library_name": layout}
+        published = replace(published, usage=adapter.usage(task, config.model.name), card=metadata)
 
     def card() -> bytes:
         return model_card(out.name, config, source, task, scores, published, _usage(recipe)).encode()
 
     if published is None:
         save_checkpoint(out, task.model, step=source.step, files=source.side_files() | {CARD: card()})
+    elif layout == "peft":
+        adapter.write_adapter(out, task, source, config.model.name, {CARD: card()})
     elif layout == "transformers":
         write_published(out, task.model, {**published.files, CARD: card()})
     else:
@@ -84,11 +90,12 @@ def export(recipe: Recipe, config: Config, checkpoint: Path, out: Path, request:
 
 
 def _check_layout(layout: str, task: RecipeTask, published: Published | None, out: Path) -> None:
-    if layout == "transformers" and published is None:
+    if layout in ("transformers", "peft") and published is None:
         raise InputError("transformers has no class for this model. Leave --format out.")
     if layout == "ctranslate2" and not isinstance(task, WhisperTask):
         raise InputError("--format ctranslate2 is for Whisper. Leave --format out.")
     present = "ctranslate2" if (out / ctranslate.WEIGHTS).exists() else "transformers"
+    present = "peft" if peft.is_adapter(out) else present
     if out.is_dir() and any(out.iterdir()) and layout != ("frostline" if store.is_checkpoint(out) else present):
         raise InputError(f"{out} holds an export in another format. Choose another --out.")
 

@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 from html import escape
 
-from ...recipes.asr.scoring import aligned
 from .charts import COLOURS, draw
+from .examples import errors_of
 from .runs import Run, differing_keys
 
-_WORST = 12
 _CSS = """
 body { font: 15px/1.45 system-ui, sans-serif; color: #1c2530; background: #fff; max-width: 70rem; margin: 1.5rem auto;
        padding: 0 1rem }
@@ -21,6 +20,7 @@ th, figcaption, .note { color: #56626e; font-size: .87rem } th { white-space: no
 .key { display: inline-block; width: .7em; height: .7em; border-radius: 50%; margin-right: .45em }
 .charts { display: flex; flex-wrap: wrap; gap: 1rem; margin-top: 1rem }
 figure { margin: 0; flex: 1 1 24rem; max-width: 36rem } svg { width: 100%; height: auto }
+.charts > div { flex: 1 1 18rem; min-width: 0 } h3 { font-size: .95rem; margin: 0 0 .2rem }
 del { background: #fde3e3; color: #9c1f1f } ins { background: #fff0c2; color: #6b4d00 }
 """
 
@@ -37,7 +37,7 @@ def render(title: str, runs: Sequence[Run]) -> str:
         "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'\">"
         f"<title>{escape(title)}</title><style>{_CSS}</style><h1>{escape(title)}</h1>"
         f'{_verdict(runs, metric)}{_ranking(runs, metric)}<div class="charts">{charts}</div>'
-        f"{_worst(best, metric)}</html>\n"
+        f"{errors_of(best, metric)}</html>\n"
     )
 
 
@@ -68,9 +68,10 @@ def _ranking(runs: Sequence[Run], metric: str) -> str:
     keys = differing_keys(runs)
     name = metric.upper()
     trained = any(run.series("train/loss")[0] for run in runs)
+    splits = dict.fromkeys(split for run in runs if run.results for split in run.results["after"])
     columns: dict[str, list[float | None]] = {
         f"{split} {label}": [run.score(split, when) for run in runs]
-        for split in ("valid", "test")
+        for split in splits
         for when, label in [("before", "before"), ("after", name)]
     }
     columns["train s"] = [run.results["train_seconds"] or None if run.results else None for run in runs]
@@ -88,59 +89,3 @@ def _ranking(runs: Sequence[Run], metric: str) -> str:
         rows.append(start + "".join(f"<td>{cell}</td>" for cell in cells) + figures)
     cut = f'<p class="note">Curves show the best {len(COLOURS)}.</p>' if trained and len(runs) > len(COLOURS) else ""
     return f'<div class="wide"><table>{"".join(rows)}</table></div>{cut}'
-
-
-def _worst(run: Run, metric: str) -> str:
-    split = "valid" if run.score("test") is None else "test"
-    if metric == "bleu":
-        return _least_alike(run, split)
-    if metric not in ("wer", "cer"):
-        return _wrong(run, split)
-    judged = []
-    for row in run.predictions(split) if run.results else []:
-        pieces = aligned(str(row.get("reference", "")), str(row["hypothesis"]), by_character=metric == "cer")
-        if errors := sum(errors for _, _, errors in pieces):
-            judged.append((errors, row, pieces))
-    if not judged:
-        return f"<h2>Worst examples</h2><p>The {split} set has no errors.</p>" if run.predictions(split) else ""
-    rows = ['<tr><th>id</th><th class="number">errors</th><th>reference</th><th>hypothesis, normalised</th>']
-    for errors, row, pieces in sorted(judged, key=lambda item: -item[0])[:_WORST]:
-        marked = ("" if metric == "cer" else " ").join(_marked(*piece) for piece in pieces)
-        cells = f'<td>{escape(str(row.get("id")))}</td><td class="number">{errors}</td>'
-        rows.append(f'<tr>{cells}<td dir="auto">{escape(str(row.get("reference")))}</td><td dir="auto">{marked}</td>')
-    return (
-        f'<h2>Worst examples</h2><p class="note">Run {escape(run.name)} has errors in {len(judged)} {split} examples. '
-        f'<del>Missed</del> and <ins>wrongly written</ins>.</p><div class="wide"><table>{"".join(rows)}</table></div>'
-    )
-
-
-def _least_alike(run: Run, split: str) -> str:
-    from sacrebleu.metrics.chrf import CHRF
-
-    chrf = CHRF()
-    rows = run.predictions(split) if run.results else []
-    judged = [(chrf.sentence_score(str(row["hypothesis"]), [str(row.get("reference", ""))]).score, row) for row in rows]
-    lines = ['<tr><th>id</th><th class="number">chrF</th><th>source</th><th>reference</th><th>hypothesis</th>']
-    for value, row in sorted(judged, key=lambda item: item[0])[:_WORST]:
-        texts = "".join(
-            f'<td dir="auto">{escape(str(row.get(key, "")))}</td>' for key in ("source", "reference", "hypothesis")
-        )
-        lines.append(f'<tr><td>{escape(str(row.get("id")))}</td><td class="number">{value:.1f}</td>{texts}')
-    note = f'<p class="note">The {split} examples of run {escape(run.name)} with the lowest chrF.</p>'
-    return f'<h2>Worst examples</h2>{note}<div class="wide"><table>{"".join(lines)}</table></div>' if judged else ""
-
-
-def _wrong(run: Run, split: str) -> str:
-    """For targets that are not text."""
-    keys = ("id", "reference", "hypothesis")
-    wrong = [row for row in run.predictions(split) if row["hypothesis"] != row.get("reference")]
-    lines = ["<tr>" + "".join(f"<th>{key}</th>" for key in keys)]
-    lines += ["<tr>" + "".join(f"<td>{escape(str(row.get(key)))}</td>" for key in keys) for row in wrong[:_WORST]]
-    note = f'<p class="note">Run {escape(run.name)} misses {len(wrong)} {split} examples.</p>'
-    return f'<h2>Wrong examples</h2>{note}<div class="wide"><table>{"".join(lines)}</table></div>' if wrong else ""
-
-
-def _marked(wanted: str, written: str, errors: int) -> str:
-    if not errors:
-        return escape(wanted)
-    return " ".join(f"<{tag}>{escape(text)}</{tag}>" for tag, text in [("del", wanted), ("ins", written)] if text)

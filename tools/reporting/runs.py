@@ -11,7 +11,7 @@ from typing import Any
 
 from ...core.errors import InputError
 from ...recipes.common.cli.keys import flatten
-from ...recipes.common.config.saved import read_yaml
+from ...recipes.common.config.yaml_files import read_yaml
 from ...recipes.common.run.folder import RunFolder
 
 log = logging.getLogger(__name__)
@@ -38,8 +38,11 @@ class Run:
     def unfreeze_steps(self) -> list[int]:
         return [a["step"] for a, b in pairwise(self.rows) if b.get("trainable", 0) > a.get("trainable", math.inf)]
 
-    def predictions(self, split: str) -> list[dict[str, Any]]:
-        return _read_rows(self.folder.predictions / f"{split}.jsonl", "hypothesis")
+    def predictions(self, split: str, when: str = "after") -> list[dict[str, Any]]:
+        """``split`` may be a named set, as in "test/calls"."""
+        whole, _, name = split.partition("/")
+        rows = _read_rows(self.folder.predictions_of(whole, when), "hypothesis")
+        return [row for row in rows if not name or row.get("set") == name]
 
 
 def read_runs(folders: Sequence[Path]) -> list[Run]:
@@ -47,7 +50,7 @@ def read_runs(folders: Sequence[Path]) -> list[Run]:
     runs = []
     for folder in folders:
         if RunFolder(folder).config.is_file():
-            runs.append(_read(folder.resolve().name, folder))
+            runs.append(read_run(folder.resolve().name, folder))
             continue
         children = sorted(folder.glob("*/"), key=lambda child: (len(child.name), child.name))
         is_sweep = (folder / "multirun.yaml").is_file()
@@ -56,7 +59,7 @@ def read_runs(folders: Sequence[Path]) -> list[Run]:
             fault = "is neither a run nor a sweep: it has no config.yaml" if folder.exists() else "does not exist"
             raise InputError(f"{folder} {fault}.")
         prefix = f"{folder.resolve().name}/" if len(folders) > 1 else ""
-        runs += [_read(prefix + job.name, job) for job in jobs]
+        runs += [read_run(prefix + job.name, job) for job in jobs]
     metrics = {run.results["metric"] for run in runs if run.results}
     if len(metrics) > 1:
         raise InputError(f"These runs are scored by {' and '.join(sorted(metrics))}. Report on each kind separately.")
@@ -70,7 +73,7 @@ def differing_keys(runs: Sequence[Run]) -> list[str]:
     return [key for key in keys if len({repr(settings.get(key)) for settings in started}) > 1]
 
 
-def _read(name: str, path: Path) -> Run:
+def read_run(name: str, path: Path) -> Run:
     folder = RunFolder(path)
     results = folder.read_results()
     if results is None and folder.results.exists():

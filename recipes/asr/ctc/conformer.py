@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ...common.models.prefix import real_places
+from ...common.models.prefix import Stage, augmented_by, real_places
 from ..audio import Samples
 from ..audio.features import HOP, LogMel, spec_augment
 from ..schema import AsrModelConfig
@@ -21,6 +21,10 @@ def _halved(length: int) -> int:
     return (length + 1) // 2
 
 
+def subsampled(frames: int) -> int:
+    return _halved(_halved(frames))
+
+
 class Frontend(nn.Module):
     """Two strided convolutions: one state for every 40 ms."""
 
@@ -28,7 +32,7 @@ class Frontend(nn.Module):
         super().__init__()
         self.conv1 = nn.Conv2d(1, _CHANNELS, 3, stride=2, padding=1)
         self.conv2 = nn.Conv2d(_CHANNELS, _CHANNELS, 3, stride=2, padding=1)
-        self.project = nn.Linear(_CHANNELS * _halved(_halved(mels)), dim)
+        self.project = nn.Linear(_CHANNELS * subsampled(mels), dim)
         self.norm = nn.LayerNorm(dim)
 
     def forward(self, features: Tensor, frames: Sequence[int]) -> Tensor:
@@ -106,12 +110,17 @@ class Encoder(nn.Module):
         blocks = (Block(sizes.dim, sizes.heads, sizes.kernel, sizes.dropout or 0.0) for _ in range(sizes.layers))
         self.layers = nn.ModuleList(blocks)
 
-    def forward(self, features: Tensor, frames: Sequence[int]) -> Tensor:
-        states: Tensor = self.frontend(features, frames)
-        real = real_places([_halved(_halved(length)) for length in frames], states.device)
-        for layer in self.layers:
+    def forward(self, values: Tensor, lengths: Sequence[int], passed: int = 0, cut: int | None = None) -> Tensor:
+        """From features, or from the states after ``passed`` stages, up to ``cut``. The frontend is the first stage."""
+        states: Tensor = values if passed else self.frontend(values, lengths)
+        real = real_places(lengths if passed else list(map(subsampled, lengths)), states.device)
+        for layer in list(self.layers)[max(passed - 1, 0) : cut and cut - 1]:
             states = layer(states, real)
         return states
+
+    def stages(self, augmented: str | None) -> list[Stage]:
+        front = Stage("encoder.frontend", [self.frontend], augmented_by(augmented))
+        return [front, *(Stage(f"encoder.layers.{number}", [layer]) for number, layer in enumerate(self.layers))]
 
 
 class Conformer:
@@ -119,6 +128,7 @@ class Conformer:
 
     key = ""
     optional: Sequence[str] = ()
+    irregular: str | None = None
 
     def __init__(self, sizes: AsrModelConfig, classes: int) -> None:
         assert sizes.mels and sizes.dim
@@ -133,10 +143,13 @@ class Conformer:
         return features if augment_seed is None else spec_augment(features, len(features) / 100, augment_seed)
 
     def frames_for(self, samples: int) -> int:
-        return _halved(_halved(1 + (samples + 2 * LogMel.MARGIN) // HOP))
+        return subsampled(1 + (samples + 2 * LogMel.MARGIN) // HOP)
 
-    def encode(self, features: Tensor, frames: Sequence[int]) -> tuple[Tensor, list[int]]:
-        return self.encoder(features, frames), [_halved(_halved(n)) for n in frames]
+    def stages(self, augmented: str | None) -> list[Stage]:
+        return self.encoder.stages(augmented)
+
+    def encode(self, values: Tensor, lengths: list[int], cut: int | None, passed: int = 0) -> tuple[Tensor, list[int]]:
+        return self.encoder(values, lengths, passed, cut), lengths if passed else list(map(subsampled, lengths))
 
     def head(self, states: Tensor) -> Tensor:
         logits: Tensor = self.model["head"](states)

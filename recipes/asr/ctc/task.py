@@ -12,11 +12,10 @@ from torch.nn import functional
 
 from ....core.errors import InputError, some
 from ....core.storage import store
-from ....core.training.task import Prediction
 from ...common.config.saved import Inherited
 from ...common.models import hub
 from ...common.models.prefix import FrozenPrefix, code_digest, digest_of, send
-from ...common.parts import AssembledTask, Batch
+from ...common.parts import Batch
 from ...common.recipe import Published
 from ...common.text.tokenizer import Defaults
 from ...common.text.vocabulary import Vocabulary, choose_tokenizer, earlier_tokenizer
@@ -26,6 +25,7 @@ from ..batches import ClipBatcher
 from ..corpus import load_clips, scorer_for
 from ..formats.manifest import Example, Limits
 from ..schema import AsrConfig
+from ..task import SpeechTask
 from . import publishing, wav2vec2
 from .conformer import Conformer
 
@@ -35,10 +35,10 @@ log = logging.getLogger(__name__)
 MAX_SECONDS = 60
 
 
-def plain_text(text: str) -> str:
+def plain_text(text: str, language: str | None = None) -> str:
     """What a CTC model learns to write: the text as it is scored, with the apostrophes inside words."""
     # A modifier letter stands in for the apostrophe, since normalising keeps letters.
-    return scoring.normalise(re.sub(r"(?<=\w)['’](?=\w)", "ʼ", text)).replace("ʼ", "'")
+    return scoring.normalise(re.sub(r"(?<=\w)['’](?=\w)", "ʼ", text), language).replace("ʼ", "'")
 
 
 def _frames_needed(tokens: Sequence[int]) -> int:
@@ -46,12 +46,11 @@ def _frames_needed(tokens: Sequence[int]) -> int:
     return len(tokens) + sum(a == b for a, b in pairwise(tokens))
 
 
-class CtcTask(AssembledTask[Example]):
+class CtcTask(SpeechTask):
     max_seconds: float = MAX_SECONDS
     piece_seconds = pauses.MOST
     has_marks = False
     batcher: ClipBatcher
-    scorer: scoring.ErrorRates
     prefix: FrozenPrefix
 
     def __init__(self, config: AsrConfig, inherited: Inherited | None, splits: Collection[str]) -> None:
@@ -59,16 +58,27 @@ class CtcTask(AssembledTask[Example]):
         self.corpus = load_clips(config.data, splits, Limits(MAX_SECONDS, len))
         self.scorer = scorer_for(self.corpus)
         self.metric = self.scorer.metric
-        if config.data.language is not None:
+        if config.data.language is not None and not scoring.has_own_casing(config.data.language):
             log.warning("data.language has no effect on a CTC model.")
         is_ours = config.model.family == "conformer"
         train = self.corpus.splits.get("train", [])
         settings = {} if is_ours else wav2vec2.read_settings(config.model.name, inherited)
-        old = earlier_tokenizer(config, inherited, "head" if is_ours else None) or wav2vec2.stock_tokenizer(settings)
+        # An encoder that was pretrained without text has no head, and no tokenizer.
+        self.new_layers = ["head"] if inherited and inherited.config.get("selfsup", {}).get("enabled") else []
+        old = None if self.new_layers else earlier_tokenizer(config, inherited, "head" if is_ours else None)
+        old = old or wav2vec2.stock_tokenizer(settings)
+        if self.new_layers and inherited and inherited.continued:
+            raise InputError("A resume cannot change selfsup.enabled. Start from this encoder with init=.")
         if old is None and not train:
             raise InputError(f"{config.model.name} has no vocabulary, and so cannot write yet. Train it first.")
         self._vocabulary = Vocabulary(
-            choose_tokenizer(config.tokenizer, old, inherited, lambda: [plain_text(e.text) for e in train], Defaults())
+            choose_tokenizer(
+                config.tokenizer,
+                old,
+                inherited,
+                lambda: [plain_text(e.text, config.data.language) for e in train],
+                Defaults(),
+            )
         )
         tokens = self._vocabulary.plain.get_vocab()
         same = old is not None and old.get_vocab() == tokens
@@ -87,13 +97,10 @@ class CtcTask(AssembledTask[Example]):
         self.model = network.model
         self.optional = network.optional
         self.layers = list(network.layers)
+        self.irregular = network.irregular
         self.batcher = ClipBatcher(config.data, self.corpus, network)
-        self.prefix = FrozenPrefix(
-            config.cache,
-            [network.encoder],
-            (code_digest("asr"), network.settings),
-            "data.augment" if config.data.augment and train else None,
-        )
+        stages = network.stages("data.augment" if config.data.augment and train else None)
+        self.prefix = FrozenPrefix(config.cache, network.encoder, stages, (code_digest("asr"), network.settings))
         if train:
             self._vocabulary.warn_of_dropout()
             self._drop_what_cannot_align()
@@ -123,13 +130,7 @@ class CtcTask(AssembledTask[Example]):
         return [f"Model: {self.config.model.name}, CTC over {tokens} tokens", *self.batcher.describe()]
 
     def scoring_key(self, split: str) -> object:
-        return digest_of(self.prefix.settings, self.batcher.content(split), self.files())
-
-    def details(self, predictions: Sequence[Prediction]) -> dict[str, float]:
-        return self.scorer.kinds(predictions) | super().details(predictions)
-
-    def trial(self) -> tuple[str, str, str]:
-        return "transcribe", "audio", self.corpus.splits["valid"][0].clip.path
+        return digest_of(self.prefix.settings, self.batcher.content(split), self.files(), self.naming(split))
 
     def knows_language(self) -> bool:
         return True
@@ -138,9 +139,8 @@ class CtcTask(AssembledTask[Example]):
         return self.batcher.transcribe(clips, self.predict), None
 
     def _logits(self, batch: Batch[Example]) -> tuple[Tensor, list[int]]:
-        encode = self._network.encode
-        stored = self.prefix.outputs(batch.inputs, lambda features: encode(features[None], [len(features)])[0][0])
-        states, lengths = stored or encode(*batch.inputs.padded(self.device))
+        front = self.prefix.front(batch.inputs, self._network.encode)
+        states, lengths = self._network.encode(front.values, front.lengths, None, front.cut)
         return self._network.head(states), lengths
 
     def predict(self, batch: Batch[Example]) -> list[str]:
@@ -151,7 +151,8 @@ class CtcTask(AssembledTask[Example]):
         ]
 
     def _spelled(self, text: str) -> str:
-        return plain_text(text).upper() if self._upper else plain_text(text)
+        plain = plain_text(text, self.config.data.language)
+        return plain.upper() if self._upper else plain
 
     def _target(self, text: str, frames: int) -> list[int]:
         tokens = self._vocabulary.encode(self._spelled(text), noisy=self.model.training)

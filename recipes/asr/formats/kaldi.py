@@ -4,11 +4,12 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from ....core.errors import InputError
+from ....core.errors import InputError, located
 from ...common.data.text_files import TextFile, check_text
-from .rows import Row, Source, refuse_command, seconds
+from .rows import Row, Source, refuse_command, seconds, side_of
 
 FILES = ("wav.scp", "text", "segments", "utt2spk")
+_SIDES = "reco2file_and_channel"
 
 
 def find(folder: Path, name: str) -> Path | None:
@@ -20,6 +21,20 @@ def read(folder: Path) -> Source:
     if recordings is None or text is None:
         raise InputError(f"{folder} is a Kaldi folder without {'text' if recordings else 'wav.scp'}. Add that file.")
     return Source(f"Kaldi folder{' with segments' if segments else ''}", _rows(recordings, text, segments), folder)
+
+
+def read_recordings(scp: Path) -> Source:
+    """Whole, for a job that needs no text."""
+
+    def rows() -> Iterator[Row | str]:
+        for number, name, audio in keyed_lines(scp):
+            try:
+                refuse_command(audio)
+                yield Row(str(scp), number, audio, "", name)
+            except InputError as error:
+                yield f"{scp}:{number}: {error}"
+
+    return Source("Kaldi recordings", rows(), scp.parent)
 
 
 def keyed_lines(file: Path) -> Iterator[tuple[int, str, str]]:
@@ -39,6 +54,7 @@ def _index(file: Path) -> dict[str, tuple[int, str]]:
 
 def _rows(scp: Path, text: Path, segments: Path | None) -> Iterator[Row | str]:
     recordings = _index(scp)
+    sides = _index(file) if (file := find(scp.parent, _SIDES)) else {}
     listing = str(segments or scp)
     utterances = _index(segments) if segments else recordings
     for number, name, transcript in keyed_lines(text):
@@ -49,6 +65,7 @@ def _rows(scp: Path, text: Path, segments: Path | None) -> Iterator[Row | str]:
             check_text(transcript, "the transcript")
             row = Row(listing, entry[0], entry[1], transcript, name, if_empty=f"{where}: the transcript is empty")
             where = f"{listing}:{entry[0]}"
+            recording = name
             if segments:
                 recording = _apply_segment(row, entry[1].split())
                 if recording not in recordings:
@@ -56,6 +73,10 @@ def _rows(scp: Path, text: Path, segments: Path | None) -> Iterator[Row | str]:
                 where = f"{scp}:{recordings[recording][0]}"
                 row.audio = recordings[recording][1]
             refuse_command(row.audio)
+            if row.channel is None and recording in sides:
+                with located(_SIDES):
+                    row.channel = side_of((sides[recording][1].split() or [""])[-1])
+                row.is_side = True
             if re.search(r":\d+$", row.audio):
                 raise InputError("the audio lies inside a Kaldi archive; unpack it with wav-copy")
             yield row
@@ -73,5 +94,6 @@ def _apply_segment(row: Row, fields: list[str]) -> str:
         row.start = seconds(fields[1], "start") or 0
         row.end = None if re.fullmatch(r"-1([.,]0*)?", fields[2]) else seconds(fields[2], "end")
     if len(fields) > 3:
-        row.channel = int(seconds(fields[3], "channel") or 0)
+        row.is_side = fields[3].isalpha()
+        row.channel = side_of(fields[3]) if row.is_side else int(seconds(fields[3], "channel") or 0)
     return fields[0]

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from ....core.errors import InputError
-from ...common.data.json_rows import Rows
+from ...common.data.formats.json_rows import Rows
 from ...common.data.tables import Layout, read_table, text_of
 from .rows import Row, Source, refuse_command, seconds
 
@@ -108,4 +108,7 @@ def _row(file: str, number: int, supervision: Mapping[str, Any], recording: Mapp
     start = seconds(max(origin + supervision["start"], 0), "start") or 0
     end = start + (seconds(supervision["duration"], "duration") or 0)
     channel = source["channels"].index(wanted[0]) if len(wanted) == 1 and len(source["channels"]) > 1 else None
-    return Row(file, number, text_of(source, "source"), text, str(supervision["id"]), start, end, channel)
+    language = str(supervision.get("language") or "")
+    return Row(
+        file, number, text_of(source, "source"), text, str(supervision["id"]), start, end, channel, language=language
+    )

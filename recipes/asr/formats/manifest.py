@@ -1,20 +1,22 @@
 """A corpus in any format as checked examples."""
 
 import logging
+import math
 import os
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from itertools import chain, islice
+from dataclasses import dataclass, replace
+from itertools import chain, islice, pairwise
 from pathlib import Path
 
 from ....core.errors import InputError, some
 from ...common.data.corpus import Reading
 from ...common.data.tables import chosen_columns
 from ..audio import Clip, Prober
-from .detect import open_source
+from ..audio.probing import PastTheEndError
+from .detect import open_audio, open_source
 from .locating import Locator
-from .rows import COMMAND_ADVICE, Row, Source
+from .rows import COMMAND_ADVICE, Dropped, Row, Source
 from .table import ROLES
 
 log = logging.getLogger(__name__)
@@ -36,6 +38,9 @@ class Example:
     clip: Clip
     file: str = ""
     line: int = 0
+    #: As the model knows it. Empty for the run's own.
+    language: str = ""
+    set_name: str = ""
 
     @property
     def target(self) -> str:
@@ -61,16 +66,20 @@ class Limits:
     seconds: float
     check_text: Callable[[str], object]
     keep_empty: bool = False
+    #: Gives the model's code for a row's language, or "" to ignore it.
+    language: Callable[[str], str] = lambda written: ""
+    #: Without it all text is ignored, and audio of any length is cut to fit.
+    needs_text: bool = True
 
 
-def open_rows(path: Path, columns: object = None) -> Source:
+def open_rows(path: Path, columns: object = None, needs_text: bool = True) -> Source:
     if not path.exists():
         raise InputError(f"{path} does not exist.")
-    return open_source(path, chosen_columns(columns, ROLES))
+    return (open_source if needs_text else open_audio)(path, chosen_columns(columns, ROLES))
 
 
 def read_manifest(path: Path, limits: Limits, columns: object = None, root: str | None = None) -> Reading[Example]:
-    source = open_rows(path, columns)
+    source = open_rows(path, columns, limits.needs_text)
     top = list(islice(source.rows, _SAMPLE))
     if not top:
         raise InputError(f"{path} has no rows.")
@@ -80,7 +89,7 @@ def read_manifest(path: Path, limits: Limits, columns: object = None, root: str 
     reading = Reading[Example](source.format)
     for found in _examples(chain(top, source.rows), locator, limits):
         if isinstance(found, str):
-            reading.faults.append(found)
+            (reading.dropped if isinstance(found, Dropped) else reading.faults).append(found)
         else:
             reading.examples.append(found)
     if any("commands are never run" in fault for fault in reading.faults):
@@ -94,6 +103,34 @@ def read_manifest(path: Path, limits: Limits, columns: object = None, root: str 
     return reading
 
 
+class _MisfitError(InputError):
+    """A segment is too short or too long."""
+
+
+def _clip_of(row: Row, locator: Locator, prober: Prober, limits: Limits) -> Clip:
+    if "://" in row.audio:
+        raise InputError(f"{row.audio:.100} is an address, and nothing is downloaded; list a local file")
+    if len(row.audio) > _LONGEST_PATH:
+        raise InputError(f"the audio is {len(row.audio)} characters, and so no path; save it as a file")
+    path = locator.find(row.audio)
+    channel = None if row.is_side and prober.clip(path).channels == 1 else row.channel
+    clip = prober.clip(path, row.start, row.end, channel, row.in_frames)
+    if row.end is not None and clip.seconds < 0.01:
+        raise _MisfitError(f"the segment has only {clip.frames} samples; check the unit of its times")
+    if clip.seconds > limits.seconds and limits.needs_text:
+        raise _MisfitError(
+            f"{clip.path} lasts {clip.seconds:.2f} s, past the model's {limits.seconds:g} s window; "
+            "split it, or give rows an offset and a duration"
+        )
+    return clip
+
+
+def _cut(clip: Clip, limits: Limits) -> list[Clip]:
+    count = math.ceil(clip.seconds / limits.seconds)
+    borders = [clip.start + clip.frames * number // count for number in range(count + 1)]
+    return [replace(clip, start=start, frames=end - start) for start, end in pairwise(borders)]
+
+
 def _examples(rows: Iterator[Row | str], locator: Locator, limits: Limits) -> Iterator[Example | str]:
     prober = Prober()
     doubtful = []
@@ -101,32 +138,27 @@ def _examples(rows: Iterator[Row | str], locator: Locator, limits: Limits) -> It
         if isinstance(row, str):
             yield row
             continue
-        if not (row.text.strip() or limits.keep_empty):
+        if limits.needs_text and not (row.text.strip() or limits.keep_empty):
             yield row.if_empty or f"{row.file}:{row.line}: the transcript is empty"
             continue
         try:
-            if "://" in row.audio:
-                raise InputError(f"{row.audio:.100} is an address, and nothing is downloaded; list a local file")
-            if len(row.audio) > _LONGEST_PATH:
-                raise InputError(f"the audio is {len(row.audio)} characters, and so no path; save it as a file")
-            clip = prober.clip(locator.find(row.audio), row.start, row.end, row.channel, row.in_frames)
-            if row.end is not None and clip.seconds < 0.01:
-                raise InputError(f"the segment has only {clip.frames} samples; check the unit of its times")
-            if clip.seconds > limits.seconds:
-                raise InputError(
-                    f"{clip.path} lasts {clip.seconds:.2f} s, past the model's {limits.seconds:g} s window; "
-                    "split it, or give rows an offset and a duration"
-                )
+            clip = _clip_of(row, locator, prober, limits)
             limits.check_text(row.text)
         except InputError as error:
-            yield f"{row.file}:{row.line}: {error}"
+            is_usual = row.is_cue and isinstance(error, PastTheEndError | _MisfitError)
+            yield (Dropped if is_usual else str)(f"{row.file}:{row.line}: {error}")
             continue
         if row.duration is not None and abs(row.duration - clip.seconds) > 0.1:
             doubtful.append(f"{row.file}:{row.line} ({clip.seconds:g} s against {row.duration:g})")
         name = row.id or (
             f"{row.audio}@{clip.start / clip.rate if row.in_frames else row.start:g}" if row.start else row.audio
         )
-        yield Example(name, row.text, clip, row.file, row.line)
+        if limits.needs_text:
+            yield Example(name, row.text, clip, row.file, row.line, row.language and limits.language(row.language))
+        else:
+            yield from (
+                Example(f"{name}#{n}", "", piece, row.file, row.line) for n, piece in enumerate(_cut(clip, limits))
+            )
     if doubtful:
         log.warning(
             "In %d rows the start and end, which are used, disagree with the duration: %s. "

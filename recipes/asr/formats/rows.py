@@ -28,6 +28,15 @@ class Row:
     duration: float | None = None
     #: What to say if it has no text, where the usual words would not do.
     if_empty: str = ""
+    language: str = ""
+    #: True where ``channel`` is a side of a call, which a mono file has been cut down to already.
+    is_side: bool = False
+    #: True for a line of a whole recording's transcript. One that makes no example is left out, and is no fault.
+    is_cue: bool = False
+
+
+class Dropped(str):
+    """As a fault, for a row that is left out as a matter of course."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +53,13 @@ class Source:
 def refuse_command(audio: str) -> None:
     if audio.rstrip().endswith("|"):
         raise InputError(f"the audio is a command ({' '.join(audio.split()):.60}), and commands are never run")
+
+
+def side_of(name: str) -> int:
+    """NIST's channels are A and B, or 1 and 2."""
+    if name.upper() not in ("A", "B", "0", "1", "2"):
+        raise InputError(f"the channel must be A, B, 1 or 2, not {name!r:.40}")
+    return int(name.upper() in ("B", "2"))
 
 
 def seconds(value: object, name: str) -> float | None:

@@ -1,6 +1,7 @@
 """Tables with an audio and a text column: NeMo, SpeechBrain, Common Voice, audiofolder, LJSpeech, or anyone's."""
 
 import logging
+import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -11,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from ....core.errors import InputError, some
-from ...common.data.json_rows import Rows
+from ...common.data.formats.json_rows import Rows
 from ...common.data.tables import (
     Layout,
     UnknownColumnsError,
@@ -23,7 +24,7 @@ from ...common.data.tables import (
     usual_width,
 )
 from ..audio import SUFFIXES
-from . import lhotse
+from . import embedded, lhotse
 from .rows import Row, Source, refuse_command, seconds
 
 log = logging.getLogger(__name__)
@@ -39,7 +40,9 @@ _ALIASES = {
     "start": ("onset", "offset", *(f"{word}{unit}" for word in ("start", "begin") for unit in _IN_SECONDS)),
     "end": tuple(f"{word}{unit}" for unit in _IN_SECONDS for word in ("end", "stop")),
     "duration": tuple(f"duration{unit}" for unit in _IN_SECONDS),
+    "language": ("language", "lang"),
 }
+_FLEURS = ("sentence number", "audio", "text", "text as scored", "characters", "samples", "gender")
 #: LJSpeech's second column. Its third spells numbers out, as they are spoken, and may be empty.
 _AS_WRITTEN = "text as written"
 ROLES = tuple(_ALIASES)
@@ -61,22 +64,25 @@ class _Columns:
     start: str | None
     end: str | None
     duration: str | None
+    language: str | None
     in_frames: bool
 
 
-def read(file: Path, chosen: Mapping[str, str | None]) -> Source:
+def read(file: Path, chosen: Mapping[str, str | None], needs_text: bool = True) -> Source:
     wanted = {role: [name] if (name := chosen.get(role)) else usual for role, usual in _ALIASES.items()}
     wanted |= {role: [] for role, name in chosen.items() if name is None}
 
     def is_header(names: Sequence[str]) -> bool:
-        return has_column(names, wanted["audio"]) and has_column(names, wanted["text"])
+        return has_column(names, wanted["audio"]) and (has_column(names, wanted["text"]) or not needs_text)
 
     def without_header(rows: Sequence[Sequence[str]], delimiter: str) -> Sequence[str] | None:
         width = usual_width(rows)
         if all((chosen.get(role) or "").isdigit() for role in ROLES[:2]):
             return [str(place + 1) for place in range(width)] if width > 1 else None
-        if chosen or 2 * sum(len(row) > 1 for row in rows) <= len(rows):
+        if chosen.keys() - {"language"} or 2 * sum(len(row) > 1 for row in rows) <= len(rows):
             return None
+        if delimiter == "\t" and 2 * sum(map(_is_of_fleurs, rows)) > len(rows):
+            return _FLEURS
         if delimiter == "|" and (names := _ljspeech_columns([row for row in rows if row[1:]])):
             return names
         sides = [[_is_audio(cell) for cell in row] for row in rows if len(row) > 1]
@@ -97,6 +103,11 @@ def read(file: Path, chosen: Mapping[str, str | None]) -> Source:
         fault = row if isinstance(row, str) else f"no audio and text; the row has {some(row, 12) or 'no keys'}"
         raise UnknownColumnsError(f"{file}:{number}: {fault}.\n{_ADVICE}")
 
+    # Times beside audio that lies in the table tell where it was cut from.
+    is_cut = any(embedded.is_embedded(cell) for row in objects for cell in row.values())
+    wanted |= {role: [] for role in ("start", "end", "duration") if is_cut and role not in chosen}
+    wanted |= {} if needs_text else {"text": []}
+
     @lru_cache(256)
     def columns(names: tuple[str, ...]) -> _Columns:
         found = _find_columns(names, wanted, chosen, is_json="JSON" in table.kind)
@@ -106,14 +117,23 @@ def read(file: Path, chosen: Mapping[str, str | None]) -> Source:
         first = columns(tuple(names))
     except InputError as error:
         raise InputError(f"{file}: {error}.") from None
-    wanted |= {"audio": [first.audio], "text": [first.text]}  # a row that lacks one must not fall back on another
+    wanted |= {
+        "audio": [first.audio],
+        "text": [first.text] if first.text else [],
+    }  # a row that lacks one must not fall back on another
     is_nemo = "JSON" in table.kind and column_key(first.audio) == "audiofilepath"
     idle = [name for name in names if _TIME_NAME.match(column_key(name)) and name not in (first.start, first.end)]
-    if idle and not (is_nemo or (first.start and first.end) or chosen.keys() & {"start", "end"}):
+    if idle and not (is_nemo or is_cut or (first.start and first.end) or chosen.keys() & {"start", "end"}):
         log.warning("%s: %s is not used. If it is a time in seconds, name it in data.columns.", file, some(idle))
     times = f", from: {first.start}" * bool(first.start) + f", to: {first.end}" * bool(first.end)
     label = f"{_toolkit(file, table.kind, names, first)}{table.kind}; audio: {first.audio}, text: {first.text}{times}"
-    return Source(label + " (in samples)" * first.in_frames, _rows(str(file), rows, columns), file.parent)
+    source = Source(label + " (in samples)" * first.in_frames, _rows(str(file), rows, columns), file.parent)
+    split = file.name.partition(".")[0]
+    return replace(source, subfolders=(f"audio/{split}", split, "audio")) if tuple(names) == _FLEURS else source
+
+
+def _is_of_fleurs(row: Sequence[str]) -> bool:
+    return len(row) == len(_FLEURS) and row[0].isdecimal() and _is_audio(row[1]) and row[5].isdecimal()
 
 
 def _ljspeech_columns(rows: Sequence[Sequence[str]]) -> list[str] | None:
@@ -138,6 +158,7 @@ def _toolkit(file: Path, kind: str, names: Sequence[str], columns: _Columns) -> 
         "SpeechBrain ": column_key(columns.audio) == "wav" and columns.id is not None,
         "Hugging Face audiofolder ": column_key(columns.audio) == "filename"
         and file.name.lower().startswith("metadata."),
+        "FLEURS ": tuple(names) == _FLEURS,
         "LJSpeech ": kind == "pipe-separated without a header",
     }
     return next((name for name, fits in marks.items() if fits), "")
@@ -148,10 +169,10 @@ def _find_columns(
 ) -> _Columns:
     found = {role: find_column(names, aliases) for role, aliases in wanted.items()}
     for role in ROLES:
-        if found[role] is None and (role in ROLES[:2] or chosen.get(role)):
+        if found[role] is None and ((wanted[role] and role in ROLES[:2]) or chosen.get(role) or role == ROLES[0]):
             raise InputError(f"no {next(iter(wanted[role]), role)!r}; the row has {some(names, 12) or 'no keys'}")
-    audio, text, name, start, end, duration = found.values()
-    assert audio and text
+    audio, text, name, start, end, duration, language = found.values()
+    assert audio
     if is_json and column_key(audio) == "audiofilepath":
         # NeMo knows only offset and duration. Other times tell where a finished clip was cut from.
         start = start if "start" in chosen or column_key(start or "") == "offset" else None
@@ -159,7 +180,7 @@ def _find_columns(
     if column_key(start or "") == "onset" and "end" not in chosen:
         end = end or find_column(names, ["offset"])
     in_frames = column_key(audio) == "wav" and (column_key(start or ""), column_key(end or "")) == ("start", "stop")
-    return _Columns(audio, text, name, start, end, duration, in_frames)
+    return _Columns(audio, text or "", name, start, end, duration, language, in_frames)
 
 
 def _are_samples(stops: Sequence[object]) -> bool:
@@ -180,9 +201,15 @@ def _rows(file: str, rows: Rows, columns: Any) -> Iterator[Row | str]:
 
 def _row(file: str, number: int, cells: dict[str, Any], columns: _Columns) -> Row:
     inner = cells[columns.audio]
-    if isinstance(inner, dict):  # SpeechBrain's {"file", "start", "stop"}, or Hugging Face's {"path"}
+    name = None
+    if embedded.is_embedded(inner):
+        path, name = embedded.unpack(inner)
+        name = name or f"{os.path.basename(file)}:{number}"
+        cells = cells | {columns.audio: path}
+    elif isinstance(inner, dict):  # SpeechBrain's {"file", "start", "stop"}, or Hugging Face's {"path"}
         cells = cells | {columns.audio: inner.get("file", inner.get("path"))}
-    row = Row(file, number, text_of(cells, columns.audio), text_of(cells, columns.text))
+    row = Row(file, number, text_of(cells, columns.audio), text_of(cells, columns.text) if columns.text else "", name)
+    row.language = str(cells[columns.language] or "").strip() if columns.language else ""
     if not row.text and _AS_WRITTEN in cells:
         row.text = text_of(cells, _AS_WRITTEN)
     if not row.audio.strip():
@@ -193,7 +220,7 @@ def _row(file: str, number: int, cells: dict[str, Any], columns: _Columns) -> Ro
         row.id = str(cells[columns.id])
     if isinstance(inner, dict) and "stop" in inner:
         cells = inner | {"start": inner.get("start")}
-        columns = _Columns("", "", None, "start", "stop", None, True)
+        columns = _Columns("", "", None, "start", "stop", None, None, True)
     start, row.end = (seconds(cells[name], name) if name else None for name in (columns.start, columns.end))
     # A duration on its own cuts nothing: manifests often have it wrong.
     duration = seconds(cells[columns.duration], columns.duration) if columns.duration and start is not None else None

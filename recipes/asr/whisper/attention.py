@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from ....core.freezing.lora import effective_weight
 from ...common.models.layers import has_hook
 
 #: While decoding: each attention's keys and values so far.
@@ -82,7 +83,7 @@ class CrossAttention(Attention):
         return tokens * (self.heads * frames + width) < frames * (width + tokens)
 
     def _can_fold(self) -> bool:
-        """Folding reads two layers' weights and does not call them. ``.weight`` has any parametrization in it."""
+        """Folding reads two layers' weights and does not call them. Any parametrization or adapter is in those."""
         has_dropout = self.training and self.dropout
         return not has_dropout and _is_only_its_weights(self.k_proj) and _is_only_its_weights(self.v_proj)
 
@@ -95,14 +96,14 @@ class CrossAttention(Attention):
         batch, tokens, width = states.shape
         queries = self.q_proj(states) * (width // self.heads) ** -0.5
         queries = queries.view(batch * tokens, self.heads, -1).transpose(0, 1)
-        queries = queries @ self.k_proj.weight.view(self.heads, -1, width)
+        queries = queries @ effective_weight(self.k_proj).view(self.heads, -1, width)
         scores = queries.transpose(0, 1).reshape(batch, -1, width) @ heard.mT
         if mask is not None and mask.dtype == torch.bool:
             scores = scores.masked_fill(~mask[:, None], -torch.inf)
         elif mask is not None:
             scores = scores + mask[:, None].to(scores.dtype)
         means = (scores.softmax(-1) @ heard).view(batch * tokens, self.heads, width).transpose(0, 1)
-        values = means @ self.v_proj.weight.view(self.heads, -1, width).mT
+        values = means @ effective_weight(self.v_proj).view(self.heads, -1, width).mT
         output: Tensor = self.out_proj(values.transpose(0, 1).reshape(batch, tokens, width) + self.v_proj.bias)
         return output
 

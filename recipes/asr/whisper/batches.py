@@ -8,7 +8,7 @@ from functools import partial
 
 from ...common.models.prefix import Inputs, Store
 from ...common.parts import Batch, Loader
-from ..batches import ClipBatcher
+from ..batches import ClipBatcher, seconds_of
 from ..formats.manifest import Example
 from .files import WhisperFiles
 from .joining import Joiner, Lesson
@@ -38,19 +38,19 @@ class WhisperBatcher(ClipBatcher):
     joiner: Joiner | None
 
     def full_batches(self) -> int:
-        batches = len(self.corpus.splits.get("train", ())) // self.data.batch_size
+        batches = self.corpus.epoch_size() // self.data.batch_size
         return round(self.full_share * batches) if self.view.kind == "trim" else 0
 
     def joined_windows(self) -> int:
         """In each epoch."""
-        clips = len(self.corpus.splits.get("train", ()))
+        clips = self.corpus.epoch_size()
         wanted = max(round(clips / _CLIPS_FOR_A_WINDOW), _LEAST_WINDOWS)
         return min(wanted, math.ceil(clips / self.data.batch_size)) if self.joiner else 0
 
     def plan(self, split: str, seed: str | None) -> list[Loader]:
         if seed is None:
             return super().plan(split, seed)
-        order = self._of_clips(list(self.corpus.splits[split]), seed)
+        order = self._of_clips(self.corpus.epoch(split, seed, seconds_of), seed)
         count = self.joined_windows()
         places = {int((number + 0.5) * len(order) / count): number for number in range(count)}
         if self.joiner:
@@ -58,7 +58,7 @@ class WhisperBatcher(ClipBatcher):
         return order
 
     def load(self, examples: Sequence[Example], augment_seed: str | None, store: Store | None) -> WhisperBatch:
-        lessons = [Lesson(self.text.encode(example.text)) for example in examples]
+        lessons = [Lesson(self.text.encode(example.text), language=example.language) for example in examples]
         return WhisperBatch(examples, super().load(examples, augment_seed, store).inputs, self.view, lessons)
 
     def _of_clips(self, examples: list[Example], seed: str) -> list[Loader]:
@@ -86,7 +86,8 @@ class WhisperBatcher(ClipBatcher):
         is_drawn = random.Random(f"{seed}/{example.name}").random() < _MARKED_SHARE
         if self.text.first_mark is None or not (fits and is_drawn):
             return lesson
-        return Lesson([self.text.mark_at(0), *words, self.text.mark_at(example.clip.seconds), end], marked=True)
+        tokens = [self.text.mark_at(0), *words, self.text.mark_at(example.clip.seconds), end]
+        return replace(lesson, tokens=tokens, marked=True)
 
     def _joined(self, seed: str, number: int) -> WhisperBatch:
         """There are few, so their kinds take turns: a third have no marks, and half have previous text."""

@@ -11,6 +11,7 @@ from ....core.errors import InputError, did_you_mean, some
 from ...common.config.saved import Inherited
 from ...common.models import hub
 from ..demos import smoke
+from ..schema import TRAINED_LANGUAGES
 
 CONFIG = "config.json"
 GENERATION = "generation_config.json"
@@ -139,8 +140,12 @@ class WhisperFiles:
     def decode(self, tokens: Sequence[int]) -> str:
         return str(self._tokenizer.decode([token for token in tokens if token < self.end])).strip()
 
-    def to_files(self, language: str) -> dict[str, bytes]:
+    def to_files(self, language: str, of_rows: Sequence[str] | None = None) -> dict[str, bytes]:
+        """``of_rows`` are its training languages, if its rows name any. None leaves that as it is stored."""
         generation = self.generation | ({"language": language, "task": "transcribe"} if self.multilingual else {})
+        if of_rows is not None:
+            generation.pop(TRAINED_LANGUAGES, None)
+            generation |= {TRAINED_LANGUAGES: list(of_rows)} if of_rows else {}
         settings = {CONFIG: self.config, GENERATION: generation}
         files = {name: json.dumps(content).encode() for name, content in settings.items()}
         return files | {TOKENIZER: self._tokenizer_file}

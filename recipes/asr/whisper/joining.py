@@ -11,7 +11,7 @@ import numpy as np
 
 from ...common.data.corpus import Corpus
 from ..audio import RATE, Samples
-from ..batches import read_example
+from ..batches import read_example, seconds_of
 from ..formats.manifest import Example
 from .files import WhisperFiles
 
@@ -33,6 +33,8 @@ class Lesson:
     marked: bool = False
     #: The previous window's tokens, on which there is no loss.
     context: Sequence[int] = ()
+    #: Empty for the run's own.
+    language: str = ""
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,7 @@ class Joiner:
         if len(self.text.prompt("en", marked)) + len(tokens) - 1 > self.text.positions:  # one clip fills the decoder
             return self.window(seed, marked=False, with_context=False)
         room = min(self.text.positions // 2 - 1, self.text.positions - len(tokens) - len(self.text.prompt("en")) - 1)
-        return _mixed(placed, end), Lesson(tokens, marked, context[-room:] if room > 0 else ())
+        return _mixed(placed, end), Lesson(tokens, marked, context[-room:] if room > 0 else (), link.example.language)
 
     def _fill(
         self, link: _Link, chain: Iterator[_Link], seconds: float, marked: bool
@@ -91,12 +93,25 @@ class Joiner:
             start = end + link.gap
 
     def _chain(self, rng: random.Random) -> Iterator[_Link]:
-        """A segment is followed by its real neighbour at its real distance; any other clip by a random one."""
-        link = None
+        """A segment is followed by its real neighbour at its real distance; another clip by any of its language."""
+        first = rng.choice(self._pool)
+        link = _Link(first, rng.uniform(0, _GAP))
         while True:
-            link = self._neighbours.get(link.example) if link else None
-            link = link or _Link(rng.choice(self.corpus.splits["train"]), rng.uniform(0, _GAP))
             yield link
+            link = self._neighbours.get(link.example) or _Link(
+                rng.choice(self._by_language[first.language]), rng.uniform(0, _GAP)
+            )
+
+    @cached_property
+    def _pool(self) -> list[Example]:
+        return self.corpus.epoch("train", "joined", seconds_of)
+
+    @cached_property
+    def _by_language(self) -> dict[str, list[Example]]:
+        found = defaultdict(list)
+        for example in self._pool:
+            found[example.language].append(example)
+        return found
 
     @cached_property
     def _neighbours(self) -> dict[Example, _Link]:
@@ -110,7 +125,11 @@ class Joiner:
             for (split, one), (next_split, other) in pairwise(segments):
                 end = one.clip.start + one.clip.frames
                 between = replace(one.clip, start=end, frames=other.clip.start - end)
-                if split == next_split == "train" and -0.01 <= between.seconds <= _NEIGHBOUR_GAP:
+                if (
+                    split == next_split == "train"
+                    and one.language == other.language
+                    and -0.01 <= between.seconds <= _NEIGHBOUR_GAP
+                ):
                     is_heard = 0.01 <= between.seconds <= _HEARD_GAP
                     links[one] = _Link(other, max(between.seconds, 0), replace(one, clip=between) if is_heard else None)
         return links

@@ -15,7 +15,7 @@ from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
 from ....core.errors import InputError
-from ...common.models.prefix import real_places, send
+from ...common.models.prefix import Stage, augmented_by, real_places, send
 from . import merging
 from .attention import Adopted, CausalAttention, CrossAttention, EncoderAttention, Memory
 
@@ -29,6 +29,8 @@ class Heard:
     is_encoded: bool = False
     #: The frames of the whole window, if these clips stand for it in merged form.
     merged: int | None = None
+    #: For states from inside the encoder, the stages that they have passed: the convolutions, and then each layer.
+    passed: int = 0
 
     @cached_property
     def mask(self) -> Tensor | None:
@@ -38,12 +40,13 @@ class Heard:
         return real_places(self.lengths, self.values.device) if min(self.lengths) < max(self.lengths) else None
 
 
-def stock_model(config: Mapping[str, Any], dropout: float | None = None) -> Any:
+def stock_model(config: Mapping[str, Any], dropout: float | None = None, layerdrop: float | None = None) -> Any:
     """transformers' model, with random weights, in fp32."""
     from transformers import WhisperConfig, WhisperForConditionalGeneration
 
     try:
-        settings = WhisperConfig.from_dict({**config, **({} if dropout is None else {"dropout": dropout})})
+        chosen = {"dropout": dropout, "encoder_layerdrop": layerdrop, "decoder_layerdrop": layerdrop}
+        settings = WhisperConfig.from_dict({**config, **{key: p for key, p in chosen.items() if p is not None}})
         return WhisperForConditionalGeneration(settings)
     except Exception as error:  # transformers' checks of a config have no common base
         raise InputError(f"model.name: its config.json does not describe a Whisper: {error}") from None
@@ -87,9 +90,10 @@ class Stack(Adopted):
         self.dropout: float = stock.dropout
         self.layerdrop: float = stock.layerdrop
 
-    def through_layers(self, states: Tensor, *context: object) -> Tensor:
-        states = functional.dropout(states, self.dropout, self.training)
-        for layer in self.layers:
+    def through_layers(self, states: Tensor, *context: object, first: int = 0, end: int | None = None) -> Tensor:
+        if not first:
+            states = functional.dropout(states, self.dropout, self.training)
+        for layer in list(self.layers)[first:end]:
             is_dropped = self.training and self.layerdrop and torch.rand(()) < self.layerdrop
             if not is_dropped:
                 states = layer(states, *context)
@@ -101,7 +105,25 @@ class Encoder(Stack):
         super().__init__(stock, EncoderLayer)
         self.embed_positions.requires_grad_(False)
 
-    def forward(self, heard: Heard) -> Heard:
+    def forward(self, heard: Heard, cut: int | None = None) -> Heard:
+        """From wherever ``heard`` has got to, up to the end or up to that many stages."""
+        placed = heard if heard.passed else self._placed(heard)
+        if cut == 1:
+            return placed
+        states = self.through_layers(placed.values, placed.mask, first=placed.passed - 1, end=cut and cut - 1)
+        if cut:
+            return replace(placed, values=states, passed=cut)
+        return replace(placed, values=self.layer_norm(states), is_encoded=True)
+
+    def stages(self, augmented: str | None) -> list[Stage]:
+        def between_layers() -> str | None:
+            return "the encoder's own dropout is on" if self.training and (self.dropout or self.layerdrop) else None
+
+        front = Stage("the encoder's front", [self.conv1, self.conv2, self.embed_positions], augmented_by(augmented))
+        layers = [Stage(f"encoder.layers.{n}", [layer], between_layers) for n, layer in enumerate(self.layers)]
+        return [front, *layers, Stage("the encoder", [self])]
+
+    def _placed(self, heard: Heard) -> Heard:
         """The features are zero past each clip's end, and its length is even."""
         states = functional.gelu(self.conv1(heard.values.mT))
         if min(heard.lengths) < max(heard.lengths):
@@ -111,10 +133,8 @@ class Encoder(Stack):
         lengths = [length // 2 for length in heard.lengths]
         if heard.merged:
             clips = [merging.merge(row[:length], positions) for row, length in zip(states, lengths, strict=True)]
-            placed = Heard(pad_sequence(clips, batch_first=True), [len(clip) for clip in clips], True, heard.merged)
-        else:
-            placed = Heard(states + positions, lengths, is_encoded=True)
-        return replace(placed, values=self.layer_norm(self.through_layers(placed.values, placed.mask)))
+            return Heard(pad_sequence(clips, batch_first=True), list(map(len, clips)), merged=heard.merged, passed=1)
+        return Heard(states + positions, lengths, passed=1)
 
 
 class Decoder(Stack):

@@ -14,10 +14,11 @@ from torch.nn import functional
 from torch.optim import Optimizer
 
 from ....core.training.ranks import current_shard
+from ....core.training.sharding import local_part
 from .model import Whisper
 
 
-def limit_rows(model: Whisper, tokens: Iterable[int], optimizer: Optimizer) -> None:
+def limit_rows(model: Whisper, tokens: Iterable[int], optimizer: Optimizer, sharded: bool = False) -> None:
     table = model.model.decoder.embed_tokens
     rows = torch.tensor(sorted(tokens), device=table.weight.device)
     # DDP sums only dense gradients. LBFGS calls the model inside its step, and leaves a row without gradient alone.
@@ -26,7 +27,7 @@ def limit_rows(model: Whisper, tokens: Iterable[int], optimizer: Optimizer) -> N
     table.forward = partial(_embed, table, rows, sparse)
     model.proj_out.forward = partial(_project, model.proj_out, rows, sparse)
     if not is_lbfgs:
-        narrowing = _Narrowing(table.weight, rows)
+        narrowing = _Sparing(table, rows) if sharded else _Narrowing(table.weight, rows)
         optimizer.register_step_pre_hook(narrowing.narrow)
         optimizer.register_step_post_hook(narrowing.widen)
 
@@ -95,6 +96,27 @@ class _Narrowing:
         self._weight.grad = None
         self._weight.data = self._whole.index_copy_(0, self._rows, self._weight.data)
         self._whole = None
+
+
+class _Sparing:
+    """A sharded weight takes its step whole, and the rows that do not train are then put back."""
+
+    def __init__(self, table: nn.Embedding, rows: Tensor) -> None:
+        self._table = table
+        trains = torch.zeros(len(table.weight), 1, dtype=torch.bool, device=rows.device).index_fill_(0, rows, True)
+        shard = current_shard()
+        self._trains = trains.chunk(shard.size)[shard.rank]  # as FSDP cuts it
+        self._before: Tensor | None = None
+
+    def narrow(self, optimizer: Optimizer, *arguments: object) -> None:
+        weight = self._table.weight
+        self._before = None if weight.grad is None else local_part(weight.detach()).clone()
+
+    def widen(self, optimizer: Optimizer, *arguments: object) -> None:
+        if self._before is not None:
+            own = local_part(self._table.weight.detach())
+            torch.where(self._trains, own, self._before, out=own)
+        self._before = None
 
 
 def _by_row(state: dict[str, Any], rows: int) -> dict[str, Tensor]:

@@ -68,13 +68,18 @@ class Search:
     cut_loops: bool = False
     marked: bool = False
 
-    def __call__(self, heard: Heard) -> list[Hypothesis]:
+    def __call__(self, heard: Heard, languages: Sequence[str] = ()) -> list[Hypothesis]:
+        """``languages`` gives each clip its own."""
+        prompts = [self.text.prompt(code, self.marked) for code in languages or [self.language] * len(heard.lengths)]
         if self.beams == 1:
-            found = self._greedy(heard)
+            found = self._greedy(heard, prompts)
         else:
             heard = self.model.encode(heard)
-            rows = zip(heard.values, heard.lengths, strict=True)
-            found = [self._beams(replace(heard, values=row[None, :length], lengths=[length])) for row, length in rows]
+            clips = [
+                replace(heard, values=row[None, :n], lengths=[n])
+                for row, n in zip(heard.values, heard.lengths, strict=True)
+            ]
+            found = list(map(self._beams, clips, prompts))
         for hypothesis in found:
             if (length := self._without_loop(hypothesis.tokens)) is not None:
                 hypothesis.loops = True
@@ -85,9 +90,9 @@ class Search:
     def _prompt(self) -> list[int]:
         return self.text.prompt(self.language, self.marked)
 
-    def _greedy(self, heard: Heard) -> list[Hypothesis]:
+    def _greedy(self, heard: Heard, prompts: list[list[int]]) -> list[Hypothesis]:
         """A finished clip leaves the batch, so one that loops costs little."""
-        decoding, logits, found = self._start(heard)
+        decoding, logits, found = self._start(heard, prompts)
         active = found
         while True:
             chances, chosen = self._allowed(logits, active).log_softmax(-1).max(-1)
@@ -104,9 +109,9 @@ class Search:
                 decoding.keep(going)
             logits = decoding.advance([hypothesis.tokens[-1:] for hypothesis in active])[:, -1]
 
-    def _beams(self, heard: Heard) -> Hypothesis:
+    def _beams(self, heard: Heard, prompt: list[int]) -> Hypothesis:
         """The best by mean log chance. It ends when no open hypothesis is better than the worst of a full set."""
-        decoding, logits, active = self._start(heard)
+        decoding, logits, active = self._start(heard, [prompt])
         finished: list[tuple[float, Hypothesis]] = []
         while True:
             length = len(active[0].tokens) + 1
@@ -131,9 +136,9 @@ class Search:
             active = [hypothesis for _, hypothesis in going[: self.beams]]
             logits = decoding.advance([hypothesis.tokens[-1:] for hypothesis in active])[:, -1]
 
-    def _start(self, heard: Heard) -> tuple[Decoding, Tensor, list[Hypothesis]]:
+    def _start(self, heard: Heard, prompts: list[list[int]]) -> tuple[Decoding, Tensor, list[Hypothesis]]:
         decoding = Decoding(self.model, heard)
-        logits = decoding.advance([self._prompt] * len(heard.lengths))
+        logits = decoding.advance(prompts)
         no_speech = [0.0] * len(logits)
         if self.text.no_speech is not None:
             no_speech = logits[:, 0].softmax(-1)[:, self.text.no_speech].tolist()

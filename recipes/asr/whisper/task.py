@@ -17,40 +17,40 @@ from torch.optim import Optimizer
 from ....core.averaging.merge_inputs import vocabulary
 from ....core.errors import InputError
 from ....core.freezing.modes import modes_restored
+from ....core.training.ranks import current_shard, gather
 from ....core.training.task import Prediction
 from ...common.config.saved import Inherited
 from ...common.models import hub
 from ...common.models.prefix import FrozenPrefix, code_digest, digest_of, send
-from ...common.parts import AssembledTask, Batch
+from ...common.parts import Batch
 from ...common.recipe import Published
 from ...common.schema import TokenizerConfig
 from ..audio import Clip, pauses, read
 from ..audio.silence import may_hold_speech
-from ..corpus import demo_language, load_clips, scorer_for
+from ..corpus import load_clips, scorer_for
 from ..formats.manifest import Example, Limits
-from ..schema import AsrConfig
-from ..scoring import ErrorRates
+from ..schema import TRAINED_LANGUAGES, AsrConfig
+from ..task import SpeechTask
 from ..transcripts import Segment
-from . import publishing
+from . import languages, publishing
 from .batches import WhisperBatch, WhisperBatcher
 from .files import TOKENIZER, WhisperFiles, find_files
 from .joining import Joiner, Lesson
 from .model import Heard, Whisper, stock_model
 from .rows import limit_rows
-from .search import Decoding, Hypothesis, Search
-from .walking import walk
+from .search import Hypothesis, Search
+from .stored import PIECE, continues_on_its_text, record_marks
+from .walking import spoken_windows, walk
 from .window import Window
 
 log = logging.getLogger(__name__)
 
 _CLIPS_FOR_LANGUAGE = 8
-_PIECE = "frostline_piece_seconds"
 
 
-class WhisperTask(AssembledTask[Example]):
+class WhisperTask(SpeechTask):
     model: Whisper
     batcher: WhisperBatcher
-    scorer: ErrorRates
     prefix: FrozenPrefix
     _loops = 0
 
@@ -60,19 +60,24 @@ class WhisperTask(AssembledTask[Example]):
         files = find_files(config.model.name, inherited)
         self.config = config
         self._given_text = text = WhisperFiles(files, config.model.name)
-        self._known_language = _known_language(config, inherited, splits, text)
-        self.corpus = load_clips(config.data, splits, Limits(text.max_seconds, text.encode))
+        self._known_language = languages.known_language(config, inherited, splits, text)
+        limits = Limits(text.max_seconds, text.encode)
+        if config.model.row_languages:
+            limits = replace(limits, language=languages.code_of_rows(text))
+        self.corpus = load_clips(config.data, splits, limits)
         self.scorer = scorer_for(self.corpus)
         self.metric = self.scorer.metric
         train = self.corpus.splits.get("train", [])
         transcripts = [text.encode(example.text) for example in train]
         self._rows = {token for tokens in transcripts for token in tokens}
-        self.text = text = text if _continues_on_its_text(config, inherited) else text.taught(transcripts)
-        _record_marks(text, config, train, inherited)
+        self.text = text = text if continues_on_its_text(config, inherited) else text.taught(transcripts)
+        record_marks(text, config, train, inherited)
         self.max_seconds = text.max_seconds
-        self.piece_seconds: float = text.generation.get(_PIECE, pauses.MOST)
-        self.has_marks = text.first_mark is not None and _PIECE not in text.generation
-        self.model = model = Whisper(stock_model(text.config, config.model.dropout))
+        self.piece_seconds: float = text.generation.get(PIECE, pauses.MOST)
+        self.has_marks = text.first_mark is not None and PIECE not in text.generation
+        self.model = model = Whisper(stock_model(text.config, config.model.dropout, config.model.layerdrop))
+        if model.config.encoder_layerdrop or model.config.decoder_layerdrop:
+            self.irregular = "this model drops layers at random. Pass model.layerdrop=0."
         self.layers = [*model.model.encoder.layers, *model.model.decoder.layers]
         window = Window(config.model.window, text.max_seconds, model.config.num_mel_bins)
         joiner = Joiner(self.corpus, text) if config.model.long_audio else None
@@ -82,9 +87,9 @@ class WhisperTask(AssembledTask[Example]):
         self._given_window = inherited.config["model"]["window"] if inherited else "full"
         self.prefix = FrozenPrefix(
             config.cache,
-            [model.model.encoder],
+            model.model.encoder,
+            model.model.encoder.stages("data.augment" if config.data.augment and "train" in splits else None),
             (code_digest("asr"), model.config.encoder_attention_heads, model.config.activation_function),
-            "data.augment" if config.data.augment and "train" in splits else None,
         )
         own = files[TOKENIZER]
         theirs = inherited.checkpoint.read(TOKENIZER) if inherited else own
@@ -93,12 +98,31 @@ class WhisperTask(AssembledTask[Example]):
 
     @cached_property
     def language(self) -> tuple[str, str]:
-        """The code and where it comes from. First asked for once the weights are loaded, which may have to tell."""
-        examples = next(iter(self.corpus.splits.values()), None)
-        if self._known_language[0] or not examples:
+        """For rows that name none: the code and where it comes from. The loaded weights may have to tell."""
+        unnamed = ([e.clip for e in examples if not e.language] for examples in self.corpus.splits.values())
+        clips = next(filter(None, unnamed), None)
+        if self._known_language[0] or not clips:
             return self._known_language
-        code, chance = self._detect_language([example.clip for example in examples])
+        taught = {example.language for example in self.corpus.splits.get("train", ())}
+        taught = taught or set(self.text.generation.get(TRAINED_LANGUAGES, [""]))
+        if "" not in taught:  # among several, each clip's is detected
+            return ("", "") if len(taught) > 1 else (taught.pop(), "that of the training rows")
+        code, chance = self._detect_language(clips)
         return code, f"detected, {chance:.0%} sure"
+
+    @cached_property
+    def trained_languages(self) -> list[str]:
+        """Empty for a model that takes any."""
+        if train := self.corpus.splits.get("train"):
+            return sorted({example.language or self.language[0] for example in train})
+        return list(self.text.generation.get(TRAINED_LANGUAGES, filter(None, self.language[:1])))
+
+    @property
+    def only_language(self) -> str:
+        return self.trained_languages[0] if len(self.trained_languages) == 1 else ""
+
+    def spoken_language(self) -> str:
+        return self.language[0]
 
     def under(self, config: AsrConfig, trained: bool = True) -> Self:
         other = copy.copy(self)
@@ -110,29 +134,34 @@ class WhisperTask(AssembledTask[Example]):
 
     def attach(self, optimizer: Optimizer) -> None:
         if self.config.model.embedding_rows == "corpus":
-            limit_rows(self.model, self._rows, optimizer)
+            limit_rows(self.model, self._rows, optimizer, self._is_sharded())
 
     def loss(self, batch: WhisperBatch) -> tuple[Tensor, int]:
-        sequences = [(self._prompt(lesson), lesson.tokens) for lesson in batch.lessons]
-        rows = [[*prompt, *tokens[:-1]] for prompt, tokens in sequences]
-        width = max(map(len, rows))
-        inputs = [row + [self.text.end] * (width - len(row)) for row in rows]
-        places = [
-            row * width + len(prompt) - 1 + place
-            for row, (prompt, tokens) in enumerate(sequences)
-            for place in range(len(tokens))
-        ]
-        labels = [token for _, tokens in sequences for token in tokens]
+        summed, count = self._loss(batch)
+        anyone_has_window = self._is_sharded() and any(gather(batch.joined is not None))
+        if batch.joined is not None:
+            of_joined, more = self._loss(batch.joined)
+            return summed + of_joined, count + more
+        # The ranks of a sharded model must run its layers equally often.
+        return (summed + 0 * self._loss(batch)[0] if anyone_has_window else summed), count
+
+    def _loss(self, batch: WhisperBatch) -> tuple[Tensor, int]:
+        sequences = [self._sequence(lesson) for lesson in batch.lessons]
+        width = max(len(tokens) for tokens, _ in sequences) - 1
+        inputs = [tokens[:-1] + [self.text.end] * (width + 1 - len(tokens)) for tokens, _ in sequences]
+        places = [row * width + place - 1 for row, (_, taught) in enumerate(sequences) for place in taught]
+        labels = [tokens[place] for tokens, taught in sequences for place in taught]
         logits = self.model(self.heard(batch), self._sent(inputs), self._sent(places))
-        summed = functional.cross_entropy(logits.float(), self._sent(labels), reduction="sum")
-        if batch.joined is None:
-            return summed, len(labels)
-        of_joined, count = self.loss(batch.joined)
-        return summed + of_joined, len(labels) + count
+        return functional.cross_entropy(logits.float(), self._sent(labels), reduction="sum"), len(labels)
 
     def predict(self, batch: WhisperBatch) -> list[str]:
         decode = self.config.decode
-        found = Search(self.model, self.text, self.language[0], decode.beams, decode.cut_loops)(self.heard(batch))
+        heard = self.model.encode(self.heard(batch))
+        codes = [example.language or self.language[0] for example in batch.examples]
+        if not all(codes):
+            known, chances = languages.chances(self.model, self.text, heard)
+            codes = [code or known[best] for code, best in zip(codes, chances.argmax(-1).tolist(), strict=True)]
+        found = Search(self.model, self.text, codes[0], decode.beams, decode.cut_loops)(heard, codes)
         self._loops += sum(hypothesis.loops for hypothesis in found)
         return [self.text.decode(hypothesis.tokens) for hypothesis in found]
 
@@ -150,12 +179,14 @@ class WhisperTask(AssembledTask[Example]):
     def heard(self, batch: WhisperBatch) -> Heard:
         merged = self.text.frames if batch.window.kind == "merged" else None
 
-        def encode_alone(features: Tensor) -> Tensor:
-            return self.model.encode(Heard(features[None], [len(features)], merged=merged)).values[0]
+        whole = len(self.prefix.stages)
 
-        stored = self.prefix.outputs(batch.inputs, encode_alone)
-        values, lengths = stored or batch.inputs.padded(self.device)
-        return Heard(values, lengths, is_encoded=stored is not None, merged=merged)
+        def run(features: Tensor, lengths: list[int], cut: int) -> tuple[Tensor, Sequence[int]]:
+            states = self.model.model.encoder(Heard(features, lengths, merged=merged), None if cut == whole else cut)
+            return states.values, states.lengths
+
+        front = self.prefix.front(batch.inputs, run)
+        return Heard(front.values, front.lengths, front.cut == whole, merged, front.cut)
 
     def knows_language(self) -> bool:
         return bool(self.language[0])
@@ -172,7 +203,7 @@ class WhisperTask(AssembledTask[Example]):
         return [texts.get(clip, "") for clip in clips], language or None
 
     def walk(self, recording: Clip) -> tuple[list[Segment], str | None]:
-        language = self.language[0] or self._language_of(_spoken_windows(recording, self.max_seconds))
+        language = self.language[0] or self._language_of(spoken_windows(recording, self.max_seconds))
 
         def with_marks(window: Clip) -> Hypothesis:
             return self._guarded(self.batcher.load([Example("", "", window)], None, None), language, marked=True)[0]
@@ -185,10 +216,15 @@ class WhisperTask(AssembledTask[Example]):
         return hub.fetch_weights(model.name) if model.pretrained and model.name != "smoke" else None
 
     def publish(self) -> Published:
-        return publishing.whisper(self.text, self.language[0], self.model.config.num_mel_bins, self.config.decode.beams)
+        return publishing.whisper(
+            self.text, self.only_language, self.model.config.num_mel_bins, self.config.decode.beams
+        )
 
     def files(self) -> dict[str, bytes]:
-        return self.text.to_files(self.language[0])
+        has_own = any(example.language for example in self.corpus.splits.get("train", ()))
+        if "train" not in self.corpus.splits:
+            return self.text.to_files(self.only_language)
+        return self.text.to_files(self.only_language, self.trained_languages if has_own else ())
 
     def fingerprint(self, split: str) -> str:
         own = super().fingerprint(split)
@@ -196,19 +232,15 @@ class WhisperTask(AssembledTask[Example]):
         return digest_of(own, shaping)[:16] if shaping else own
 
     def scoring_key(self, split: str) -> object:
-        manner = self.batcher.view.kind, self.config.decode, self.files()
+        manner = self.batcher.view.kind, self.config.decode, self.files(), self.language[0], self.naming(split)
         return digest_of(self.prefix.settings, self.batcher.content(split), manner)
-
-    def details(self, predictions: Sequence[Prediction]) -> dict[str, float]:
-        return self.scorer.kinds(predictions) | super().details(predictions)
-
-    def trial(self) -> tuple[str, str, str]:
-        return "transcribe", "audio", self.corpus.splits["valid"][0].clip.path
 
     def describe(self) -> list[str]:
         mixed = f" ({count} batches an epoch in full)" if (count := self.batcher.full_batches()) else ""
         code, source = self.language
         language = f"{code} ({source})" if code else "detected in each file"
+        if named := sorted({e.language for examples in self.corpus.splits.values() for e in examples} - {""}):
+            language = f"{', '.join(named)} by row" + (f", else {language}" if code else "")
         model = f"Model: {self.config.model.name}, window {self.batcher.view.kind}{mixed}, language {language}"
         return [model, *self._describe_training(), *self.batcher.describe()]
 
@@ -223,9 +255,15 @@ class WhisperTask(AssembledTask[Example]):
             )
         return [f"       {'; '.join(notes)}"] if notes else []
 
-    def _prompt(self, lesson: Lesson) -> list[int]:
+    def _sequence(self, lesson: Lesson) -> tuple[list[int], list[int]]:
+        """All its tokens, and the places of those that are taught. Among several languages, the clip's is one."""
         context = [self.text.previous, *lesson.context] if lesson.context and self.text.previous else []
-        return [*context, *self.text.prompt(self.language[0], lesson.marked)]
+        prompt = [*context, *self.text.prompt(lesson.language or self.language[0], lesson.marked)]
+        of_language = [len(context) + 1] if self.trained_languages[1:] else []
+        return [*prompt, *lesson.tokens], [*of_language, *range(len(prompt), len(prompt) + len(lesson.tokens))]
+
+    def _is_sharded(self) -> bool:
+        return bool(self.config.trainer.shard and current_shard().size > 1)
 
     def _guarded(self, batch: WhisperBatch, language: str, marked: bool) -> list[Hypothesis]:
         search = Search(self.model, self.text, language, self.config.decode.beams, cut_loops=True, marked=marked)
@@ -251,57 +289,12 @@ class WhisperTask(AssembledTask[Example]):
 
     def _detect_language(self, clips: Sequence[Clip]) -> tuple[str, float]:
         sample = clips[:: max(len(clips) // _CLIPS_FOR_LANGUAGE, 1)][:_CLIPS_FOR_LANGUAGE]
-        languages = self.text.languages()
         batch = self._batcher_at(self._given_window).load([Example("", "", clip) for clip in sample], None, None)
         with torch.no_grad(), modes_restored(self.model):
             self.model.eval()
-            logits = Decoding(self.model, self.heard(batch)).advance([[self.text.start]] * len(sample))[:, 0]
-        chance, place = logits[:, list(languages.values())].softmax(-1).mean(0).max(0)
-        code = list(languages)[int(place)]
+            known, chances = languages.chances(self.model, self.text, self.heard(batch))
+        chance, place = chances.mean(0).max(0)
+        code = known[int(place)]
         if chance < 0.5:
             log.warning("The language may not be %r. Set it with data.language=CODE.", code)
         return code, float(chance)
-
-
-def _record_marks(text: WhisperFiles, config: AsrConfig, train: Sequence[Example], inherited: Inherited | None) -> None:
-    """Tuned without marks, Whisper loses them, and stops early on clips longer than its own. Its files say so."""
-    if config.model.long_audio and text.first_mark is not None and train:
-        text.generation.pop(_PIECE, None)
-    elif train:
-        usual = sorted(example.clip.seconds for example in train)[len(train) * 95 // 100]
-        text.generation[_PIECE] = round(min(max(usual, pauses.LEAST), pauses.MOST), 1)
-    elif inherited and not inherited.config["model"].get("long_audio"):
-        text.generation.setdefault(_PIECE, pauses.MOST)
-
-
-def _continues_on_its_text(config: AsrConfig, inherited: Inherited | None) -> bool:
-    """Such a run keeps the forbidden tokens that it was stored with."""
-    if inherited is None or not inherited.continued:
-        return False
-    stored = inherited.config["data"]
-    return (stored["train"], stored.get("keep_empty", False)) == (config.data.train, config.data.keep_empty)
-
-
-def _spoken_windows(recording: Clip, seconds: float) -> list[Clip]:
-    size = int(seconds * recording.rate)
-    end = recording.start + recording.frames
-    windows = (
-        replace(recording, start=start, frames=min(size, end - start)) for start in range(recording.start, end, size)
-    )
-    return [window for window in windows if may_hold_speech(read(window))]
-
-
-def _known_language(
-    config: AsrConfig, inherited: Inherited | None, splits: Collection[str], text: WhisperFiles
-) -> tuple[str, str]:
-    """The code and where it comes from. No code where it must be detected."""
-    if config.data.language:
-        return text.language_code(config.data.language), "given" if text.multilingual else "the model's only one"
-    if demo := demo_language(config.data, splits):
-        return text.language_code(demo), "the demo's"
-    if not text.multilingual:
-        return "en", "the model's only one"
-    has_other_data = "train" in splits and not (inherited and inherited.config["data"]["train"] == config.data.train)
-    if has_other_data or not (stored := text.generation.get("language")):
-        return "", ""
-    return text.language_code(stored.strip("<|>")), "the checkpoint's"

@@ -77,3 +77,12 @@ def parse(tokens: Sequence[int], text: WhisperFiles) -> tuple[list[tuple[float, 
         else:
             start = seconds
     return spans, start is None
+
+
+def spoken_windows(recording: Clip, seconds: float) -> list[Clip]:
+    size = int(seconds * recording.rate)
+    end = recording.start + recording.frames
+    windows = (
+        replace(recording, start=start, frames=min(size, end - start)) for start in range(recording.start, end, size)
+    )
+    return [window for window in windows if may_hold_speech(audio.read(window))]

@@ -23,19 +23,25 @@ class Job:
     overrides: list[Override]
     sweep: Path | None
     number: int
+    #: What the job gives the sweeper if it has no score. One that optimises would stop at NaN.
+    no_score: float = math.nan
 
     @classmethod
     def current(cls, task: str) -> "Job":
         hydra = HydraConfig.get()
         sweeping = hydra.mode == RunMode.MULTIRUN
         where = cast(dict[str, Any], OmegaConf.to_container(hydra.sweep if sweeping else hydra.run))
+        # Unresolved, since these two are paths and may hold a "${".
+        runtime = cast(dict[str, Any], OmegaConf.to_container(hydra.runtime))
+        direction = str(hydra.sweeper.get("direction", "")).lower()
         return cls(
             task=task,
-            folder=Path(hydra.runtime.output_dir),
+            folder=Path(runtime["output_dir"]),
             timestamped="${now:" in str(where["dir"]),
             overrides=[parsed for override in hydra.overrides.task if (parsed := parse(override))],
-            sweep=Path(hydra.runtime.cwd, hydra.sweep.dir) if sweeping else None,
+            sweep=Path(runtime["cwd"], hydra.sweep.dir) if sweeping else None,
             number=hydra.job.num if sweeping else 0,
+            no_score=math.nan if not direction else -math.inf if "max" in direction else math.inf,
         )
 
     def names(self, *keys: str) -> bool:

@@ -2,12 +2,18 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import is_dataclass
+from functools import cache
 from typing import Any, get_args, get_origin, get_type_hints
 
 from omegaconf.errors import OmegaConfBaseException
 
 from ....core.errors import InputError, did_you_mean
 from ..schema import FreezeConfig, FreezeRuleConfig
+
+
+@cache
+def keys_of(section: Any) -> Mapping[str, Any]:
+    return get_type_hints(section)
 
 
 def check_key(schema: type, key: str) -> Any:
@@ -20,7 +26,7 @@ def check_key(schema: type, key: str) -> Any:
             kind = Any if kind is Any else get_args(kind)[-1]
         elif not is_dataclass(kind):
             raise InputError(f"Unknown key {key!r}: {parent} takes a value, as in {parent}=VALUE.")
-        elif segment in (known := get_type_hints(kind)):
+        elif segment in (known := keys_of(kind)):
             kind = dict[str, FreezeRuleConfig] if (kind, segment) == (FreezeConfig, "rules") else known[segment]
         else:
             elsewhere = [name for name in _all_keys(schema) if name.endswith(f".{segments[-1]}")]
@@ -33,7 +39,7 @@ def check_key(schema: type, key: str) -> Any:
 
 
 def _all_keys(schema: type, prefix: str = "") -> Iterator[str]:
-    for name, kind in get_type_hints(schema).items():
+    for name, kind in keys_of(schema).items():
         is_section = isinstance(kind, type) and is_dataclass(kind)
         yield from _all_keys(kind, f"{prefix}{name}.") if is_section else [prefix + name]
 

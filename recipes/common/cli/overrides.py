@@ -15,6 +15,8 @@ from .keys import check_key, flatten
 
 _PATH_KEYS = {"init", "run", "resume", "audio", "input", "out", "model.name", "tokenizer.path", "cache.dir"}
 _PATH_KEYS |= {"data.train", "data.valid", "data.test", "data.root", "hydra.run.dir", "hydra.sweep.dir"}
+#: A dict given for one of these replaces the earlier value, and does not merge with it.
+WHOLE_KEYS = ("data.train", "data.valid", "data.test", "data.shares")
 #: Where the config keeps an argument of ``core``. The others are the trainer's.
 _SECTIONS = {"tied": "freeze", "skip": "keymap", "rename": "keymap"}
 
@@ -47,7 +49,12 @@ def _spell(value: object) -> str:
         return str(value).lower()
     text = str(value)
     plain = parse(f"key={text}") if re.fullmatch(r"[\w./*:@+-]+", text, re.ASCII) else None
-    return text if plain is not None and plain.value() == text else quoted(text.replace("${", r"\${"))
+    return text if plain is not None and plain.value() == text else quoted(escaped(text))
+
+
+def escaped(text: str) -> str:
+    """So that OmegaConf reads it as it is. It halves the backslashes before a "${", and takes one as an escape."""
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
 
 
 def quoted(text: str) -> str:
@@ -83,20 +90,57 @@ def normalise(typed: Sequence[str], schema: type, groups: Collection[str], sweep
     return overrides
 
 
+def _readable_path(value: str, parsed: Override | None, sweep: bool, takes_names: bool) -> str:
+    value = os.path.expanduser(value)
+    if _is_real(value):
+        return quoted(escaped(value))
+    if re.fullmatch(r"\[[^\"'\[\]]+\]", value):
+        return f"[{','.join(map(_quoted_path, value[1:-1].split(',')))}]"
+    if takes_names and value.startswith("{"):
+        return value if re.search(r"[\"']|\},\{", value) else _named_sources(value)  # Hydra's own words, or a sweep
+    if parsed is None:
+        return quoted(value)
+    if parsed.is_sweep_override():
+        return value if sweep else quoted(value)
+    return value if value == "null" or isinstance(parsed.value(), str | list) else quoted(value)
+
+
+def _named_sources(value: str) -> str:
+    entry = r"\s*([\w-]+)\s*:\s*(\[[^\]]*\]|(?:\$\{[^}]*\}|[^,{}])++)"
+    entries = re.findall(entry, value)
+    if not re.fullmatch(rf"\{{{entry}(?:,{entry})*\}}", value) or len(dict(entries)) < len(entries):
+        raise InputError(
+            f"Cannot read {value}. Named sources are written {{calls:PATH,general:[PATH,PATH]}}, "
+            "each name once and without dots."
+        )
+    return "{" + ",".join(f"{name}:{_named_source(source)}" for name, source in entries) + "}"
+
+
+def _named_source(source: str) -> str:
+    return f"[{','.join(map(_quoted_path, source[1:-1].split(',')))}]" if source[0] == "[" else _quoted_path(source)
+
+
+def _quoted_path(typed: str) -> str:
+    path = os.path.expanduser(typed.strip())
+    return quoted(escaped(path) if _is_real(path) else path)
+
+
+def _is_real(path: str) -> bool:
+    """Whether it exists, or lies in a folder that exists and has each "${" of it."""
+    if os.path.exists(path):
+        return True
+    return "${" in path and any(
+        str(p).count("${") == path.count("${") and os.path.exists(p) for p in Path(path).parents
+    )
+
+
 def _readable(key: str, value: str, sweep: bool) -> str:
     """Quote a value that Hydra would reject or misread: a path with '=', a comma or an accent, say."""
     parsed = parse(f"key={value}")
     if key in _PATH_KEYS:
         if not value:
             raise InputError(f"{key}= is empty. Give a path, or leave the key out.")
-        value = os.path.expanduser(value)
-        if re.fullmatch(r"\[[^\"'\[\]]+\]", value) and not os.path.exists(value):
-            return f"[{','.join(quoted(os.path.expanduser(path.strip())) for path in value[1:-1].split(','))}]"
-        if parsed is None or os.path.exists(value):
-            return quoted(value)
-        if parsed.is_sweep_override():
-            return value if sweep else quoted(value)
-        return value if value == "null" or isinstance(parsed.value(), str | list) else quoted(value)
+        return _readable_path(value, parsed, sweep, key in WHOLE_KEYS)
     if key == "data.columns" and parsed is None:  # a column's name may have accents
         value = re.sub(r"(?<=[:\[,])[^:,\[\]{}\"']+(?=[,\]}])", lambda name: quoted(name[0].strip()), value)
         parsed = parse(f"key={value}")

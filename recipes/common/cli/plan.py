@@ -1,14 +1,20 @@
 """What a run prints: its plan at the start, and its scores at the end."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ....core import FreezeSchedule
+from ....core.freezing.holds import held_names
 from ....core.names import Names
 from ....core.selectors import cover
 from ....core.training.loop import Run
 from ....core.training.precision import Precision
 from .console import count, table
+
+#: Copies of the trained weights that an optimizer's state and a running average take. Most optimizers take two.
+_MOMENTS = {"SGD": 1, "RMSprop": 1, "Adagrad": 1, "Muon": 1, "Adafactor": 0}
+_AVERAGES = {"ema": 1, "window": 2, "cumulative": 2}
 
 
 def plan(run: Run, about: Sequence[str], cache: str | None) -> str:
@@ -17,12 +23,12 @@ def plan(run: Run, about: Sequence[str], cache: str | None) -> str:
     groups = {id(parameter): group for group in run.optimizer.param_groups for parameter in group["params"]}
     kinds = ("kept", "fresh", "parked") if run.resume else ()
     moments = {name: kind for kind in kinds for name in getattr(run.resume, kind)}
+    held = held_names(index)
     members: dict[tuple[str, ...], list[str]] = {}
     for name, parameter in index.parameters.items():
         state, rule = _state(run.freezing, name, run.progress.step, run.total)
         if not parameter.requires_grad and name not in run.freezing.at(run.progress.step):
-            state = "fixed"
-            rule = "the model"
+            state, rule = ("frozen", "+adapter=lora") if name in held else ("fixed", "the model")
         group = groups[id(parameter)]
         rate = ["", ""] if state in ("frozen", "fixed") else [f"{group['lr']:.3g}", group["name"]]
         carried = [moments.get(name, "")] if run.resume else []
@@ -36,13 +42,15 @@ def plan(run: Run, about: Sequence[str], cache: str | None) -> str:
         rows.append([_narrowed(index, part, names) if is_split else part, str(len(names)), size, *cells])
     states = {name: "trains" if parameter.requires_grad else "frozen" for name, parameter in index.parameters.items()}
     ties = [f"Tied: {' = '.join(index.aliases[name])} ({states[name]})" for name in states if index.aliases[name][1:]]
-    return "\n".join([*about, _steps(run), *([cache] if cache else []), "", table(rows, right=[1, 2]), *ties, ""])
+    return "\n".join(
+        [*about, _steps(run), _disk(run), *([cache] if cache else []), "", table(rows, right=[1, 2]), *ties, ""]
+    )
 
 
 def _steps(run: Run) -> str:
     mixed = Precision(run.task.model, run.options.precision)
     start = f"{run.progress.step} to " if run.progress.step else ""
-    ranks = f", {run.shard.size} ranks" if run.shard.size > 1 else ""
+    ranks = f", {run.shard.size} {'shards' if run.layout else 'ranks'}" if run.shard.size > 1 else ""
     average = f"; {run.average.kind} average" if run.average else ""
     parameters = run.index.parameters.values()
     training = count(sum(parameter.numel() for parameter in parameters if parameter.requires_grad))
@@ -50,6 +58,26 @@ def _steps(run: Run) -> str:
         f"Steps: {start}{run.total} of {type(run.optimizer).__name__}, {mixed.name} on {mixed.device.type}{ranks}; "
         f"{training} of {count(sum(parameter.numel() for parameter in parameters))} parameters train{average}"
     )
+
+
+def _disk(run: Run) -> str:
+    options = run.options
+    left = [stage for start, stage in run.freezing.stages.items() if run.progress.step < start < run.total]
+    now = run.freezing.at(run.progress.step)
+    thawing = {name for stage in left for name in now.keys() - stage.keys()}
+    training = sum(p.nbytes for name, p in run.index.parameters.items() if p.requires_grad or name in thawing)
+    frozen = sum(tensor.nbytes for tensor in run.index.unique().values()) - training
+    copies = 1 + _MOMENTS.get(type(run.optimizer).__name__, 2) + (_AVERAGES[run.average.kind] if run.average else 0)
+    every = options.save_every or math.ceil(run.batches / options.accumulate / run.shard.size)
+    saves = math.ceil(run.total / every)
+    kept = min(saves, options.keep_last + options.keep_best)
+    total = _size(kept * copies * training + frozen)
+    bound = "up to about" if saves > options.keep_last else "about"
+    return f"Disk:  {bound} {total}, in {kept} checkpoints of {_size(copies * training)}"
+
+
+def _size(count: float) -> str:
+    return f"{count / 1e9:.1f} GB" if count >= 1e9 else f"{count / 1e6:.3g} MB"
 
 
 def _state(freezing: FreezeSchedule, name: str, step: int, total: int) -> tuple[str, str]:
@@ -72,14 +100,17 @@ def _narrowed(index: Names, part: str, names: list[str]) -> str:
 
 def summary(results: Mapping[str, Any]) -> str:
     metric = results["metric"]
-    rows = [["", "before", "after"]]
+    spread = results.get("spread", {})
+    rows = [["", "before", "after", *(["95% interval", "examples"] if spread else ["", ""])]]
     worse = []
     for split, scores in results["after"].items():
         before = (results["before"] or {}).get(split, {}).get(metric)
         rows.append([f"{split} {metric.upper()}", "-" if before is None else f"{before:.1f}", f"{scores[metric]:.1f}"])
+        own = spread.get(split)
+        rows[-1] += [f"{own['low']:.1f} to {own['high']:.1f}", str(own["examples"])] if own else ["", ""]
         if before is not None and (scores[metric] < before if results["higher_is_better"] else scores[metric] > before):
             worse.append(split)
-    lines = [table(rows, right=[1, 2])]
+    lines = [table(rows, right=[1, 2, 3, 4])]
     if "merge" in results:
         verdict = ["The average is worse than the last checkpoint on valid."] if "valid" in worse else []
         return "\n".join([*lines, *verdict])

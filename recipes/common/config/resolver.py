@@ -10,6 +10,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from ..cli.job import Job
 from ..cli.keys import flatten
+from ..cli.overrides import WHOLE_KEYS
 from ..schema import SPLITS, ConfigT
 from .values import assign, literal, plain, to_config
 
@@ -45,6 +46,10 @@ def resolve(
 
 def absolute(path: Any) -> Any:
     """Saved paths must hold from any working directory."""
+    if isinstance(path, dict):
+        return {str(name): absolute(item) for name, item in path.items()}
+    if isinstance(path, str) and path.startswith("hf://"):
+        return path
     if isinstance(path, list):
         return [absolute(str(item)) for item in path]
     return os.path.abspath(os.path.expanduser(path)) if isinstance(path, str) else path
@@ -61,10 +66,14 @@ def _over_saved(
     # A key that the run was saved without changes only if named itself, never through a preset. So repeating a
     # run's first command continues that run.
     later = {key: value for key, value in flatten(values).items() if key not in known and key.count(".") == 1}
+    later = {key: value for key, value in later.items() if key.partition(".")[0] in saved and key not in WHOLE_KEYS}
     if job.names("trainer.epochs"):
         values["trainer"]["max_steps"] = None
-    for override in job.overrides:
-        for key in flatten({override.key_or_group: override.value()}) or [override.key_or_group]:
+    # Naming the run's own kind of adapter again must not reset its sizes.
+    unchanged = ["adapter"] if composed["adapter"]["name"] == values["adapter"]["name"] else []
+    for override in (override for override in job.overrides if override.key_or_group not in unchanged):
+        given = None if override.key_or_group in WHOLE_KEYS else override.value()
+        for key in flatten({override.key_or_group: given}) or [override.key_or_group]:
             if key.split(".")[0] in values:
                 _copy(key, composed, values)
     for key, value in later.items():

@@ -5,13 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from omegaconf import OmegaConf
-from yaml import YAMLError
-
-from ....core.errors import InputError
 from ....core.storage.stored import Checkpoint
 from ..schema import Config
+from . import ownership
 from .values import plain
+from .yaml_files import dump, read_yaml
 
 CONFIG = "config.yaml"
 #: Kept in each checkpoint: what a resume needs to know of the run besides its config.
@@ -46,14 +44,5 @@ class Inherited:
 
 
 def to_yaml(config: Config) -> str:
-    return OmegaConf.to_yaml(plain(config))
-
-
-def read_yaml(file: Path) -> dict[str, Any]:
-    try:
-        content: Any = OmegaConf.to_container(OmegaConf.load(file), resolve=False)
-    except (YAMLError, ValueError) as error:
-        raise InputError(f"{file} is not valid YAML: {error}") from None
-    if not isinstance(content, dict) or "trainer" not in content:
-        raise InputError(f"{file} is not the config of a run. Each checkpoint has a copy to restore it from.")
-    return content
+    values = plain(config)
+    return dump(values) + ownership.signature(values)

@@ -14,9 +14,10 @@ from torch.optim import Optimizer
 from .... import core
 from ....core.errors import InputError, did_you_mean, located, require_choice, require_int
 from ....core.freezing.frozen import check_tied
+from ....core.freezing.lora import check_sizes
 from ....core.loading.keymap import parse_rules
 from ....core.optim.groups import option_names
-from ..schema import AverageConfig, Config, FreezeConfig, KeymapConfig, TrainerConfig
+from ..schema import AdapterConfig, AverageConfig, Config, FreezeConfig, KeymapConfig, TrainerConfig
 from .values import plain
 
 log = logging.getLogger(__name__)
@@ -36,6 +37,11 @@ def check_early(config: Config) -> None:
     with located("optim"):
         core.build_optimizer(nn.Linear(1, 1, bias=False), _optimizer_class(config), **_optimizer_options(config))
     check_loading(config)
+    with located("adapter."):
+        require_choice("name", config.adapter.name, ["none", "lora"])
+        check_sizes(config.adapter.rank, config.adapter.alpha)
+    if config.adapter.name == "none" and config.adapter != AdapterConfig():
+        log.warning("The adapter keys have no effect without +adapter=lora.")
     with located("freeze."):
         check_tied(config.freeze.tied)
         require_int("warmup", config.freeze.warmup, 0)

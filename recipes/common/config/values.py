@@ -1,15 +1,20 @@
 """A typed, read-only config <-> plain values."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import is_dataclass
+from copy import deepcopy
+from dataclasses import is_dataclass, make_dataclass
+from functools import cache
 from typing import Any, NoReturn
 
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from ....core.errors import InputError
-from ..cli.keys import check_key, describe
+from ..cli.keys import check_key, describe, keys_of
+from ..cli.overrides import escaped
 from ..schema import ConfigT, FreezeRuleConfig
+
+_converted: dict[object, Any] = {}
 
 
 def _refuse(*arguments: object, **options: object) -> NoReturn:
@@ -27,7 +32,8 @@ class _Dict(dict[Any, Any]):
 def to_config(schema: type[ConfigT], values: Mapping[str, Any]) -> ConfigT:
     """From resolved values. Keys that they lack get their defaults."""
     _check_keys(schema, values, "")
-    config: ConfigT = _typed(schema, values, "")
+    is_complete = values.keys() == keys_of(schema).keys()
+    config: ConfigT = schema(**_typed_apart(schema, values)) if is_complete else _typed(schema, values, "")
     for name, rule in config.freeze.rules.items():
         if not isinstance(rule, Mapping):
             raise InputError(f"freeze.rules.{name} is written {{match:[encoder],until:100}}, not {rule!r}.")
@@ -65,7 +71,7 @@ def plain(value: Any, text: Callable[[str], str] = str) -> Any:
 
 def literal(value: Any) -> Any:
     """Keep text that looks like an interpolation from being resolved a second time."""
-    return plain(value, lambda text: text.replace("${", r"\${"))
+    return plain(value, escaped)
 
 
 def _typed(schema: type, values: Any, prefix: str) -> Any:
@@ -73,6 +79,23 @@ def _typed(schema: type, values: Any, prefix: str) -> Any:
         return OmegaConf.to_object(OmegaConf.merge(schema, literal(values)))
     except OmegaConfBaseException as error:
         raise InputError(prefix + describe(error)) from None
+
+
+def _typed_apart(schema: type, values: Mapping[str, Any]) -> dict[str, Any]:
+    """OmegaConf is slow, and a job converts much the same config many times. So each section is converted once."""
+    typed = {}
+    for key, kind in keys_of(schema).items():
+        given = values[key]
+        lacks_keys = is_dataclass(kind) and isinstance(given, Mapping) and given.keys() != keys_of(kind).keys()
+        if (known := (key, kind, repr(given))) not in _converted or lacks_keys:  # a default may read the environment
+            _converted[known] = getattr(_typed(_holder(key, kind), {key: given}, ""), key)
+        typed[key] = deepcopy(_converted[known])
+    return typed
+
+
+@cache
+def _holder(key: str, kind: Any) -> type:
+    return make_dataclass("Config", [(key, kind)])
 
 
 def _check_keys(schema: type, values: Mapping[str, Any], prefix: str) -> None:

@@ -2,17 +2,19 @@
 
 import hashlib
 import logging
+import random
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Generic, Protocol, TypeVar
 
-from ....core.errors import InputError, located
+from ....core.errors import InputError, did_you_mean, located
 from ..schema import SPLITS, DataConfig
+from .holding_out import Chooser, by_example
+from .sources import Part
 
 log = logging.getLogger(__name__)
 
 _MOST_FAULTS_SHOWN = 200
-_MOST_CUT_FOR_VALID = 1000
 
 
 class Example(Protocol):
@@ -48,59 +50,147 @@ class Reading(Generic[ExampleT]):
     #: How to mend the faults, where many have one cause.
     advice: str = ""
 
+    def extend(self, other: "Reading[ExampleT]") -> None:
+        self.format = other.format
+        self.examples += other.examples
+        self.faults += other.faults
+        self.dropped += other.dropped
+        self.advice = self.advice or other.advice
+
+
+def set_of(example: object) -> str:
+    """The name of the source that it came from, if that has one."""
+    return str(getattr(example, "set_name", ""))
+
 
 @dataclass(frozen=True)
 class Corpus(Generic[ExampleT]):
     splits: dict[str, list[ExampleT]]
     skipped: dict[str, int]
+    #: A named source -> its share of each epoch.
+    shares: Mapping[str, float] = field(default_factory=dict)
 
     def fingerprint(self, split: str) -> str:
         digest = hashlib.sha256()
         for example in self.splits[split]:
             digest.update(repr((*example.name, example.target)).encode())
+            digest.update(f"{set_of(example)}{getattr(example, 'language', '')}".encode())
+        if self.shares and split == "train":
+            digest.update(repr(sorted(self.shares.items())).encode())
         return digest.hexdigest()[:16]
 
     def counts(self) -> dict[str, dict[str, int]]:
         return {split: {"used": len(used), "skipped": self.skipped[split]} for split, used in self.splits.items()}
 
+    def describe_mixture(self) -> list[str]:
+        sets = self._training_sets()
+        sizes = [f"{name} {count} of its {len(sets[name])}" for name, count in self._quotas(sets).items() if name]
+        return [f"       each epoch: {', '.join(sizes)}"] if sizes else []
 
-def uses_demo(data: DataConfig, splits: Collection[str]) -> bool:
-    return data.train is None and any(getattr(data, split) is None for split in splits)
+    def epoch_size(self) -> int:
+        return sum(self._quotas(self._training_sets()).values()) if self.shares else len(self.splits.get("train", ()))
 
+    def epoch(self, split: str, seed: str | None, length: Callable[[ExampleT], float]) -> list[ExampleT]:
+        """The split's examples, or with a seed those that an epoch of training takes."""
+        examples = self.splits[split]
+        if seed is None or not self.shares:
+            return list(examples)
+        return [examples[place] for place in self.drawn([length(example) for example in examples], seed)]
 
-def sources(data: DataConfig, splits: Collection[str], demo: Callable[[], Mapping[str, Any]]) -> dict[str, Any]:
-    """Split -> what to read, for a job that needs ``splits``. Without data.valid, that takes in data.train."""
-    given = {split: source for split in SPLITS if (source := getattr(data, split)) is not None}
-    known = {**demo(), **given} if uses_demo(data, splits) else given
-    needed = {*splits, *(["train"] if "valid" in splits and "valid" not in known else [])}
-    return {split: known[split] for split in SPLITS if split in needed and split in known}
+    def drawn(self, lengths: Sequence[float], seed: str | None) -> list[int]:
+        """The places in ``train`` of an epoch's examples.
+
+        A source is repeated whole as often as its share allows. The rest is one example from each of as many bands
+        of length; with no seed, the longest.
+        """
+        if not self.shares:
+            return list(range(len(lengths)))
+        rng = random.Random(seed)
+        sets = self._training_sets()
+        places = []
+        for name, count in self._quotas(sets).items():
+            own = sorted(sets[name], key=lengths.__getitem__)
+            repeats, rest = divmod(count, len(own))
+            bands = (own[band * len(own) // rest : (band + 1) * len(own) // rest] for band in range(rest))
+            places += own * repeats + [band[-1] if seed is None else rng.choice(band) for band in bands]
+        return places
+
+    def _training_sets(self) -> dict[str, list[int]]:
+        sets: dict[str, list[int]] = {}
+        for place, example in enumerate(self.splits.get("train", ())):
+            sets.setdefault(set_of(example), []).append(place)
+        return sets
+
+    def _quotas(self, sets: Mapping[str, Sequence[int]]) -> dict[str, int]:
+        """The sources without a share are taken whole, which sets the epoch's size."""
+        free = sum(len(places) for name, places in sets.items() if name not in self.shares)
+        size = free / (1 - sum(self.shares.values())) if free else sum(map(len, sets.values()))
+        return {
+            name: max(round(self.shares[name] * size), 1) if name in self.shares else len(sets[name]) for name in sets
+        }
 
 
 def load_corpus(
     data: DataConfig,
     splits: Collection[str],
-    found: Mapping[str, Any],
+    parts: Sequence[Part],
     read: Callable[[Any], Reading[ExampleT]],
     noun: str,
+    hold_out: Chooser = by_example,
 ) -> Corpus[ExampleT]:
-    """``found`` is the result of ``sources``, and ``noun`` what messages call the examples."""
-    readings = {}
-    for split, source in found.items():
-        with located(f"data.{split}"):
-            readings[split] = read(source)
-    _judge(readings, data.skip_bad)
-    examples = {split: reading.examples for split, reading in readings.items()}
-    if "valid" in splits and "valid" not in examples:
-        examples["train"], examples["valid"] = _cut(examples["train"], data.valid_fraction, noun)
-        log.info("No data.valid: %d examples were taken out of data.train for it.", len(examples["valid"]))
+    """``parts`` is the result of ``find_parts``, and ``noun`` what messages call the examples."""
+    shares = _checked_shares(data.shares, parts) if "train" in splits else {}
+    readings = [(part, _read_part(part, read)) for part in parts]
+    for part, reading in readings:
+        if part.is_found and not reading.examples:
+            log.warning("The %s split beside data.train has no usable row, and is left out.", part.split)
+    readings = [(part, reading) for part, reading in readings if reading.examples or not part.is_found]
+    _judge([(part.key, reading) for part, reading in readings], data.skip_bad)
+    examples: dict[str, list[ExampleT]] = {split: [] for split in SPLITS}
+    skipped = dict.fromkeys(SPLITS, 0)
+    for part, reading in readings:
+        held = hold_out(reading.examples, data.valid_fraction) if part.is_cut else [False] * len(reading.examples)
+        if part.is_cut and not any(held):
+            fault = f"{part.key} has too few {noun} to take a validation set from."
+            raise InputError(f"{fault} Add more, or give data.valid.")
+        if part.is_cut:
+            log.info("No data.valid: %d examples were taken out of %s for it.", sum(held), part.key)
+        for example, is_held in zip(reading.examples, held, strict=True):
+            examples["valid" if is_held else part.split].append(example)
+        skipped[part.split] += len(reading.faults) + len(reading.dropped)
     for split in SPLITS[1:]:
-        scored = [example.identity for example in examples.get(split, [])]
-        shared = set(scored).intersection(example.identity for example in examples.get("train", []))
+        scored = [example.identity for example in examples[split]]
+        shared = set(scored).intersection(example.identity for example in examples["train"])
         if seen := sum(identity in shared for identity in scored):
             log.warning("%d of the %s %s are also in the training set, which flatters its scores.", seen, split, noun)
-    kept = [split for split in SPLITS if split in splits and split in examples]
-    left_out = {split: len(reading.faults) + len(reading.dropped) for split, reading in readings.items()}
-    return Corpus({split: examples[split] for split in kept}, {split: left_out.get(split, 0) for split in kept})
+    kept = [split for split in SPLITS if split in splits and examples[split]]
+    return Corpus({split: examples[split] for split in kept}, {split: skipped[split] for split in kept}, shares)
+
+
+def _read_part(part: Part, read: Callable[[Any], Reading[ExampleT]]) -> Reading[ExampleT]:
+    whole = Reading[ExampleT]()
+    with located(part.key):
+        for piece in part.pieces:
+            whole.extend(read(piece))
+    if part.name:
+        whole.examples = [replace(example, set_name=part.name) for example in whole.examples]  # type: ignore[type-var]
+    return whole
+
+
+def _checked_shares(given: object, parts: Sequence[Part]) -> dict[str, float]:
+    if given is None:
+        return {}
+    if not isinstance(given, Mapping) or not all(type(s) in (int, float) and 0 < s <= 1 for s in given.values()):
+        raise InputError(f"data.shares is written {{general:0.2}}, with shares above 0 and up to 1; not {given!r}.")
+    shares = {str(name): float(share) for name, share in given.items()}
+    names = {part.name for part in parts if part.split == "train"}
+    for name in shares.keys() - names:
+        way_out = did_you_mean(name, names) or " Name its sources, as in 'data.train={calls:PATH,general:PATH}'."
+        raise InputError(f"data.shares: data.train has no source {name!r}.{way_out}")
+    rest = round(1 - sum(shares.values()), 6)
+    if rest <= 0 if names - shares.keys() else rest:
+        raise InputError(f"data.shares add up to {1 - rest:g}. They need 1 if each source has one, and less otherwise.")
+    return shares
 
 
 def listing(lines: Iterable[str], most: int = _MOST_FAULTS_SHOWN) -> str:
@@ -109,29 +199,17 @@ def listing(lines: Iterable[str], most: int = _MOST_FAULTS_SHOWN) -> str:
     return "\n".join([*unique[:most], *rest])
 
 
-def _judge(readings: Mapping[str, Reading[Any]], skip_bad: bool) -> None:
-    for split, reading in readings.items():
+def _judge(readings: Sequence[tuple[str, Reading[Any]]], skip_bad: bool) -> None:
+    for key, reading in readings:
         if not reading.examples:
             rows = listing([*reading.faults, *reading.dropped], 20)
-            raise InputError(f"data.{split} has no usable row.\n{rows}\n{reading.advice}")
+            raise InputError(f"{key} has no usable row.\n{rows}\n{reading.advice}")
         if reading.dropped:
-            log.warning("data.%s: leaving out %d rows:\n%s", split, len(reading.dropped), listing(reading.dropped, 10))
-    faults = list(dict.fromkeys(fault for reading in readings.values() for fault in reading.faults))
-    advice = dict.fromkeys(reading.advice for reading in readings.values() if reading.advice)
+            log.warning("%s: leaving out %d rows:\n%s", key, len(reading.dropped), listing(reading.dropped, 10))
+    faults = list(dict.fromkeys(fault for _, reading in readings for fault in reading.faults))
+    advice = dict.fromkeys(reading.advice for _, reading in readings if reading.advice)
     report = "\n".join([f"that cannot be used ({len(faults)}):", listing(faults), *advice])
     if faults and not skip_bad:
         raise InputError(f"Rows {report}\nFix them, or pass data.skip_bad=true.")
     if faults:
         log.warning("Skipping the rows %s", report)
-
-
-def _cut(examples: Sequence[ExampleT], fraction: float, noun: str) -> tuple[list[ExampleT], list[ExampleT]]:
-    """Train and valid. The choice ignores the seed and the rows' order, so all runs share one valid set."""
-    # Repeats of one input draw the same lot, and so stay on one side.
-    lots = [hashlib.sha256(repr(example.name).encode()).digest()[:12] for example in examples]
-    ranked = sorted(set(lots))
-    if len(ranked) < 2:
-        raise InputError(f"data.train has too few {noun} to take a validation set from. Add more, or give data.valid.")
-    border = ranked[min(max(round(len(ranked) * fraction), 1), len(ranked) - 1, _MOST_CUT_FOR_VALID)]
-    train = [example for example, lot in zip(examples, lots, strict=True) if lot >= border]
-    return train, [example for example, lot in zip(examples, lots, strict=True) if lot < border]

@@ -1,9 +1,9 @@
-"""Any table (JSON, CSV, TSV, xlsx) as rows of column -> value. Its kind is read from its content."""
+"""Any table (JSON, CSV, TSV, xlsx, Parquet, Arrow) as rows of column -> value. Its kind is read from its content."""
 
 import re
 import sys
 import unicodedata
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import islice
@@ -12,8 +12,8 @@ from statistics import multimode
 from typing import Any
 
 from ....core.errors import InputError, some
-from . import delimited, spreadsheet
-from .json_rows import Rows, read_json
+from .formats import arrow, delimited, spreadsheet
+from .formats.json_rows import Rows, read_json
 from .text_files import TextFile, check_text
 
 _DELIMITERS = {"\t": "TSV", ",": "CSV", ";": "CSV with semicolons", "|": "pipe-separated"}
@@ -93,6 +93,8 @@ def text_of(row: Mapping[str, Any], column: str) -> str:
 
 
 def read_table(file: Path, layout: Layout) -> Table:
+    if kind := arrow.kind_of(file):
+        return Table(kind, arrow.read_rows(file))
     if spreadsheet.is_spreadsheet(file):
         return _workbook(file, layout)
     text = TextFile(file)
@@ -121,6 +123,44 @@ def read_table(file: Path, layout: Layout) -> Table:
     raise UnknownColumnsError(
         f"{file}:{top[0][0]}: no known columns; the file begins {top[0][1][:100]!r}.\n{layout.advice}"
     )
+
+
+def read_columns(
+    file: Path, aliases: Mapping[str, Sequence[str]], given: object
+) -> Iterator[tuple[int, list[str] | str]]:
+    """Each row's number, and its cell for each role or what is wrong with it. ``given`` is data.columns."""
+    chosen = chosen_columns(given, list(aliases))
+    wanted = [[name] if (name := chosen.get(role)) else usual for role, usual in aliases.items()]
+    by_number = all(known[0].isdigit() for known in wanted)
+    example = ",".join(f"{role}:NAME" for role in aliases)
+    advice = f"It needs the columns {' and '.join(aliases)}. For other names, pass 'data.columns={{{example}}}'; "
+    advice += "without a header, their numbers from 1."
+
+    def is_header(names: Sequence[str]) -> bool:
+        return all(has_column(names, known) for known in wanted)
+
+    def heads_text(names: Sequence[str]) -> bool:
+        return is_header(names) and not by_number
+
+    def without_header(rows: Sequence[Sequence[str]], delimiter: str) -> Sequence[str] | None:
+        return [str(place + 1) for place in range(usual_width(rows))] if by_number else None
+
+    if not file.is_file():
+        raise InputError(f"{file} is neither a table nor a Hugging Face dataset. Name the file.")
+    columns: list[str] = []
+    for number, row in read_table(file, Layout(heads_text, without_header, advice)).rows:
+        if not (columns or isinstance(row, str) or is_header(list(row))):
+            raise UnknownColumnsError(f"{file}:{number}: the row has {some(row, 12) or 'no keys'}.\n{advice}")
+        try:
+            if isinstance(row, str):
+                raise InputError(row)
+            columns = columns or [find_column(row, known) or "" for known in wanted]
+            cells = [str(row[name]) if isinstance(row.get(name), int) else text_of(row, name) for name in columns]
+            if empty := [name for name, cell in zip(columns, cells, strict=True) if not cell.strip()]:
+                raise InputError(f"{empty[0]!r} is empty")
+            yield number, [cell.strip() for cell in cells]
+        except InputError as error:
+            yield number, str(error)
 
 
 def usual_width(rows: Sequence[Sequence[str]]) -> int:
@@ -158,9 +198,11 @@ def _workbook(file: Path, layout: Layout) -> Table:
 def _named(records: delimited.Records, header: Sequence[str], usual: int) -> Rows:
     """A row may have empty cells past the last name, up to the header's width or the ``usual`` one."""
     names: list[str] = []
-    for name in header:
+    seen = set()
+    for name in map(str.strip, header):
         # A repeated name stays a column of its own, for find_column to object to.
-        names.append(name.strip() + " " * sum(other.rstrip() == name.strip() for other in names))
+        names.append(f"{name} " if name in seen else name)
+        seen.add(name)
     while not names[-1].strip():
         names.pop()
     for number, cells in records:

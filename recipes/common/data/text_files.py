@@ -20,7 +20,7 @@ _NOT_TEXT = {
     (b"RIFF", b"fLaC", b"OggS", b"ID3\x03", b"ID3\x04"): "an audio file. Give a list of examples, or their folder",
     (b"PK\x03\x04", b"\xfd7zXZ", b"BZh91AY", b"\x28\xb5\x2f\xfd"): "an archive. Unpack it first",
     (b"\xd0\xcf\x11\xe0",): "an old or encrypted Excel file. Save it as .xlsx or CSV",
-    (b"PAR1", b"ARROW1"): "a Parquet or Arrow file. Save it as JSON Lines or CSV",
+    (b"PAR1", b"ARROW1"): "a Parquet or Arrow file. Give it alone, as a table",
     (b"version https://git-lfs",): "a Git LFS pointer. Run 'git lfs pull' in its repository",
 }
 # Any bytes pass for Windows-1252. These are no Western text: UTF-8 among it, or another code page.

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from ....core import InputError, load_weights, save_checkpoint
+from ....core.averaging.adapters import without_adapters
 from ....core.averaging.merge_inputs import align, check_related, open_checkpoint
 from ....core.averaging.merging import write_mean
 from ....core.errors import some
-from ....core.storage import store
 from ....core.storage.stored import Checkpoint
 from ....core.training.evaluation import Evaluation
 from ..cli.commands import report_command, shortest_path
@@ -20,13 +20,24 @@ from ..cli.job import Ending, Job
 from ..cli.keys import flatten
 from ..cli.plan import summary
 from ..config import settings
-from ..config.saved import CONFIG, NOTES, Inherited, to_yaml
+from ..config.saved import CONFIG, NOTES, to_yaml
 from ..config.values import changed
 from ..recipe import BuildTask, RecipeTask
 from ..run import starting_weights
 from ..run.folder import RunFolder
 from ..run.origin import Origin
-from ..run.workspace import is_better, record_scores, reporting, score, scored_splits, workspace
+from ..run.results import (
+    identity,
+    is_better,
+    is_same_data,
+    record_scores,
+    reporting,
+    score,
+    scored_splits,
+    scores_in,
+    with_sets,
+)
+from ..run.workspace import workspace
 from ..schema import SPLITS
 from . import merge_choice
 from .infer import load_task
@@ -34,7 +45,10 @@ from .merge_choice import Choice
 
 log = logging.getLogger(__name__)
 
-_FREE_IN_A_SOUP = ("name", "lr", "dropout", "label_smoothing", "full_share", "long_audio", "embedding_rows")
+_FREE_IN_A_SOUP = {"name", "lr", "dropout", "layerdrop", "label_smoothing"}
+_FREE_IN_A_SOUP |= {"full_share", "long_audio", "embedding_rows", "row_languages", "mask_padding"}
+#: These take a run's best checkpoint where its patience ran out.
+_OF_RESULTS = ("soup", "wise")
 
 
 def average(origin: Origin, runs: list[RunFolder], job: Job, build: BuildTask) -> Ending:
@@ -58,7 +72,7 @@ def average(origin: Origin, runs: list[RunFolder], job: Job, build: BuildTask) -
         folder.write_config(text)
         tracker.start(config)
         load_weights(task.model, folder.averaged)
-        after = {split: score(task, split, config.trainer.precision) for split in scored_splits(task)}
+        after = with_sets(task, {split: score(task, split, config.trainer.precision) for split in scored_splits(task)})
         merged = Checkpoint.open(folder.averaged)
         own = {"steps": merged.step, "checkpoint": folder.averaged.name, "before": before}
         own["merge"] = asdict(config.merge) | {"inputs": merged.inputs}
@@ -101,20 +115,24 @@ class _Averaging:
             return None
         changes = ("data", "trainer", *self.config.inference_keys())
         as_trained = len(self.runs) == 1 and not any(key.startswith(changes) for key in job.settings())
-        data = {split: self.task.fingerprint(split) for split in scored_splits(self.task)}
-        last = Checkpoint.open(run.last_checkpoint())
-        results = run.read_results() if as_trained and (last.record(NOTES) or {}).get("data") == data else None
-        if results and results["steps"] == last.step:
+        tuned = Checkpoint.open(
+            run.last_checkpoint() if self.config.merge.name not in _OF_RESULTS else run.tuned_checkpoint()
+        )
+        stored = (tuned.record(NOTES) or {}).get("data", {})
+        splits = scored_splits(self.task)
+        is_same = list(stored) == splits and all(is_same_data(stored[s], identity(self.task, s)) for s in splits)
+        results = run.read_results() if as_trained and is_same else None
+        if results and results["steps"] == tuned.step and tuned.folder == run.tuned_checkpoint():
             return dict(results.get("candidates", {}).get("live", results["after"]))
-        load_weights(self.task.model, run.last_checkpoint())
-        return {split: self.score(split).scores for split in scored_splits(self.task)}
+        load_weights(self.task.model, tuned.folder)
+        return scores_in(with_sets(self.task, {split: self.score(split) for split in splits}))
 
     def _soup(self) -> tuple[Choice, RunFolder]:
         """From the best run down, each joins the mean if that makes it no worse on valid."""
-        inputs = [open_checkpoint(run.last_checkpoint()) for run in self.runs]
+        inputs = [open_checkpoint(run.tuned_checkpoint()) for run in self.runs]
         check_related(inputs)
-        align(inputs, self.rename)
-        first, *rest = (flatten(_config_of(source.path) or {}) for source in inputs)
+        align([without_adapters(source) for source in inputs], self.rename)
+        first, *rest = (flatten(starting_weights.config_of(source.path) or {}) for source in inputs)
         for key in first:
             section, _, name = key.partition(".")
             is_fixed = key.endswith("language") or (section == "model" and name not in _FREE_IN_A_SOUP)
@@ -150,28 +168,14 @@ class _Averaging:
         return Choice([inputs[place] for place in chosen], [1.0] * len(chosen), inputs[best], label), self.runs[best]
 
     def _wise(self, run: RunFolder) -> Choice:
-        tuned = open_checkpoint(run.last_checkpoint())
+        tuned = open_checkpoint(run.tuned_checkpoint())
         alpha = self.config.merge.alpha
-        record = tuned.json(store.ORIGIN)
-        source = record and record["source"] is not None and (record["source"] or self.task.pretrained_weights())
-        if not record or not source:
-            raise InputError(f"merge=wise blends with the starting weights, and {run.path} started from random ones.")
-        if (earlier := RunFolder(Path(source).parent).earlier_average(record.get("step", 0))).exists():
-            source = earlier if Path(source).name == "averaged" else source
-        if not Path(source).exists():
-            raise InputError(f"merge=wise needs the starting weights of {run.path}, and {source} is gone. Put it back.")
         # A layer that started afresh has nothing to blend with, and keeps its fine-tuned weights.
-        report = starting_weights.load_into(self.task, Path(source), record["rename"], record["skip"])
-        if starting_weights.digest(self.task, report.loaded) != record["start"]:
-            raise InputError(f"{source} no longer holds the weights that {run.path} started from.")
+        load_weights(self.task.model, tuned.path)
+        source, record = starting_weights.reload(self.task, Checkpoint.open(tuned.path), "merge=wise")
         # Weights that work only as they were published take the blend there too.
         published = self.config.keys_of_weights(None)
-        needed = self.config.keys_of_weights(_config_of(Path(source)))
-        start = replace(open_checkpoint(save_checkpoint(self.scratch / "start", self.task.model)), path=Path(source))
+        needed = self.config.keys_of_weights(starting_weights.config_of(source))
+        start = replace(open_checkpoint(save_checkpoint(self.scratch / "start", self.task.model)), path=source)
         label = f"{1 - alpha:g} of {record['name']} and {alpha:g} of the run"
         return Choice([start, tuned], [1 - alpha, alpha], tuned, label, published if needed == published else {})
-
-
-def _config_of(weights: Path) -> Mapping[str, Any] | None:
-    stored = Inherited.open(weights if store.is_checkpoint(weights) else None)
-    return stored.config if stored else None

@@ -2,20 +2,32 @@
 
 from typing import Any
 
+from ....core.errors import InputError
+from ....core.storage import store
 from ....core.storage.stored import Checkpoint
 from ..cli.commands import report_command, shortest_path
 from ..cli.console import say, table
 from ..cli.job import Ending, Job
 from ..config.saved import to_yaml
+from ..config.values import changed
 from ..recipe import BuildTask
+from ..run import starting_weights
 from ..run.origin import Origin
-from ..run.workspace import record_scores, score, scored_splits, workspace
+from ..run.results import predictions_in, record_scores, score, scored_splits, scores_in, with_sets
+from ..run.starting_scores import starting_scores
+from ..run.workspace import workspace
 from .infer import load_task
 
 
 def evaluate_model(origin: Origin, job: Job, build: BuildTask) -> Ending:
     config = origin.config
     splits = [split for split in ("valid", "test") if job.names(f"data.{split}") and getattr(config.data, split)]
+    record = Checkpoint.open(origin.source).record(store.ORIGIN) if origin.source else None
+    if config.baseline and (not record or record["source"] is None or record.get("new") or record["skip"]):
+        raise InputError(
+            "baseline=true needs a run that started from a whole trained model. To set another model beside this "
+            "one, evaluate each and give both folders to tools/compare.py."
+        )
     with workspace(origin, job) as (device, tracker):
         task = load_task(config, origin.source, build, splits or ("valid", "test"), device)
         say("\n".join([*task.describe(), ""]))
@@ -23,11 +35,17 @@ def evaluate_model(origin: Origin, job: Job, build: BuildTask) -> Ending:
             return Ending("dry run")
         origin.folder.write_config(to_yaml(config))
         tracker.start(config)
-        after = {split: score(task, split, config.trainer.precision) for split in scored_splits(task)}
+        after = with_sets(task, {split: score(task, split, config.trainer.precision) for split in scored_splits(task)})
         for evaluation in after.values():
             evaluation.scores.update(task.details(evaluation.predictions))
         step = Checkpoint.open(origin.source).step if origin.source else 0
-        own = {"steps": step, "checkpoint": str(origin.source or config.model.name), "before": None}
+        own: dict[str, Any] = {"steps": step, "checkpoint": str(origin.source or config.model.name), "before": None}
+        if config.baseline:
+            assert origin.source is not None
+            source, _ = starting_weights.reload(task, Checkpoint.open(origin.source), "baseline=true")
+            before = starting_scores(task, changed(config, config.keys_of_weights(starting_weights.config_of(source))))
+            origin.folder.write_predictions(predictions_in(before), "before")
+            own["before"] = scores_in(before)
         results = record_scores(origin.folder, tracker, task, after, own)
         say(f"{_summary(results)}\nResults: {shortest_path(origin.folder.results)}")
         if job.sweep is None:
@@ -44,7 +62,9 @@ def _summary(results: dict[str, Any]) -> str:
         if name not in bounds:
             values = [scores[name] for scores in after.values()]
             rows.append([name, *(f"{value:.2f}" if isinstance(value, float) else str(value) for value in values)])
+        if name == metric and results["before"]:
+            rows.append(["  starting model", *(f"{results['before'][split][name]:.2f}" for split in after)])
         if name == metric and all(bounds[0] in scores for scores in after.values()):
             rows.append(["  95% interval", *(f"{s[bounds[0]]:.2f} to {s[bounds[1]]:.2f}" for s in after.values())])
     signatures = [f"{name}: {text}" for name, text in results.get("signature", {}).items()]
-    return "\n".join([table(rows, right=[1, 2]), *signatures])
+    return "\n".join([table(rows, right=range(1, len(after) + 1)), *signatures])

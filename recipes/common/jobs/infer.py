@@ -47,6 +47,10 @@ def load_task(
     if inherited:
         load_weights(task.model, inherited.checkpoint.folder)
     elif weights := task.pretrained_weights():
+        if task.new_layers:
+            raise InputError(
+                f"{config.model.name} has no head for this task yet. Train it, and name that run with run=."
+            )
         starting_weights.load_into(task, weights, {}, [])
     else:
         raise InputError(f"{config.model.name} has no published weights. Train it, and name that run with run=.")

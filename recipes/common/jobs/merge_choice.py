@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from ....core.averaging.merge_inputs import Input, cumulative_mean, open_checkpoint
 from ....core.errors import InputError, some
+from ....core.freezing.lora import split_adapters
 from ....core.storage import store
 from ....core.storage.retention import best_first
 from ....core.storage.stored import Checkpoint
@@ -25,7 +26,7 @@ class Choice:
 
 
 def last_or_best(run: RunFolder, merge: MergeConfig, higher_is_better: bool) -> Choice:
-    saved = _saved(run)
+    saved = _saved(run, with_interim=merge.name == "best")
     k = merge.k or 1
     ranked = best_first(saved, higher_is_better) if merge.name == "best" else sorted(saved, reverse=True)
     steps = sorted(ranked[:k])
@@ -65,10 +66,13 @@ def interval(run: RunFolder, merge: MergeConfig) -> Choice:
     return Choice(inputs, shares, end, f"the {sum(shares):.0f} averaged steps after step {first} up to step {last}")
 
 
-def _saved(run: RunFolder) -> dict[int, float]:
+def _saved(run: RunFolder, with_interim: bool = False) -> dict[int, float]:
     """Every checkpoint that the run has made, also those it has removed, with its score."""
     stored = Checkpoint.open(run.last_checkpoint())
-    return dict(stored.unpacked(stored.state).get("progress", {}).get("saved") or {stored.step: math.nan})
+    progress = stored.unpacked(stored.state).get("progress", {})
+    left_out = () if with_interim else progress.get("interim", ())
+    saved = {step: score for step, score in progress.get("saved", {}).items() if step not in left_out}
+    return saved or {stored.step: math.nan}
 
 
 def _exists(run: RunFolder, step: int) -> bool:
@@ -89,4 +93,6 @@ def _cumulative(run: RunFolder, step: int) -> tuple[Input, dict[str, int]]:
         raise InputError(
             f"merge=interval needs a run trained with average=cumulative, and {source.path} is not of one."
         )
+    if split_adapters(source.entries)[1]:
+        raise InputError("merge=interval cannot average adapters' updates. Use merge=last, with trainer.save_every.")
     return source, dict(counts)

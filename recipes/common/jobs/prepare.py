@@ -12,6 +12,7 @@ from torch.optim import Optimizer
 from ....core import InputError, RunningAverage, load_checkpoint
 from ....core.checkpoint import Restored
 from ....core.errors import some
+from ....core.freezing.holds import held_names
 from ....core.names import Names
 from ....core.storage import store
 from ....core.storage.stored import Checkpoint
@@ -26,7 +27,9 @@ from ..config.values import changed
 from ..models.layers import wrap_layers
 from ..recipe import BuildTask, RecipeTask
 from ..run import starting_weights
+from ..run.results import identity, is_same_data
 from ..schema import SPLITS, Config, KeymapConfig
+from .adapting import add_adapters, sharding_layout
 
 log = logging.getLogger(__name__)
 
@@ -63,6 +66,13 @@ def prepare(
     total = Progress().total_steps(options, task.batch_count("train"), current_shard().size)
     config = changed(config, settings.gradual_steps(config.freeze, saved_freeze.get("rules", {}), step, total))
     learned = [name for name, parameter in Names(model).parameters.items() if parameter.requires_grad]
+    start = checkpoint.record(store.ORIGIN) if checkpoint else None
+    if config.adapter.name == "lora":
+        head = (start or {}).get("new", []) if checkpoint else task.new_layers
+        add_adapters(
+            config, task, [*head, *settings.selectors(config.keymap.skip)], checkpoint.names if checkpoint else ()
+        )
+    of_adapters = dict.fromkeys(held_names(Names(model)), "+adapter=lora")
     freezing = settings.freezing(config.freeze, model)
     freezing.apply(step)
     optimizer = settings.optimizer(config, model)
@@ -78,25 +88,34 @@ def prepare(
             until = f"freeze.until={config.freeze.until}"
             log.warning("%s has passed, so freeze.patterns freezes nothing. Pass freeze.until=null.", until)
         restored = _resume(config, applied, checkpoint, task, optimizer, average)
-        start = checkpoint.record(store.ORIGIN)
         random = restored.weights.skipped
     else:
         start, random = starting_weights.load(config, task, inherited)
         average = settings.running_average(config.average, model)
         if start["source"] is not None:
             starting_config = changed(config, config.keys_of_weights(inherited.config if inherited else None))
-    frozen = freezing.at(step)
+    frozen = of_adapters | freezing.at(step)
     if (stuck := [name for name in learned if name in frozen and name in random]) and not config.freeze.allow_random:
         raise InputError(
             f"{frozen[stuck[0]]} would freeze random weights: {some(stuck, 2)}.\n"
             "Load trained ones with init=PATH, or pass freeze.allow_random=true if you mean it."
         )
-    if random and (restored or starting_config):
+    head = Names(model).tree.select([] if restored else task.new_layers)
+    if (random := tuple(name for name in random if name not in head)) and (restored or starting_config):
         log.warning("keymap.skip leaves %d tensors random: %s", len(random), some(random, 3))
 
-    data_id = f"{task.fingerprint('train')}/{config.data.batch_size}/{config.seed}"
-    run = Run(task, optimizer, options, freezing, average, restored, config.seed, data_id)
+    data_id = f"{identity(task, 'train')}/{config.data.batch_size}/{config.seed}"
+    if restored and "progress" in restored.state:
+        _upgrade_identity(restored.state["progress"], data_id)
+    layout = sharding_layout(config, task, freezing)
+    run = Run(task, optimizer, options, freezing, average, restored, config.seed, data_id, layout)
     return Prepared(task, run, config, start, starting_config)
+
+
+def _upgrade_identity(progress: dict[str, Any], data_id: str) -> None:
+    stored, _, rest = progress["data"].partition("/")
+    if is_same_data(stored, now := data_id.partition("/")[0]):
+        progress["data"] = f"{now}/{rest}"
 
 
 def _resume(
@@ -107,7 +126,9 @@ def _resume(
     optimizer: Optimizer,
     average: RunningAverage | None,
 ) -> Restored:
-    if checkpoint.optimizer is None and CONFIG in checkpoint.files:
+    if checkpoint.optimizer is None and "progress" in checkpoint.unpacked(checkpoint.state):
+        log.warning("%s was pruned, so any further step starts the optimizer afresh.", checkpoint.folder)
+    elif checkpoint.optimizer is None and CONFIG in checkpoint.files:
         fault = f"{checkpoint.folder} is an average."
         raise InputError(f"{fault} Train on from it with {argument('init', checkpoint.folder)}")
     # The key map that the checkpoint was saved under has done its work. Applied again, a skip

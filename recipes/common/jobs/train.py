@@ -2,7 +2,6 @@
 
 import json
 import logging
-import math
 import shutil
 import signal
 from collections.abc import Iterator
@@ -11,9 +10,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ....core import InputError, save_checkpoint
+from ....core import InputError, load_weights, save_checkpoint
 from ....core.storage import store
 from ....core.storage.stored import Checkpoint
+from ....core.training.closing import Outputs
 from ....core.training.evaluation import Evaluation
 from ....core.training.loop import Outcome
 from ....core.training.ranks import gather, on_first
@@ -28,9 +28,21 @@ from ..models.layers import check_compiler
 from ..recipe import BuildTask
 from ..run.folder import RunFolder
 from ..run.origin import Origin
+from ..run.results import (
+    identity,
+    is_better,
+    is_same_data,
+    predictions_in,
+    reporting,
+    results_of,
+    score,
+    scored_splits,
+    scores_in,
+    with_sets,
+)
 from ..run.starting_scores import starting_scores
 from ..run.tracking import Tracker
-from ..run.workspace import is_better, reporting, results_of, score, scored_splits, workspace
+from ..run.workspace import workspace
 from .allocator import keep_freed_memory
 from .prepare import Prepared, prepare
 
@@ -94,8 +106,10 @@ class _Training:
     def carry_out(self, checkpoint: Checkpoint | None, damaged: list[Path]) -> Ending:
         run = self.prepared.run
         step = run.progress.step
-        if step >= run.total and self.origin.in_place and (results := on_first(self.folder.read_results)):
+        results = on_first(self.folder.read_results) if run.is_over and self.origin.in_place else None
+        if results and not self._is_outdated(results):
             longer = "trainer.max_steps" if self.config.trainer.max_steps else "trainer.epochs"
+            longer = longer if step >= run.total else "trainer.patience"
             say(f"This run finished at step {step}, and is unchanged. Raise {longer} to train on.")
             if self.origin.changed:
                 log.warning("No step is left, so these changes were not applied: %s", ", ".join(self.origin.changed))
@@ -104,14 +118,15 @@ class _Training:
             raise InputError(f"trainer.max_steps={run.total} is behind the run, which is at step {step}. Raise it.")
         self._note_data()
         say(plan(run, self.task.describe(), self.task.prefix.describe() if self.task.prefix else None))
+        if str(self.notes["experiment"]).endswith("/finetune") and not (checkpoint or self.prepared.starting_config):
+            log.warning("There is nothing to fine-tune: this model starts from random weights. Give init=RUN.")
         if self.config.dry_run:
             return Ending("dry run")
         log.info("Run folder: %s", shortest_path(self.folder.path))
-        on_first(lambda: self.folder.begin(to_yaml(self.config), step, damaged))
+        logged = step - bool(run.progress.unlogged)
+        on_first(lambda: self.folder.begin(to_yaml(self.config), logged, damaged))
         self.tracker.start(self.config)
-        if self.prepared.starting_config:
-            before = starting_scores(self.task, self.prepared.starting_config)
-            self.notes["before"] = {split: [self.task.fingerprint(split), before[split]] for split in self.splits}
+        self._note_start(checkpoint)
         outcome = self._fit()
         if (cache := self.task.prefix) is not None and cache.hits + cache.misses:
             log.info("Encoder cache: %d outputs read, %d computed.", cache.hits, cache.misses)
@@ -124,14 +139,40 @@ class _Training:
             on_first(lambda: shutil.copytree(checkpoint.folder, last))
         return self._conclude(self._results(outcome, last))
 
+    def _is_outdated(self, results: dict[str, Any]) -> bool:
+        """Whether the files that a finished run was scored on now hold something else."""
+        stored = results.get("scored_on") or self.notes.get("data", {})
+        stale = [split for split in self.splits if split in stored and not self._is_scored_on(stored[split], split)]
+        if not stale or any(key.startswith(("data.", "decode.", "model.")) for key in self.origin.changed):
+            return False
+        fault = f"The {' and '.join(stale)} data has changed since this run was scored"
+        if self.origin.changed:
+            raise InputError(f"{fault}. To score it again, resume without changing {', '.join(self.origin.changed)}.")
+        log.warning("%s, so it is scored again.", fault)
+        return True
+
+    def _is_scored_on(self, stored: object, name: str) -> bool:
+        split = name.partition("/")[0]
+        return split in self.splits and is_same_data(stored, identity(self.task, split))
+
     def _note_data(self) -> None:
-        now = {split: self.task.fingerprint(split) for split in self.splits}
         place = self.prepared.run.progress
-        if place.saved and self.notes.get("data", now)["valid"] != now["valid"]:
+        is_other = "data" in self.notes and not self._is_scored_on(self.notes["data"]["valid"], "valid")
+        if place.saved and is_other and not self.prepared.run.is_over:
             change = "The valid set has changed, or how it is decoded"
             log.warning("%s, so earlier checkpoints no longer compete for best.", change)
-            place.saved = dict.fromkeys(place.saved, math.nan)
-        self.notes["data"] = now
+            place.forget_scores()
+        self.notes["data"] = {split: identity(self.task, split) for split in self.splits}
+
+    def _note_start(self, checkpoint: Checkpoint | None) -> None:
+        """The starting model's scores and predictions. A branch has those of the run that it comes from."""
+        if self.prepared.starting_config:
+            before = starting_scores(self.task, self.prepared.starting_config)
+            data = self.notes["data"]
+            self.notes["before"] = {name: [data[name.partition("/")[0]], of.scores] for name, of in before.items()}
+            on_first(lambda: self.folder.write_predictions(predictions_in(before), "before"))
+        elif checkpoint and not self.origin.in_place:
+            on_first(lambda: self.folder.take_starting_predictions(RunFolder(checkpoint.folder.parent.parent)))
 
     def _files(self) -> dict[str, bytes]:
         records = {NOTES: self.notes, store.ORIGIN: self.prepared.start}
@@ -153,7 +194,12 @@ class _Training:
                 else:
                     update(int(row["step"]), loss)
 
-            return run.train(settings.schedule(self.config), self.folder.checkpoints, self._files(), record)
+            def validating(done: int) -> None:
+                update(run.progress.step, f"validating {done}/{batches}")
+
+            batches = self.task.batch_count("valid")
+            outputs = Outputs(self.folder.checkpoints, self._files(), record, validating)
+            return run.train(settings.schedule(self.config), outputs)
 
     @contextmanager
     def _resume_hint(self) -> Iterator[None]:
@@ -167,11 +213,14 @@ class _Training:
     def _score_all(self, valid: Evaluation | None) -> dict[str, Evaluation]:
         task = reporting(self.task, self.config)
         known = {} if self.config.reported_keys() else {"valid": valid}
-        return {s: known.get(s) or score(task, s, self.config.trainer.precision) for s in self.splits}
+        return with_sets(task, {s: known.get(s) or score(task, s, self.config.trainer.precision) for s in self.splits})
 
     def _results(self, outcome: Outcome, last: Path) -> dict[str, Any]:
-        after = self._score_all(outcome.validation)
-        final = last
+        final = outcome.best or last
+        if outcome.best:
+            say(f"Patience ran out at step {outcome.step}. The best checkpoint is {final.name}.")
+            load_weights(self.task.model, final)
+        after = self._score_all(None if outcome.best else outcome.validation)
         average = self.prepared.run.average
         extra = {}
         if average is not None and average.updates:
@@ -181,12 +230,12 @@ class _Training:
                     after = found["averaged"]
                     final = self.folder.averaged
                     on_first(lambda: save_checkpoint(final, self.task.model, step=outcome.step, files=self._files()))
-            extra = {"candidates": {kind: {s: e.scores for s, e in splits.items()} for kind, splits in found.items()}}
+            extra = {"candidates": {kind: scores_in(splits) for kind, splits in found.items()}}
         elif average is not None:
             log.warning("The running average is empty: average.start or average.every is past the run's end.")
         # A score taken on data that a resume has since replaced is no basis for comparison.
         earlier = self.notes.get("before", {})
-        before = {s: earlier[s][1] for s in self.splits if s in earlier and earlier[s][0] == self.task.fingerprint(s)}
+        before = {name: scores for name, (data, scores) in earlier.items() if self._is_scored_on(data, name)}
         own = {
             "steps": outcome.step,
             "skipped_steps": outcome.skipped,
@@ -195,7 +244,7 @@ class _Training:
             "before": before or None,
         }
         results = results_of(self.task, after, own | extra)
-        predictions = {split: evaluation.predictions for split, evaluation in after.items()}
+        predictions = predictions_in(after)
         on_first(lambda: self.folder.finish(results, predictions))
         self.tracker.summarise(results, predictions)
         return results

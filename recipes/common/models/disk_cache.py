@@ -32,8 +32,8 @@ class DiskCache:
     def __init__(self, folder: Path, limit: int) -> None:
         self.folder = folder
         self._limit = limit
-        self._began = time.time() - 0.02
-        self._writable = True  # file times lag by a clock tick
+        self._began = time.time() - 0.02  # file times lag by a clock tick
+        self.is_writable = True
 
     def read(self, key: str) -> memoryview | None:
         file = self._file(key)
@@ -50,7 +50,7 @@ class DiskCache:
         return data[:-4]
 
     def write(self, key: str, *parts: bytes | memoryview) -> None:
-        if not self._writable:
+        if not self.is_writable:
             return
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
@@ -60,7 +60,7 @@ class DiskCache:
             with replacing(self._file(key), writer=writer, durable=False) as draft, draft.open("wb") as out:
                 out.writelines([*parts, _check(key, parts)])
         except OSError as error:
-            self._writable = False
+            self.is_writable = False
             log.warning("Nothing more goes into the cache in %s: %s. The run goes on.", self.folder, error.strerror)
 
     def _file(self, key: str) -> Path:

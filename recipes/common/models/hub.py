@@ -8,8 +8,12 @@ from typing import Any
 
 from ....core.errors import InputError
 from ....core.storage.store import expanded
+from ..data.hub_errors import answer_of, failure_reason
 
 log = logging.getLogger(__name__)
+
+_FAMILIES = ("whisper", "wav2vec2", "t5")
+_SUPPORTED = "Whisper and wav2vec2 for speech, and T5 and Flan-T5 for translation,"
 
 
 def fetch(name: str, *choices: str, required: bool = False) -> Path | None:
@@ -29,7 +33,7 @@ def fetch(name: str, *choices: str, required: bool = False) -> Path | None:
             try:
                 return Path(hf_hub_download(name, file))
             except (errors.EntryNotFoundError, errors.LocalEntryNotFoundError) as error:
-                if required or _status(error) != 404:
+                if required or answer_of(error) != 404:
                     raise
     except errors.HFValidationError:
         raise InputError(
@@ -37,13 +41,13 @@ def fetch(name: str, *choices: str, required: bool = False) -> Path | None:
         ) from None
     except Exception as error:  # the client's failures have no common base
         raise InputError(
-            f"model.name: {name} is not a folder, and could not be downloaded: {_reason(error)}\n"
+            f"model.name: {name} is not a folder, and could not be downloaded: {failure_reason(error)}\n"
             "Give a local folder as model.name, or try the smoke experiment, which needs no network."
         ) from None
     return None
 
 
-def read_settings(name: str, family: str, others: Sequence[str]) -> dict[str, Any]:
+def read_settings(name: str, family: str | None, others: Sequence[str]) -> dict[str, Any]:
     """File name -> content, for config.json and those of the JSON files ``others`` that the model has."""
     if not fetch(name, "config.json", required=True):
         raise InputError(f"model.name: {name} has no config.json. For a run, or for weights alone, use init=.")
@@ -53,10 +57,20 @@ def read_settings(name: str, family: str, others: Sequence[str]) -> dict[str, An
             settings[file.name] = {**json.loads(file.read_bytes())}
         except (ValueError, TypeError) as error:
             raise InputError(f"model.name: {file} is damaged ({error}). Copy or download it again.") from None
-        if (kind := settings["config.json"].get("model_type")) != family:
-            fault = f"model.name: {name} is a {kind} model, not {family}."
-            raise InputError(f"{fault} Choose a model= preset of its family.")
+        if (kind := settings["config.json"].get("model_type")) != family and family:
+            way_out = f"{kind} models are not supported; {_SUPPORTED} are."
+            way_out = "Choose a model= preset of its family." if kind in _FAMILIES else way_out
+            raise InputError(f"model.name: {name} is a {kind} model, not {family}. {way_out}")
     return settings
+
+
+def fetch_tokenizer(name: str) -> Path:
+    if (file := fetch(name, "tokenizer.json")) is None:
+        raise InputError(
+            f"model.name: {name} has no tokenizer.json, and no other kind of tokenizer is supported. To make one, "
+            "save the model and its AutoTokenizer into a folder with transformers' save_pretrained."
+        )
+    return file
 
 
 def fetch_weights(name: str) -> Path:
@@ -71,22 +85,3 @@ def fetch_weights(name: str) -> Path:
         for shard in dict.fromkeys(shard_homes(file).values()):
             fetch(name, shard, required=True)
     return file.parent
-
-
-def _status(error: BaseException | None) -> int | None:
-    """The hub's client reports a refusal as a lost connection, so look for the answer beneath."""
-    if error is None:
-        return None
-    return getattr(getattr(error, "response", None), "status_code", None) or _status(error.__cause__)
-
-
-def _reason(error: BaseException) -> str:
-    if (status := _status(error)) in (401, 403, 404):
-        return f"the hub answered {status}. Check the name; a private or gated model needs 'hf auth login'."
-    if status is not None:
-        return f"the hub answered {status}. Try again later."
-    while error.__cause__ is not None:
-        error = error.__cause__
-    if isinstance(error, OSError) and error.filename:
-        return f"{error.filename}: {error.strerror}."
-    return f"the hub is out of reach ({str(error).splitlines()[0][:120] if str(error) else type(error).__name__})."

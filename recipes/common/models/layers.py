@@ -11,6 +11,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 from ....core.errors import InputError
+from ....core.freezing.lora import add_update
 from ..schema import TrainerConfig
 
 
@@ -27,7 +28,9 @@ def wrap_layers(layers: Iterable[nn.Module], trainer: TrainerConfig) -> None:
 
 
 def has_hook(module: nn.Module) -> bool:
-    hooks = (module._forward_pre_hooks, module._forward_hooks, module._backward_pre_hooks, module._backward_hooks)
+    """Our own adapters aside, which their tensors describe in full."""
+    after = [hook for hook in module._forward_hooks.values() if hook is not add_update]
+    hooks = (module._forward_pre_hooks, after, module._backward_pre_hooks, module._backward_hooks)
     return any(hooks) or bool(nn.modules.module._has_any_global_hook())
 
 

@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import version
+from itertools import takewhile
 from pathlib import Path
 
 import torch
@@ -20,13 +21,15 @@ from ....core.storage.writing import content_digest
 from ..data.cache import cache_root
 from ..schema import CacheConfig
 from .disk_cache import DiskCache
-from .layers import is_adapted
+from .layers import has_hook, is_adapted
 
 log = logging.getLogger(__name__)
 
 _DTYPES = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
 _HEADER = struct.Struct("<4Q")
 Maker = Callable[[], Tensor]
+#: Takes padded inputs, their lengths and a number of stages. Gives the states after those, and their lengths.
+Runner = Callable[[Tensor, list[int], int], tuple[Tensor, Sequence[int]]]
 
 
 def open_cache(config: CacheConfig) -> DiskCache | None:
@@ -41,7 +44,7 @@ def digest_of(*parts: object) -> str:
 @cache
 def code_digest(task: str) -> str:
     """Changes with a task's source and the libraries under it, so that an edit or an upgrade finds no stale entry."""
-    files = [*sorted((Path(__file__).parents[2] / task).rglob("*.py")), Path(__file__)]
+    files = [*sorted((Path(__file__).parents[2] / task).rglob("*.py")), *sorted(Path(__file__).parent.glob("*.py"))]
     return digest_of([file.read_bytes() for file in files], torch.__version__, version("transformers"))
 
 
@@ -92,23 +95,56 @@ class Inputs:
         return _padded([make() for make in self.makers], device, filler)
 
 
+@dataclass(frozen=True)
+class Stage:
+    """A stretch of an encoder. ``obstacle`` tells what else would make its output vary, if anything does."""
+
+    name: str
+    modules: Sequence[nn.Module]
+    obstacle: Callable[[], str | None] = lambda: None
+
+    def varies(self) -> str | None:
+        """Why a stored output would not be exact."""
+        stretch = nn.ModuleList(self.modules)
+        if any(parameter.requires_grad for parameter in stretch.parameters()):
+            return f"{self.name} is not wholly frozen"
+        if any(module.training and module._modules for module in self.modules):
+            return f"the dropout of {self.name} is on. Freeze it as a whole, as +freeze=encoder does"
+        if any(map(is_adapted, stretch.modules())):
+            return f"a layer of {self.name} has a hook or a parametrization"
+        return self.obstacle()
+
+
+def augmented_by(key: str | None) -> Callable[[], str | None]:
+    """The obstacle of a stage whose training input that key changes. None for no key."""
+    return lambda: key and f"{key} changes the encoder's input in each epoch"
+
+
+@dataclass(frozen=True)
+class Front:
+    """A batch's states after ``cut`` stages, as (batch, time, width). At 0 they are its inputs."""
+
+    values: Tensor
+    lengths: list[int]
+    cut: int
+
+
 @dataclass
 class FrozenPrefix:
-    """The stretch of a model, from its input, that ``modules`` make up; and a store for its outputs.
+    """As many of the encoder's ``stages`` as cannot change, and a store for their outputs.
 
     ``settings`` is whatever shapes the output besides the weights, the input and the precision.
-    ``augmented`` names the key that changes the training inputs in each epoch, if one does.
     """
 
     config: CacheConfig
-    modules: Sequence[nn.Module]
+    encoder: nn.Module
+    stages: Sequence[Stage]
     settings: object
-    augmented: str | None
 
     def __post_init__(self) -> None:
         self._disk = open_cache(self.config)
-        self._stretch = nn.ModuleList(self.modules)
         self._weights: tuple[object, str] = (None, "")
+        self._most = len(self.stages) if self._disk else 0
         #: That of the last batch, and so the best guess for the next.
         self.latest: Store | None = None
         self.hits = self.misses = 0
@@ -116,64 +152,76 @@ class FrozenPrefix:
     def describe(self) -> str:
         if self._disk is None:
             return "Cache: off (cache.enabled=false)"
-        with modes_restored(self._stretch):
-            self._stretch.train()
-            if obstacle := self._obstacle():
-                return f"Cache: off, since {obstacle}"
-        return f"Cache: on while the encoder is frozen, up to {self.config.max_gb:g} GB in {self._disk.folder}"
+        with modes_restored(self.encoder):
+            self.encoder.train()
+            cut, obstacle = self._cut()
+        if not cut:
+            return f"Cache: off, since {obstacle}"
+        reach = (
+            f"up to the end of {self.stages[cut - 1].name}, since {obstacle};"
+            if obstacle
+            else "while the encoder is frozen,"
+        )
+        return f"Cache: on {reach} at most {self.config.max_gb:g} GB in {self._disk.folder}"
 
-    def outputs(self, inputs: Inputs, run: Callable[[Tensor], Tensor]) -> tuple[Tensor, list[int]] | None:
-        """As (batch, time, width), with their lengths. None where the model must run from its input.
+    def settle(self, frozen: set[Tensor]) -> list[nn.Parameter]:
+        """Never cut past the stages whose parameters are all among ``frozen``. Returns those parameters."""
+        stretches = [list(nn.ModuleList(stage.modules).parameters()) for stage in self.stages[: self._most]]
+        settled = list(takewhile(frozen.issuperset, stretches))
+        self._most = len(settled)
+        return [parameter for stretch in settled for parameter in stretch]
 
-        ``run`` takes one example's input alone, so that an entry cannot depend on a batch.
-        """
-        if inputs.contents is None or (store := self._store()) is None:
-            return None
+    def front(self, inputs: Inputs, run: Runner, filler: float = 0) -> Front:
+        """``run`` gets each example alone, so that no entry depends on a batch. ``filler`` pads the inputs."""
+        device = next(self.encoder.parameters()).device
+        cut = 0 if inputs.contents is None else self._cut()[0]
+        if inputs.contents is None or (store := self._store(cut, device)) is None:
+            return Front(*inputs.padded(device, filler), 0)
         if store != inputs.store:
             inputs.look_up(store)
-        outputs = []
-        for states, make, content in zip(inputs.found, inputs.makers, inputs.contents, strict=True):
-            if states is None:
-                self.misses += 1
-                with torch.no_grad(), own_randomness(self._device()):
-                    states = run(make().to(self._device())).contiguous().cpu()
-                store.write(content, states)
-            else:
-                self.hits += 1
-            outputs.append(states)
-        inputs.found = outputs
-        return _padded(outputs, self._device(), 0)
+        found = {place: states for place, states in enumerate(inputs.found) if states is not None}
+        missing = [place for place in range(len(inputs.found)) if place not in found]
+        self.hits += len(found)
+        self.misses += len(missing)
+        while missing:
+            places = missing[:1] if store.disk.is_writable else missing
+            missing = missing[len(places) :]
+            with torch.no_grad(), own_randomness(device):
+                values, lengths = run(*_padded([inputs.makers[place]() for place in places], device, filler), cut)
+            for place, states, length in zip(places, values, lengths, strict=True):
+                found[place] = states[:length].contiguous().cpu()
+                store.write(inputs.contents[place], found[place])
+        inputs.found = outputs = [found[place] for place in sorted(found)]
+        return Front(*_padded(outputs, device, 0), cut)
 
-    def _obstacle(self) -> str | None:
-        """Why a stored output would not be exact."""
-        if any(parameter.requires_grad for parameter in self._stretch.parameters()):
-            return "the encoder is not wholly frozen"
-        if any(module.training for module in self.modules):
-            return "the encoder's own dropout is on. Freeze it as a whole, with +freeze=encoder"
-        if any(map(is_adapted, self._stretch.modules())):
-            return "a layer of the encoder has a hook or a parametrization"
-        return self.augmented and f"{self.augmented} changes the encoder's input in each epoch"
+    def _cut(self) -> tuple[int, str | None]:
+        """How many stages can be stored, and why no more."""
+        if has_hook(self.encoder):
+            return 0, "the encoder has a hook"
+        for number, stage in enumerate(self.stages):
+            if obstacle := stage.varies() or (number >= self._most and f"{stage.name} is sharded"):
+                return number, obstacle
+        return len(self.stages), None
 
-    def _store(self) -> Store | None:
-        if self._disk is None or self._obstacle():
+    def _store(self, cut: int, device: torch.device) -> Store | None:
+        if self._disk is None or not cut:
             if self.latest is not None:
                 log.info("The encoder trains now, so its outputs are no longer cached.")
             # A fused optimizer changes a tensor without raising its version, so the digest must not outlive this.
             self.latest = None
             self._weights = (None, "")
             return None
-        tensors = dict(self._stretch.named_parameters()) | dict(self._stretch.named_buffers())
+        stretch = nn.ModuleList([module for stage in self.stages[:cut] for module in stage.modules])
+        tensors = dict(stretch.named_parameters()) | dict(stretch.named_buffers())
         state = [(tensor.data_ptr(), tensor._version) for tensor in tensors.values()]
         if state != self._weights[0]:
             self._weights = state, content_digest(tensors)
-        kind = self._device().type
-        precision = torch.is_autocast_enabled(kind) and torch.get_autocast_dtype(kind)
-        classes = [type(module).__name__ for module in self._stretch.modules()]
-        self.latest = Store(self._disk, digest_of(self._weights[1], classes, self.settings, kind, precision))
+        precision = torch.is_autocast_enabled(device.type) and torch.get_autocast_dtype(device.type)
+        classes = [type(module).__name__ for module in stretch.modules()]
+        self.latest = Store(
+            self._disk, digest_of(self._weights[1], classes, cut, self.settings, device.type, precision)
+        )
         return self.latest
-
-    def _device(self) -> torch.device:
-        return next(self._stretch.parameters()).device
 
 
 def send(tensor: Tensor, device: torch.device) -> Tensor:

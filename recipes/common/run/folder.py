@@ -31,6 +31,8 @@ class RunFolder:
         self.checkpoints = path / "checkpoints"
         self.predictions = path / "predictions"
         self.averaged = path / "averaged"
+        #: The id and the group of its W&B run.
+        self.identity = path / "wandb" / "identity.txt"
 
     def is_used(self) -> bool:
         own = [self.config, self.metrics, self.results, self.checkpoints, self.averaged, *self._predictions()]
@@ -40,8 +42,20 @@ class RunFolder:
         """Where the average that was the result at ``step`` goes when the run continues."""
         return self.path / f"averaged-step-{step:08d}"
 
+    def predictions_of(self, split: str, when: str = "after") -> Path:
+        return self.predictions / ("before" if when == "before" else "") / f"{split}.jsonl"
+
+    def refuse_links(self) -> None:
+        """For a run that is not this user's."""
+        written = [self.checkpoints, self.predictions_of("test", "before"), self.identity, self.path / _LOCK]
+        if outside := [path for path in written if not path.resolve().is_relative_to(self.path)]:
+            raise InputError(
+                f"{outside[0]} leads out of a run that was made elsewhere, so nothing is written through it. "
+                "Continue in a new folder, with hydra.run.dir."
+            )
+
     def _predictions(self) -> list[Path]:
-        return [self.predictions / f"{split}.jsonl" for split in ("valid", "test")]
+        return [self.predictions_of(split) for split in ("valid", "test")]
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -72,6 +86,11 @@ class RunFolder:
 
     def last_checkpoint(self) -> Path:
         return store.list_checkpoints(self.checkpoints)[-1]
+
+    def tuned_checkpoint(self) -> Path:
+        """The last, or the best where patience ran out."""
+        final = store.find_final(self.path)
+        return final if final and final.parent == self.checkpoints else self.last_checkpoint()
 
     def newest_intact(self) -> tuple[Path | None, list[Path]]:
         """The checkpoint to resume from, and the damaged ones that are newer."""
@@ -118,9 +137,17 @@ class RunFolder:
             file.write(json.dumps({key: value if math.isfinite(value) else None for key, value in row.items()}) + "\n")
 
     def finish(self, results: Mapping[str, Any], predictions: Mapping[str, Iterable[Mapping[str, Any]]]) -> None:
-        for split, rows in predictions.items():
-            _write(self.predictions / f"{split}.jsonl", "".join(json_line(row) for row in rows))
+        self.write_predictions(predictions, "after")
         _write(self.results, json.dumps(results, indent=2) + "\n")
+
+    def write_predictions(self, predictions: Mapping[str, Iterable[Mapping[str, Any]]], when: str) -> None:
+        for split, rows in predictions.items():
+            _write(self.predictions_of(split, when), "".join(json_line(row) for row in rows))
+
+    def take_starting_predictions(self, other: "RunFolder") -> None:
+        for split in ("valid", "test"):
+            if (file := other.predictions_of(split, "before")).is_file():
+                _write(self.predictions_of(split, "before"), file.read_text("utf-8", "replace"))
 
     def read_results(self) -> dict[str, Any] | None:
         """None for a run that has not finished, or whose results must be made again."""

@@ -13,9 +13,12 @@ from ....core.storage import store
 from ..cli.job import Job
 from ..cli.keys import flatten
 from ..cli.overrides import argument
+from ..config import ownership
 from ..config.resolver import FORGOTTEN, absolute, resolve
-from ..config.saved import CONFIG, Inherited, read_yaml
-from ..config.values import plain, to_config
+from ..config.saved import CONFIG, Inherited
+from ..config.values import changed, plain, to_config
+from ..config.yaml_files import read_yaml
+from ..models import peft
 from ..schema import Config
 from .folder import RunFolder
 from .tracking import check_wandb
@@ -31,6 +34,8 @@ class Origin:
     source: Path | None = None
     #: The keys in which a resume differs from the saved config.
     changed: Sequence[str] = ()
+    #: True where the folder's W&B run is in someone else's project.
+    needs_new_identity: bool = False
 
     def __post_init__(self) -> None:
         check_wandb(self.config.wandb)
@@ -41,6 +46,11 @@ class Origin:
 
 
 def training_origin(schema: type[Config], composed: DictConfig, job: Job) -> Origin:
+    if "name" not in composed.get("optim", {}):
+        raise InputError(
+            f"This config lacks the recipe's defaults. Begin its file with 'defaults: [{job.task}, _self_]', "
+            "and give its folder with --config-dir."
+        )
     folder = job.folder.resolve()
     source = _resume_source(composed.resume, job)
     if source is not None and job.timestamped and job.sweep is None and not store.is_checkpoint(source):
@@ -51,24 +61,30 @@ def training_origin(schema: type[Config], composed: DictConfig, job: Job) -> Ori
         fault = f"resume: {source} has no {CONFIG} and no checkpoint, so it is not a run."
         raise InputError(f"{fault} Choose another folder.")
     else:
-        config = resolve(schema, composed, job, defaults=_model_of(composed.init, job))
-        origin = Origin(config, RunFolder(folder), source)
-    if job.names("model.lr") and origin.config.optim.get("lr") != origin.config.model.lr:
-        log.warning("model.lr is only the default of optim.lr, and has no effect here. Set optim.lr.")
+        config = resolve(schema, composed, job, defaults=_model_of(schema, composed, job))
+        origin = Origin(_at_own_rate(config, job) if _has_default_rate(config) else config, RunFolder(folder), source)
+    for key, rate in {"model.lr": origin.config.model.lr, "adapter.lr": origin.config.adapter.lr}.items():
+        if job.names(key) and origin.config.optim.get("lr") != rate:
+            log.warning("%s is only the default of optim.lr, and has no effect here. Set optim.lr.", key)
     return origin
 
 
 def saved_config(source: Path, job: Job) -> Mapping[str, Any] | None:
-    """Of a run, or of a checkpoint. Another recipe's is refused."""
+    """Of a run, or of a checkpoint, as far as it has a say here. Another recipe's is refused."""
+    file = _config_file(source, job)
+    return None if file is None else ownership.trusted_part(file, job.settings())
+
+
+def _config_file(source: Path, job: Job) -> Path | None:
     if store.is_checkpoint(source) or not (source / CONFIG).exists():
         stored = Inherited.open(store.find_checkpoint(source))
-        config = stored.config if stored else None
+        file = stored.checkpoint.file(CONFIG) if stored else None
     else:
         stored = RunFolder(source).any_checkpoint()
-        config = read_yaml(source / CONFIG)
+        file = source / CONFIG
     if stored and stored.recipe not in (None, job.task):
         raise InputError(f"{source} was not trained by the {job.task} recipe. Use the scripts of {stored.recipe}.")
-    return config
+    return file
 
 
 def _resumed(
@@ -83,13 +99,36 @@ def _resumed(
     if job.names("init") and absolute(composed.init) != base.init and store.find_checkpoint(source):
         raise InputError("init starts from step 0 and resume from a checkpoint. Give one of them.")
     config = resolve(schema, composed, job, saved)
+    names_default = job.names("adapter.lr") or (job.names("optim") and _has_default_rate(config))
+    if config.adapter.name != base.adapter.name or (config.adapter.name != "none" and names_default):
+        config = _at_own_rate(config, job)
     origin = Origin(config, folder, source, _changed_keys(base, config))
+    stored = read_yaml(folder.config) if origin.in_place and folder.config.is_file() else None
+    if stored and not ownership.is_own(folder.config, stored):
+        folder.refuse_links()
+        theirs = flatten(stored)
+        project = theirs.get("wandb.entity"), theirs.get("wandb.project")
+        origin.needs_new_identity = project != (config.wandb.entity, config.wandb.project)
     if origin.in_place and (moved := [key for key in origin.changed if job.sweeps(key)]):
         raise InputError(
             f"{folder.path} holds the job of another {moved[0]}. Repeat the sweep with its values in their first "
             "order, or choose another hydra.sweep.dir."
         )
     return origin
+
+
+def _has_default_rate(config: Config) -> bool:
+    return bool(config.optim.get("lr") == config.model.lr)
+
+
+def _at_own_rate(config: Config, job: Job) -> Config:
+    """Adapters need a far higher rate than whole layers, so the default follows what trains."""
+    rate = config.model.lr if config.adapter.name == "none" else config.adapter.lr
+    return (
+        config
+        if job.names("optim.lr") or (job.names("optim") and not _has_default_rate(config))
+        else changed(config, {"optim.lr": rate})
+    )
 
 
 def _changed_keys(saved: Config, config: Config) -> list[str]:
@@ -125,13 +164,18 @@ def _resume_source(resume: str | None, job: Job) -> Path | None:
     return path
 
 
-def _model_of(init: str | None, job: Job) -> dict[str, object]:
-    """``init`` from one of our runs brings that run's model, unless the command names another."""
+def _model_of(schema: type[Config], composed: DictConfig, job: Job) -> dict[str, object]:
+    """``init`` from one of our runs, or from an adapter, brings its model, unless the command names another."""
+    init = composed.init
     if init is None:
         return {}
     if not store.expanded(init).exists():
         fault = f"init: {init} does not exist."
         raise InputError(f"{fault} Give a run, a checkpoint or a weight file; a hub id is model.name.")
-    checkpoint = store.find_final(store.expanded(init))
-    saved = checkpoint and saved_config(checkpoint, job)
-    return flatten({"model": saved["model"]}) if saved and not job.names("model", "model.name") else {}
+    names_model = job.names("model", "model.name")
+    if peft.is_adapter(folder := store.expanded(init)):
+        sizes = peft.adapter_keys(folder) if composed.adapter.name == "lora" else {}
+        return sizes | ({} if names_model else peft.model_keys(folder, plain(schema().model)))
+    checkpoint = store.find_final(folder)
+    file = checkpoint and _config_file(checkpoint, job)
+    return flatten({"model": read_yaml(file)["model"]}) if file and not names_model else {}

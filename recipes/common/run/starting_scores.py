@@ -5,17 +5,18 @@ import logging
 
 from ....core.names import Names
 from ....core.storage.writing import content_digest
+from ....core.training.evaluation import Evaluation
 from ....core.training.precision import Precision
 from ....core.training.ranks import on_first
 from ..models.prefix import digest_of, open_cache
 from ..recipe import RecipeTask
 from ..schema import Config
-from .workspace import reporting, score, scored_splits
+from .results import reporting, score, scored_splits, with_sets
 
 log = logging.getLogger(__name__)
 
 
-def starting_scores(task: RecipeTask, config: Config) -> dict[str, dict[str, float]]:
+def starting_scores(task: RecipeTask, config: Config) -> dict[str, Evaluation]:
     """``config`` has the keys that the starting weights are meant to be run with."""
     task = reporting(task, config, trained=False)
     disk = open_cache(config.cache)
@@ -23,15 +24,15 @@ def starting_scores(task: RecipeTask, config: Config) -> dict[str, dict[str, flo
     used = {name: tensor for name, tensor in Names(task.model).unique().items() if name not in task.optional}
     weights = disk and content_digest(used)
 
-    def of_split(split: str) -> dict[str, float]:
+    def of_split(split: str) -> Evaluation:
         own = disk and on_first(lambda: task.scoring_key(split))
-        key = digest_of(weights, own, mixed.name, mixed.device.type)
+        key = digest_of("predictions", weights, own, mixed.name, mixed.device.type)
         if disk and own and (known := on_first(lambda: bytes(disk.read(key) or b""))):
             log.info("The starting model's %s scores come from the cache.", split)
-            return dict(json.loads(known))
-        scores = score(task, split, config.trainer.precision).scores
+            return Evaluation(*json.loads(known))
+        found = score(task, split, config.trainer.precision)
         if disk and own:
-            on_first(lambda: disk.write(key, json.dumps(scores).encode()))
-        return scores
+            on_first(lambda: disk.write(key, json.dumps([found.scores, found.predictions]).encode()))
+        return found
 
-    return {split: of_split(split) for split in scored_splits(task)}
+    return with_sets(task, {split: of_split(split) for split in scored_splits(task)})

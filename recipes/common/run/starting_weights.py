@@ -7,15 +7,18 @@ from typing import Any
 
 from ....core import InputError, load_weights, read_weights
 from ....core.errors import Fix, located
+from ....core.freezing.lora import Update, split_adapters
 from ....core.loading.weights import LoadReport
-from ....core.names import Names
+from ....core.names import Names, join
 from ....core.storage import store
 from ....core.storage.stored import Checkpoint
 from ....core.storage.writing import content_digest
 from ..config import settings
 from ..config.saved import Inherited
+from ..models import peft
 from ..recipe import RecipeTask
 from ..schema import Config, KeymapConfig
+from .folder import RunFolder
 
 log = logging.getLogger(__name__)
 
@@ -32,9 +35,11 @@ def load(config: Config, task: RecipeTask, inherited: Inherited | None) -> tuple
     rename = settings.renames(config.keymap)
     skip = settings.selectors(config.keymap.skip)
     refuse_outdated(task, skip)
-    report = load_into(task, source, rename, skip)
+    report = load_into(task, source, rename, skip, task.new_layers)
     source = store.find_final(source) or source
     log.info("Weights from %s: %s", source if config.init else config.model.name, report)
+    if task.new_layers:
+        log.info("The head is new, and starts from random weights: %s", ", ".join(task.new_layers))
     parent = inherited.checkpoint.record(store.ORIGIN) if inherited else None
     return {
         "start": digest(task, report.loaded),
@@ -45,25 +50,77 @@ def load(config: Config, task: RecipeTask, inherited: Inherited | None) -> tuple
         "step": inherited.checkpoint.step if inherited else 0,
         "rename": rename,
         "skip": skip,
+        "new": list(task.new_layers),
     }, report.skipped
 
 
-def load_into(task: RecipeTask, source: Path, rename: Mapping[str, str], skip: Sequence[str]) -> LoadReport:
-    ours = store.find_final(source)
-    tensors = read_weights(source) if ours is None else Checkpoint.open(ours).state_dict()
-    own = Names(task.model).stored
+def load_into(
+    task: RecipeTask, source: Path, rename: Mapping[str, str], skip: Sequence[str], new_layers: Sequence[str] = ()
+) -> LoadReport:
+    index = Names(task.model)
+    adapter = source if peft.is_adapter(source) else None
+    if (base := task.pretrained_weights() if adapter else source) is None:
+        raise InputError(f"{source} is an adapter, and this model has no published weights to put it on.")
+    ours = store.find_final(base)
+    tensors = read_weights(base) if ours is None else Checkpoint.open(ours).state_dict()
+    if new_layers:
+        tensors = _body_of(tensors, index, new_layers)
+    if adapter:
+        tensors |= peft.read_adapter(adapter)
+        new_layers = [name for name in new_layers if not tensors.keys() >= set(index.tree.select(name))]
     for name in task.optional:
-        if name not in own:
+        if name not in index.stored:
             tensors.pop(name, None)
         elif not any(key.endswith(name.rpartition(".")[2]) for key in tensors):
-            tensors[name] = own[name]
+            tensors[name] = index.stored[name]
     with located(str(source)):
-        return load_weights(task.model, tensors, rename, skip)
+        return load_weights(task.model, tensors, rename, [*skip, *new_layers])
+
+
+def reload(task: RecipeTask, checkpoint: Checkpoint, wanted_by: str) -> tuple[Path, dict[str, Any]]:
+    """Load the weights that the checkpoint's run began with. A layer that started afresh stays as it is."""
+    record = checkpoint.record(store.ORIGIN)
+    source = record and record["source"] is not None and (record["source"] or task.pretrained_weights())
+    if not source:
+        raise InputError(f"{wanted_by} needs the starting weights, and {checkpoint.folder} started from random ones.")
+    source = Path(source)
+    if (
+        source.name == "averaged"
+        and (earlier := RunFolder(source.parent).earlier_average(record.get("step", 0))).exists()
+    ):
+        source = earlier
+    if not source.exists():
+        raise InputError(
+            f"{wanted_by} needs the starting weights of {checkpoint.folder}, and {source} is gone. Put it back."
+        )
+    report = load_into(task, source, record["rename"], record["skip"], record.get("new", ()))
+    if digest(task, report.loaded) != record["start"]:
+        raise InputError(f"{source} no longer holds the weights that {checkpoint.folder} started from.")
+    return source, record
+
+
+def config_of(weights: Path) -> Mapping[str, Any] | None:
+    stored = Inherited.open(weights if store.is_checkpoint(weights) else None)
+    return stored.config if stored else None
 
 
 def digest(task: RecipeTask, names: Sequence[str]) -> str:
+    """The same with an adapter as with that adapter merged in."""
     index = Names(task.model)
-    return content_digest({index.main_stored(name): index.stored[name] for name in names if name not in task.optional})
+    loaded = {index.main_stored(name): index.stored[name] for name in names if name not in task.optional}
+    tensors, adapters = split_adapters(loaded)
+    for path, update in adapters.items():  # on the CPU, as a load merges it
+        tensors[f"{path}.weight"] = Update(*(t.cpu() for t in update)).added_to(tensors[f"{path}.weight"].cpu())
+    return content_digest(tensors)
+
+
+def _body_of(tensors: Mapping[str, Any], index: Names, new_layers: Sequence[str]) -> dict[str, Any]:
+    """Without the heads that they were trained with. A bare body's keys get the prefix that it has in this model."""
+    children = {name.partition(".")[0] for name in index.stored}
+    if not any(key.partition(".")[0] in children for key in tensors):
+        tensors = {join(getattr(index.modules[""], "base_model_prefix", ""), key): t for key, t in tensors.items()}
+    body = children - {name.partition(".")[0] for name in index.tree.select(new_layers)}
+    return {key: tensor for key, tensor in tensors.items() if key.partition(".")[0] in body}
 
 
 def refuse_outdated(task: RecipeTask, skip: Sequence[str]) -> None:

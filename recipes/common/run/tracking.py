@@ -17,6 +17,7 @@ from ..cli.job import Job
 from ..cli.keys import flatten
 from ..config.values import plain
 from ..schema import Config, WandbConfig
+from .folder import RunFolder
 
 log = logging.getLogger(__name__)
 
@@ -74,7 +75,8 @@ class Tracker:
             spread = {split: rows[:: math.ceil(len(rows) / _SAMPLES) or 1] for split, rows in predictions.items()}
             samples = [{"split": split, **row} for split, rows in spread.items() for row in rows]
             if samples:
-                table = wandb.Table(columns=list(samples[0]), data=[list(row.values()) for row in samples])
+                columns: list[Any] = list(dict.fromkeys(key for row in samples for key in row))
+                table = wandb.Table(columns=columns, data=[[row.get(key) for key in columns] for row in samples])
                 self._run.summary["samples"] = table
 
     def finish(self) -> None:
@@ -122,7 +124,7 @@ class Tracker:
         return wandb.init(
             mode=mode,
             id=other_id or run_id,
-            resume="allow" if mode == "online" else None,
+            resume="allow",  # offline too, or the legs of a run would not be synced into one
             reinit="create_new",
             dir=self._folder,
             project=options.project,
@@ -137,7 +139,7 @@ class Tracker:
 
     def _identity(self, group: str | None) -> list[str]:
         """The run's id and group, which a resume in the same folder finds again."""
-        file = self._folder / "wandb" / "identity.txt"
+        file = RunFolder(self._folder).identity
         if not file.exists() or len(file.read_text("utf-8").split("\n")) != 3:
             file.parent.mkdir(exist_ok=True)
             file.write_text(f"{secrets.token_hex(6)}\n{group or ''}\n", "utf-8")

@@ -12,12 +12,13 @@ from omegaconf import DictConfig, ListConfig, OmegaConf
 
 from ....core.errors import InputError, located, require_choice, require_int
 from ....core.storage import store
+from ....core.storage.stored import Checkpoint
 from ..cli.job import Job
 from ..cli.overrides import argument
 from ..config.resolver import resolve
 from ..config.saved import CONFIG, JOB_KEYS
 from ..config.values import changed, plain
-from ..schema import Config, MergeConfig
+from ..schema import Config, MergeConfig, RunKeys
 from .folder import RunFolder
 from .origin import Origin, saved_config
 
@@ -27,14 +28,14 @@ _OF_ANY_JOB = ("data", "cache", "wandb", "trainer.device", "trainer.precision")
 _MERGE_KEYS = {"last": ["k"], "best": ["k"], "interval": ["k", "first", "last"], "soup": ["k"], "wise": ["alpha"]}
 
 
-def model_origin(schema: type[Config], composed: DictConfig, job: Job) -> Origin:
+def model_origin(schema: type[Config], composed: DictConfig, job: Job, reads_corpus: bool) -> Origin:
     """Its source is the checkpoint with the weights. A published model has none."""
     if composed.run is None and not job.names("model", "model.name"):
         raise InputError("Name the model: run=RUN_OR_CHECKPOINT, or model=PRESET for a published one.")
     if not isinstance(composed.run, str | None):
         raise InputError("run takes one folder. To go through several, sweep: -m run=A,B")
-    of_training = (*(key.name for key in fields(Config)), *schema.inference_keys())
-    own = ["dry_run", *(key.name for key in fields(schema) if key.name not in of_training)]
+    of_job = [base for base in schema.__mro__ if issubclass(base, RunKeys) and not issubclass(base, Config)]
+    own = ["dry_run", *(key.name for key in fields(of_job[0]))]
     _refuse_idle_keys(job, [*own, *schema.inference_keys(), *(["model"] if composed.run is None else [])])
     path = store.expanded(composed.run or composed.model.name).resolve()
     if (checkpoint := store.find_final(path)) is not None:
@@ -43,6 +44,8 @@ def model_origin(schema: type[Config], composed: DictConfig, job: Job) -> Origin
             described = [f"data.{key}" for key in ("columns", "root") if hasattr(config.data, key)]
             stale = [key for key in described if not any(name.startswith(key) for name in job.settings())]
             config = changed(config, dict.fromkeys(stale))
+        if not reads_corpus:
+            config = changed(config, job.unnamed(config.keys_for_use(Checkpoint.open(checkpoint).side_files())))
     else:
         config = _published(resolve(schema, composed, job), path, job)
     return Origin(changed(config, job.unnamed(config.reported_keys())), RunFolder(job.folder.resolve()), checkpoint)
@@ -51,7 +54,8 @@ def model_origin(schema: type[Config], composed: DictConfig, job: Job) -> Origin
 def _published(config: Any, path: Path, job: Job) -> Any:
     if config.run is not None:
         named = {key: value for key, value in plain(config.model).items() if job.names(f"model.{key}")}
-        config = changed(config, {"model": {"name": str(path), "family": _family(path), **named}})
+        found = {"name": str(path), "family": _family(path)}
+        config = changed(config, {"model": {key: found[key] for key in found if hasattr(config.model, key)} | named})
     if not config.model.pretrained:
         raise InputError(f"{config.model.name} has no published weights. Train it, and name that run with run=.")
     return changed(config, job.unnamed(config.published_keys()))

@@ -4,15 +4,16 @@ import logging
 from collections.abc import Collection
 
 from ....core.errors import InputError, require_choice
-from ...common.data.corpus import Corpus, load_corpus, sources
+from ...common.data.corpus import Corpus, load_corpus
+from ...common.data.sources import find_parts
 from ...common.schema import SPLITS
 from ..schema import TranslationDataConfig
-from . import ding, languages, smoke
+from . import ding, git_messages, languages, smoke
 from .pairs import Languages, Pair, Pairs, read_pairs
 
 log = logging.getLogger(__name__)
 
-_DEMOS = {"ding_en_de": ding.corpus, "smoke": smoke.corpus}
+_DEMOS = {"ding_en_de": ding.corpus, "git_en_de": git_messages.corpus, "smoke": smoke.corpus}
 
 
 def load_pairs(
@@ -45,5 +46,5 @@ def load_pairs(
             found[side] = found[side] or named
         return pairs
 
-    corpus = load_corpus(data, splits, sources(data, splits, demo), read, "sources")
+    corpus = load_corpus(data, splits, find_parts(data, splits, demo, pools_lists=False), read, "sources")
     return corpus, (found[0] or trained[0], found[1] or trained[1])

@@ -1,7 +1,6 @@
 """The demo corpus: sentences of the Ding German-English dictionary (GPL-2.0 or later), fetched on first use."""
 
 import gzip
-import hashlib
 import logging
 import re
 import tempfile
@@ -10,6 +9,7 @@ from pathlib import Path
 
 from ...common.data.cache import cached
 from ...common.data.demo import obtain
+from .splitting import write_splits
 
 log = logging.getLogger(__name__)
 
@@ -32,14 +32,7 @@ def corpus() -> Path:
                 lambda response: gzip.decompress(response.read()).decode(),
                 Path(work),
             )
-        splits: dict[str, list[tuple[str, str]]] = {"train": [], "valid": [], "test": []}
-        for english, german in dict.fromkeys(_sentences(text)):
-            # Sentences repeat with other translations, so the English words decide the split.
-            lot = int.from_bytes(hashlib.sha256(re.sub(r"\W+", " ", english.lower()).encode()).digest()[:8]) % 40
-            splits[{0: "test", 1: "valid"}.get(lot, "train")].append((english, german))
-        for split, pairs in splits.items():
-            for side, code in enumerate(("en", "de")):
-                (folder / f"{split}.{code}").write_text("".join(f"{pair[side]}\n" for pair in pairs), "utf-8")
+        write_splits(folder, _sentences(text), ["test", "valid", *["train"] * 38])
 
     return cached("ding_en_de", make)
 

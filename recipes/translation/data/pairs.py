@@ -43,6 +43,7 @@ class Pair:
     file: str
     line: int
     target_file: str = ""
+    set_name: str = ""
 
     @property
     def id(self) -> str:

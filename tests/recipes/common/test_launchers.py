@@ -1,5 +1,6 @@
 """Several nodes and Hydra's launchers, as far as one machine can show them."""
 
+import math
 import re
 import signal
 import socket
@@ -10,9 +11,13 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import psutil
+import pytest
 import torch
+from hydra.core.hydra_config import HydraConfig
+from omegaconf import OmegaConf
 
 from frostline.core import read_weights
+from frostline.recipes.common import entry
 
 from commands import QUICK, TRAIN, lines, results, run_python
 from toy import assert_same
@@ -70,7 +75,18 @@ def test_a_job_near_its_time_limit_saves_is_requeued_and_resumes(train):
         job.send_signal(signal.SIGUSR2)  # as Slurm does before the time limit
         out = sweep.communicate(timeout=200)[0]
     assert sweep.returncode == 0, out
-    assert "Stopped by SIGUSR2" in "".join(file.read_text() for file in Path("sweep/.submitit").rglob("*.out"))
+    logs = "".join(file.read_text() for file in Path("sweep/.submitit").rglob("*_log.*"))
+    assert all(text in logs for text in ("Stopped by SIGUSR2", "Steps: 50 of AdamW", "step 50/50"))
     train(*settings, "hydra.run.dir=whole")
     assert_same(read_weights("sweep/0"), read_weights("whole"))
     assert (results("sweep/0")["steps"], len(lines("sweep/0/metrics.jsonl"))) == (50, 50)
+
+
+@pytest.mark.parametrize(("direction", "wanted"), [("minimize", math.inf), ("maximize", -math.inf)])
+def test_a_trial_that_fails_gives_an_optimising_sweeper_its_worst_value(train, monkeypatch, direction, wanted):
+    values, run, get = [], entry._run, HydraConfig.get
+    monkeypatch.setattr(entry, "_run", lambda *given: values.append(run(*given)))
+    sweeper = {"sweeper": {"direction": direction}}
+    monkeypatch.setattr(HydraConfig, "get", lambda: OmegaConf.create(OmegaConf.to_container(get()) | sweeper))
+    train("-m", *SMOKE, "optim.lr=-1", "hydra.sweep.dir=sweep", status=1)
+    assert values == [wanted]

@@ -108,7 +108,20 @@ def test_damage_and_a_small_limit_cost_only_time(smoke):
     assert 0 < sum(file.stat().st_size for file in entries("small")) <= 30_000
     Path("file").touch()
     assert "The run goes on" in smoke(*FROZEN, "cache.dir=file/x", "hydra.run.dir=d").err
-    assert lines("a/metrics.jsonl") == lines("b/metrics.jsonl") == lines("c/metrics.jsonl") == lines("d/metrics.jsonl")
+    assert lines("a/metrics.jsonl") == lines("b/metrics.jsonl")
+    for run in "cd":
+        torch.testing.assert_close(lines(f"{run}/metrics.jsonl"), lines("a/metrics.jsonl"), atol=1e-3, rtol=1e-3)
+
+
+def test_with_a_full_cache_the_encoder_runs_in_batches(smoke, monkeypatch):
+    sizes, forward = [], whisper.Encoder.forward
+    monkeypatch.setattr(
+        whisper.Encoder,
+        "forward",
+        lambda own, heard, *cut: sizes.append(len(heard.lengths)) or forward(own, heard, *cut),
+    )
+    smoke(*FROZEN, "cache.max_gb=1e-9")
+    assert sizes[:4] == [1, 3, 4, 4]
 
 
 def test_a_sweep_and_its_averages_share_outputs_and_starting_scores(smoke, average, monkeypatch):

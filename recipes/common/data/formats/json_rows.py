@@ -5,8 +5,8 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from ....core.errors import InputError
-from .text_files import MAX_LINE, TextFile
+from .....core.errors import InputError
+from ..text_files import MAX_LINE, TextFile
 
 MAX_NESTING = 100
 #: Line number, and the row or what is wrong with it.

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Iterator
 from itertools import dropwhile
 
-from .text_files import MAX_LINE, TextFile
+from ..text_files import MAX_LINE, TextFile
 
 log = logging.getLogger(__name__)
 

@@ -8,8 +8,8 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
-from ....core.errors import InputError
-from .text_files import MAX_UNPACKED
+from .....core.errors import InputError
+from ..text_files import MAX_UNPACKED
 
 _MOST_COLUMNS = 1000
 

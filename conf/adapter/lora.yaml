@@ -1,0 +1,2 @@
+# python recipes/asr/train.py +freeze=encoder +adapter=lora
+name: lora

@@ -1,0 +1,2 @@
+# python recipes/asr/train.py resume=RUN +adapter=none
+name: none

@@ -1,0 +1,1 @@
+"""Pretraining the Conformer's encoder on audio without text."""

@@ -1,0 +1,59 @@
+"""Which language a run, a row or a clip is in."""
+
+import logging
+from collections.abc import Callable, Collection
+from functools import cache
+
+import torch
+from torch import Tensor
+
+from ....core.errors import InputError
+from ....core.freezing.modes import modes_restored
+from ...common.config.saved import Inherited
+from ..corpus import demo_language
+from ..schema import AsrConfig
+from .files import WhisperFiles
+from .model import Heard, Whisper
+from .search import Decoding
+
+log = logging.getLogger(__name__)
+
+
+def known_language(
+    config: AsrConfig, inherited: Inherited | None, splits: Collection[str], text: WhisperFiles
+) -> tuple[str, str]:
+    """The code and where it comes from. No code where it must be detected."""
+    if config.data.language:
+        return text.language_code(config.data.language), "given" if text.multilingual else "the model's only one"
+    if demo := demo_language(config.data, splits):
+        return text.language_code(demo), "the demo's"
+    if not text.multilingual:
+        return "en", "the model's only one"
+    has_other_data = "train" in splits and not (inherited and inherited.config["data"]["train"] == config.data.train)
+    if has_other_data or not (stored := text.generation.get("language")):
+        return "", ""
+    return text.language_code(stored.strip("<|>")), "the checkpoint's"
+
+
+def code_of_rows(text: WhisperFiles) -> Callable[[str], str]:
+    """For a value that the model does not know, it warns once and gives none."""
+
+    @cache
+    def code(written: str) -> str:
+        try:
+            return text.language_code(written)
+        except InputError:
+            log.warning("%s has no language %.40r, so those rows get the run's own.", text.name, written)
+            return ""
+
+    return code
+
+
+@torch.no_grad()
+def chances(model: Whisper, text: WhisperFiles, heard: Heard) -> tuple[list[str], Tensor]:
+    """The model's languages, and (clips, languages): its belief in each."""
+    tokens = text.languages()
+    with modes_restored(model):
+        model.eval()
+        logits = Decoding(model, heard).advance([[text.start]] * len(heard.lengths))[:, 0]
+    return list(tokens), logits[:, list(tokens.values())].softmax(-1)

@@ -1,0 +1,16 @@
+"""Label each line of a file: python recipes/classification/predict.py run=RUN input=FILE"""
+
+import sys
+from functools import partial
+from pathlib import Path
+
+if not __package__:
+    sys.path[0] = str(Path(__file__).resolve().parents[2])
+
+from frostline.recipes.classification.recipe import RECIPE
+from frostline.recipes.common.entry import run_command
+
+command = partial(run_command, RECIPE, "predict")
+
+if __name__ == "__main__":
+    sys.exit(command())

@@ -1,0 +1,92 @@
+"""The rows of a Parquet or Arrow file, a few at a time."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from .....core.errors import InputError
+from ..text_files import MAX_LINE
+from .json_rows import Rows
+
+_PARQUET = b"PAR1"
+_ARROW_FILE = b"ARROW1"
+_ARROW_STREAM = b"\xff\xff\xff\xff"
+_ROWS_AT_ONCE = 16
+_TICKS_A_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
+
+
+def kind_of(file: Path) -> str | None:
+    head = _head(file)
+    return (
+        "Parquet" if head.startswith(_PARQUET) else "Arrow" if head.startswith((_ARROW_FILE, _ARROW_STREAM)) else None
+    )
+
+
+def read_rows(file: Path) -> Rows:
+    """Numbered from 1. A Hugging Face class label reads as its name, and one that is hidden as empty."""
+    import pyarrow
+
+    number = 0
+    try:
+        for batch in _batches(file):
+            classes = _class_names(batch.schema.metadata or {})
+            batch = _with_plain_times(batch)
+            for start in range(0, len(batch), _ROWS_AT_ONCE):
+                for row in batch.slice(start, _ROWS_AT_ONCE).to_pylist():
+                    number += 1
+                    if any(isinstance(value, str) and len(value) > MAX_LINE for value in row.values()):
+                        yield number, f"a cell is over {MAX_LINE:,} characters"
+                    else:
+                        yield number, row | {key: names.get(row[key]) for key, names in classes.items() if key in row}
+    except (pyarrow.ArrowException, OSError, ValueError) as error:
+        reason = str(error).partition("\n")[0][:120]
+        raise InputError(f"{file}:{number + 1}: the file is damaged or cut short ({reason}). Copy it again.") from None
+
+
+def _head(file: Path) -> bytes:
+    with file.open("rb") as stream:
+        return stream.read(8) if stream.seekable() else b""
+
+
+def _batches(file: Path) -> Iterator[Any]:
+    from pyarrow import ipc, parquet
+
+    head = _head(file)
+    with file.open("rb") as stream:
+        if head.startswith(_PARQUET):
+            # With a buffer, a column is read page by page, however large its row group.
+            reader = parquet.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)
+            for group in range(reader.num_row_groups):
+                for batch in reader.iter_batches(_ROWS_AT_ONCE, [group], use_threads=False):
+                    yield batch.replace_schema_metadata(reader.schema_arrow.metadata)
+        elif head.startswith(_ARROW_FILE):
+            whole = ipc.open_file(stream)
+            yield from map(whole.get_batch, range(whole.num_record_batches))
+        else:
+            yield from ipc.open_stream(stream)
+
+
+def _with_plain_times(batch: Any) -> Any:
+    """A duration becomes seconds, and any other time text."""
+    import pyarrow
+
+    for place, field in enumerate(batch.schema):
+        if pyarrow.types.is_duration(field.type):
+            ticks = batch.column(place).cast("int64").to_pylist()
+            seconds = [count and count / _TICKS_A_SECOND[field.type.unit] for count in ticks]
+            batch = batch.set_column(place, field.name, pyarrow.array(seconds, "float64"))
+        elif pyarrow.types.is_temporal(field.type):
+            batch = batch.set_column(place, field.name, batch.column(place).cast("string"))
+    return batch
+
+
+def _class_names(metadata: Mapping[bytes, bytes]) -> dict[str, dict[object, str]]:
+    with suppress(KeyError, ValueError, TypeError, AttributeError):
+        features = json.loads(metadata[b"huggingface"])["info"]["features"]
+        labels = {
+            key: kind for key, kind in features.items() if isinstance(kind, dict) and kind.get("_type") == "ClassLabel"
+        }
+        return {key: dict(enumerate(kind["names"])) for key, kind in labels.items()}
+    return {}

@@ -1,0 +1,57 @@
+"""Where a run's adapters go, and how its model is spread over the ranks."""
+
+import logging
+from collections.abc import Collection, Sequence
+
+from ....core import FreezeSchedule, InputError, add_lora
+from ....core.errors import located
+from ....core.freezing.lora import can_adapt, linear_layers
+from ....core.names import Names, join
+from ....core.training.ranks import current_shard
+from ....core.training.sharding import Layout
+from ..config import settings
+from ..recipe import RecipeTask
+from ..schema import Config
+
+log = logging.getLogger(__name__)
+
+
+def always_frozen(freezing: FreezeSchedule) -> set[str]:
+    first, *later = freezing.stages.values()
+    return set(first).intersection(*later)
+
+
+def add_adapters(config: Config, task: RecipeTask, new_layers: Sequence[str], stored: Collection[str]) -> None:
+    """``new_layers`` start random, and so train whole. ``stored`` are the tensors of a checkpoint that is resumed."""
+    index = Names(task.model)
+    frozen = always_frozen(settings.freezing(config.freeze, task.model))
+    whole = {name for selector in new_layers for name in index.tree.find(selector)}
+    with located("adapter.match"):
+        match = settings.selectors(config.adapter.match)
+        layers = linear_layers(index, match) if match else _attention_projections(index)
+        layers = [path for path in layers if join(path, "weight") not in whole]
+        if all(join(path, "weight") in frozen for path in layers):
+            raise InputError("No layer is left to adapt. Name linear layers that are not frozen, or freeze less.")
+        # An adapter that the run has trained stays one while its layer is frozen.
+        layers = [path for path in layers if join(path, "weight") not in frozen or join(path, "lora_A") in stored]
+        add_lora(task.model, layers, config.adapter.rank, config.adapter.alpha, keep=sorted(whole))
+
+
+def sharding_layout(config: Config, task: RecipeTask, freezing: FreezeSchedule) -> Layout | None:
+    if not config.trainer.shard:
+        return None
+    if current_shard().size == 1:
+        log.warning("trainer.shard has no effect in one process. Start several with torchrun.")
+        return None
+    if task.irregular:
+        raise InputError(f"trainer.shard needs all ranks to run the same layers, and {task.irregular}")
+    index = Names(task.model)
+    staged = {name for stage in freezing.stages.values() for name in stage} - always_frozen(freezing)
+    settled = {p for name, p in index.parameters.items() if not p.requires_grad and name not in staged}
+    # Ranks differ in what they find in the cache, so what it stands for cannot be sharded.
+    return Layout(task.layers, task.prefix.settle(set(settled)) if task.prefix else [])
+
+
+def _attention_projections(index: Names) -> list[str]:
+    within = tuple(f"{path}." for path, module in index.modules.items() if "Attention" in type(module).__name__)
+    return [path for path, module in index.modules.items() if can_adapt(module) and path.startswith(within)]

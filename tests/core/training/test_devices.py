@@ -1,0 +1,50 @@
+"""What can be shown of GPU paths without a GPU."""
+
+import warnings
+from types import SimpleNamespace
+from unittest import mock
+
+import pytest
+import torch
+
+from frostline.core import InputError
+from frostline.core.training import precision, ranks
+
+
+def test_an_old_driver_is_reported(monkeypatch, caplog):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: bool(warnings.warn("The driver is too old", stacklevel=1)))
+    with warnings.catch_warnings(action="ignore"):
+        assert ranks.pick_device("auto").type == "cpu"
+    assert "driver is too old" in caplog.text
+
+
+def test_a_gpu_is_used_without_cudnns_attention(monkeypatch):
+    for name, value in {"is_available": True, "device_count": 1, "set_device": None}.items():
+        monkeypatch.setattr(torch.cuda, name, mock.Mock(return_value=value))
+    with torch.backends.cudnn.flags(), torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.CUDNN_ATTENTION):
+        assert ranks.pick_device("auto").type == "cuda"
+        assert not torch.backends.cuda.cudnn_sdp_enabled()
+
+
+def test_mps_is_accepted_as_untested(monkeypatch, caplog):
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
+    assert ranks.pick_device("mps").type == "mps"
+    assert "untested" in caplog.text
+
+
+@pytest.mark.parametrize(("device", "waits"), [("cuda", False), ("cpu", True)])
+def test_a_rank_that_fails_under_nccl_does_not_wait_for_the_others(monkeypatch, device, waits):
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    monkeypatch.setattr(ranks, "dist", mock.Mock(is_initialized=lambda: False))
+    with pytest.raises(InputError), ranks.process_group(torch.device(device)):
+        raise InputError("only here")
+    assert ranks.dist.destroy_process_group.called == waits
+
+
+@pytest.mark.parametrize(("kind", "wanted"), [("t5", "fp32"), ("whisper", "fp16")])
+def test_t5_gets_no_fp16_unasked(monkeypatch, kind, wanted):
+    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda *arguments: False)
+    model = torch.nn.Module()
+    model.config = SimpleNamespace(model_type=kind)
+    model.parameters = lambda: [SimpleNamespace(device=torch.device("cuda"))]
+    assert precision.Precision(model, "auto").name == wanted

@@ -1,0 +1,34 @@
+"""Tell whether one run really beats another: python tools/compare.py RUN_A [RUN_B] [--split test] [--json]"""
+
+import argparse
+import json
+import sys
+from dataclasses import asdict
+from pathlib import Path
+
+if not __package__:
+    sys.path[0] = str(Path(__file__).resolve().parents[1])
+
+from frostline.core.storage.store import expanded
+from frostline.tools.flags import run_tool
+
+
+def command(argv: list[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(description="A paired bootstrap over the examples that both were scored on.")
+    parser.add_argument("a", type=Path, metavar="RUN_A", help="a run, an average or an evaluation")
+    parser.add_argument("b", type=Path, nargs="?", metavar="RUN_B", help="without it, RUN_A against its starting model")
+    parser.add_argument("--split", help="test, valid, or a named set such as test/calls; default: test if there is one")
+    parser.add_argument("--json", action="store_true", help="print metric, a, b, difference (b - a), low and high")
+    return run_tool(_compare, parser.parse_args(argv))
+
+
+def _compare(flags: argparse.Namespace) -> None:
+    from frostline.tools.reporting.comparison import compare, in_words, open_sides
+
+    a, b = open_sides(expanded(flags.a), flags.b and expanded(flags.b), flags.split)
+    found = compare(a, b)
+    print(json.dumps(asdict(found)) if flags.json else in_words(found, a, b))
+
+
+if __name__ == "__main__":
+    sys.exit(command())
