@@ -2,29 +2,26 @@
 
 import json
 from collections.abc import Collection, Sequence
-from pathlib import Path
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from ...core.errors import InputError, did_you_mean
-from ...core.training.task import Prediction
 from ..common.config.saved import Inherited
 from ..common.data.corpus import listing
-from ..common.models import hub
-from ..common.models.prefix import Inputs, Store
 from ..common.models.text_encoder import CONFIG, TextEncoder, find_files
-from ..common.parts import AssembledTask, Batch, LengthBatcher
+from ..common.parts import Batch
 from ..common.recipe import Published
 from ..common.schema import Config
 from ..common.scoring import LabelScorer
+from ..common.text_task import TextEncoderTask
 from .data import Example, load_texts
 
 _USAGE = 'from transformers import pipeline\n\nprint(pipeline("text-classification", FOLDER)("A sentence."))'
 
 
-class Classifier(AssembledTask[Example]):
+class Classifier(TextEncoderTask[Example]):
     metric = "accuracy"
     higher_is_better = True
     scorer = LabelScorer()
@@ -46,44 +43,22 @@ class Classifier(AssembledTask[Example]):
             "label2id": self._numbers,
             "problem_type": "single_label_classification",
         }
-        self._encoder = encoder = TextEncoder(config, files, "AutoModelForSequenceClassification", head)
-        encoder.warn_of_long({e.id: e.text for examples in self.corpus.splits.values() for e in examples})
-        self.model, self.layers, self.prefix, self.optional = (
-            encoder.model,
-            encoder.layers,
-            encoder.prefix,
-            encoder.optional,
-        )
-        self.new_layers = [] if keeps_head else encoder.heads
-        self.batcher = LengthBatcher(
-            self.corpus, config.data.batch_size, lambda example: len(example.text), self._inputs
-        )
+        self.use(TextEncoder(config, files, "AutoModelForSequenceClassification", head))
+        self.new_layers = [] if keeps_head else self.encoder.heads
 
     def loss(self, batch: Batch[Example]) -> tuple[Tensor, int]:
         wanted = torch.tensor([self._numbers[example.target] for example in batch.examples], device=self.device)
-        return functional.cross_entropy(self._encoder.logits(batch.inputs), wanted, reduction="sum"), len(wanted)
+        return functional.cross_entropy(self.encoder.logits(batch.inputs), wanted, reduction="sum"), len(wanted)
 
     def predict(self, batch: Batch[Example]) -> list[str]:
-        return [self.labels[number] for number in self._encoder.logits(batch.inputs).argmax(-1).tolist()]
-
-    def row(self, example: Example, hypothesis: str) -> Prediction:
-        return {**super().row(example, hypothesis), "source": example.text}
+        return [self.labels[number] for number in self.encoder.logits(batch.inputs).argmax(-1).tolist()]
 
     def classify(self, texts: Sequence[str]) -> list[tuple[str, float]]:
-        chances, numbers = self._encoder.logits(self._encoder.inputs(texts, None)).softmax(-1).max(-1)
+        chances, numbers = self.encoder.logits(self.encoder.inputs(texts, None)).softmax(-1).max(-1)
         return [(self.labels[n], chance) for n, chance in zip(numbers.tolist(), chances.tolist(), strict=True)]
 
-    def pretrained_weights(self) -> Path | None:
-        return hub.fetch_weights(self.config.model.name) if self.config.model.pretrained else None
-
-    def files(self) -> dict[str, bytes]:
-        return self._encoder.files()
-
     def publish(self) -> Published:
-        return Published(self._encoder.published_files(), {"pipeline_tag": "text-classification"}, _USAGE)
-
-    def _inputs(self, examples: Sequence[Example], store: Store | None) -> Inputs:
-        return self._encoder.inputs([example.text for example in examples], store)
+        return Published(self.encoder.published_files(), {"pipeline_tag": "text-classification"}, _USAGE)
 
     def _check_labels(self) -> None:
         if len(self.labels) < 2:
