@@ -67,7 +67,7 @@ class AdapterConfig(Section):
     match: Any = field(default_factory=list)
     rank: int = 8
     alpha: float = 16.0
-    lr: float = 1e-3
+    lr: float = 3e-3
 
 
 @dataclass

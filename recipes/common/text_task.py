@@ -1,6 +1,7 @@
 """What every task on a BERT-like encoder has in common. Its examples have a ``text``."""
 
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -20,8 +21,12 @@ class TextEncoderTask(AssembledTask[ExampleT]):
         self.layers = encoder.layers
         self.prefix = encoder.prefix
         self.optional = encoder.optional
-        self.batcher = LengthBatcher(self.corpus, self.config.data.batch_size, _length, self._inputs)
-        encoder.warn_of_long({example.id: _text(example) for split in self.corpus.splits.values() for example in split})
+        texts = {example.id: _text(example) for split in self.corpus.splits.values() for example in split}
+        encoder.warn_of_long(texts)
+        # Sorting by characters would leave far more padding.
+        tokens = cache(encoder.count_tokens)
+        size = self.config.data.batch_size
+        self.batcher = LengthBatcher(self.corpus, size, lambda example: tokens(_text(example)), self._inputs)
 
     def row(self, example: ExampleT, hypothesis: Any) -> Prediction:
         return {**super().row(example, hypothesis), "source": _text(example)}
@@ -38,7 +43,3 @@ class TextEncoderTask(AssembledTask[ExampleT]):
 
 def _text(example: Any) -> str:
     return str(example.text)
-
-
-def _length(example: Any) -> int:
-    return len(example.text)

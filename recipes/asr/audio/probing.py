@@ -110,7 +110,7 @@ def _has_its_end(file: soundfile.SoundFile) -> bool:
     try:
         file.seek(max(file.frames - round(END_TOLERANCE_SECONDS * file.samplerate) - 1, 0))
         return bool(len(file.read(1)))
-    except soundfile.SoundFileError:
+    except (soundfile.SoundFileError, ValueError):  # the latter where a seek lands past the end
         return False
 
 

@@ -134,12 +134,14 @@ class FrozenPrefix:
     """As many of the encoder's ``stages`` as cannot change, and a store for their outputs.
 
     ``settings`` is whatever shapes the output besides the weights, the input and the precision.
+    Each example is encoded alone, so that no entry depends on a batch, unless they are too small for that to be fast.
     """
 
     config: CacheConfig
     encoder: nn.Module
     stages: Sequence[Stage]
     settings: object
+    has_small_inputs: bool = False
 
     def __post_init__(self) -> None:
         self._disk = open_cache(self.config)
@@ -172,7 +174,7 @@ class FrozenPrefix:
         return [parameter for stretch in settled for parameter in stretch]
 
     def front(self, inputs: Inputs, run: Runner, filler: float = 0) -> Front:
-        """``run`` gets each example alone, so that no entry depends on a batch. ``filler`` pads the inputs."""
+        """``filler`` pads the inputs."""
         device = next(self.encoder.parameters()).device
         cut = 0 if inputs.contents is None else self._cut()[0]
         if inputs.contents is None or (store := self._store(cut, device)) is None:
@@ -184,7 +186,7 @@ class FrozenPrefix:
         self.hits += len(found)
         self.misses += len(missing)
         while missing:
-            places = missing[:1] if store.disk.is_writable else missing
+            places = missing if self.has_small_inputs or not store.disk.is_writable else missing[:1]
             missing = missing[len(places) :]
             with torch.no_grad(), own_randomness(device):
                 values, lengths = run(*_padded([inputs.makers[place]() for place in places], device, filler), cut)

@@ -69,11 +69,15 @@ class TextEncoder:
         if self._settings["model_type"] not in _CACHED_TYPES:
             stages = [Stage("the encoder", [], lambda: "models of this type are not cached")]
         shaping = {key: value for key, value in json.loads(files[CONFIG]).items() if key not in changes}
-        self.prefix = FrozenPrefix(config.cache, body, stages, (code_digest("common"), sorted(shaping.items())))
+        settings = code_digest("common"), sorted(shaping.items())
+        self.prefix = FrozenPrefix(config.cache, body, stages, settings, has_small_inputs=True)
 
     def inputs(self, texts: Sequence[str], store: Store | None) -> Inputs:
         rows = [self._tokenizer.encode(text).ids for text in texts]
         return Inputs([partial(torch.tensor, ids) for ids in rows], rows, store)
+
+    def count_tokens(self, text: str) -> int:
+        return len(self._tokenizer.encode(text))
 
     def warn_of_long(self, texts: Mapping[str, str]) -> None:
         """``texts`` are by where they stand."""

@@ -19,6 +19,8 @@ ADDRESS = "https://raw.githubusercontent.com/git/git/v2.39.5/po/de.po"
 _ENTRY = re.compile(r'^msgid ((?:".*"\n)+)msgstr ((?:".*"\n)+)', re.MULTILINE)
 #: One line of words, without the signs of a usage line, which T5 cannot spell.
 _PLAIN = re.compile(r"[^\n\t<>{}\[\]|\\^~`]{1,120}")
+#: Half is left out, so that an epoch takes about two minutes.
+_LOTS = ["test"] * 2 + ["valid"] + ["train"] * 7 + [None] * 10
 Messages = Iterable[tuple[str, str]]
 
 
@@ -29,7 +31,7 @@ def corpus() -> Path:
         log.info("Fetching the demo corpus git_en_de (the messages of Git and its translators, GPL-2.0)")
         with tempfile.TemporaryDirectory() as work:
             messages = obtain("translation", ["git"], _installed, ADDRESS, _downloaded, Path(work))
-        write_splits(folder, sorted(_plain(messages)), ["test"] * 2 + ["valid"] + ["train"] * 17)
+        write_splits(folder, sorted(_plain(messages)), _LOTS)
 
     return cached("git_en_de", make)
 

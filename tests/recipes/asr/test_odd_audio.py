@@ -11,6 +11,7 @@ from frostline.core import InputError
 from frostline.recipes.asr import audio
 
 from clips import tone, write
+from commands import ROOT
 
 WAVE = (0.3 * np.sin(np.arange(80_000) / 9) + np.random.default_rng(0).uniform(-0.1, 0.1, 80_000)).astype(np.float32)
 
@@ -91,3 +92,8 @@ def test_kaldi_picks_its_channel(files, gain):
         soundfile.write("data/a.wav", channels, 16000)
         (example,) = read_manifest(Path("data"), Limits(30, len)).examples
         np.testing.assert_allclose(audio.read(example.clip)[:16000], gain * WAVE[:16000], atol=1e-4)
+
+
+def test_an_mp3_whose_seek_lands_past_its_end_is_named():
+    with pytest.raises(InputError, match=r"damaged-header\.mp3"):
+        heard(ROOT / "tests/fixtures/damaged-header.mp3")
