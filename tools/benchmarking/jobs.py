@@ -28,7 +28,7 @@ class Job:
 
 _RATES = (3e-5, 1e-4, 1e-5)
 _WITH_ADAPTERS: dict[str, Any] = {"epochs": 3, "clips": 400, "corpus": "an4", "window": None, "has_adapters": True}
-_WITH_ADAPTERS["rates"] = (1e-3, 2e-3, 3e-4)
+_WITH_ADAPTERS["rates"] = (3e-3, 1e-3, 3e-4)
 JOBS = {
     "french": Job("French prompts", "Seq2SeqTrainer", epochs=3, window=None, rates=_RATES),
     "spanish": Job("Spanish prompts", "Seq2SeqTrainer", epochs=3, corpus="es", window=None, rates=_RATES),

@@ -1,6 +1,6 @@
 """Dotted config keys, and what was meant by one that does not exist."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import is_dataclass
 from functools import cache
 from typing import Any, get_args, get_origin, get_type_hints
@@ -10,10 +10,7 @@ from omegaconf.errors import OmegaConfBaseException
 from ....core.errors import InputError, did_you_mean
 from ..schema import FreezeConfig, FreezeRuleConfig
 
-
-@cache
-def keys_of(section: Any) -> Mapping[str, Any]:
-    return get_type_hints(section)
+keys_of: Callable[[Any], Mapping[str, Any]] = cache(get_type_hints)
 
 
 def check_key(schema: type, key: str) -> Any:
