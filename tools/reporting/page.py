@@ -11,7 +11,7 @@ _CSS = """
 body { font: 15px/1.45 system-ui, sans-serif; color: #1c2530; background: #fff; max-width: 70rem; margin: 1.5rem auto;
        padding: 0 1rem }
 h1 { font-size: 1.45rem; margin: 0 } h2 { font-size: 1.1rem; margin: 1.5rem 0 .4rem } p { margin: .3rem 0 .7rem }
-h1, p, td { overflow-wrap: anywhere }
+h1, p, td { overflow-wrap: anywhere } td[dir] { min-width: 7rem }
 .wide { overflow-x: auto } table { border-collapse: collapse; width: 100% }
 th, td { text-align: left; vertical-align: top; padding: .25rem .6rem; border-bottom: 1px solid #e1e5e9 }
 th, figcaption, .note { color: #56626e; font-size: .87rem } th { white-space: nowrap }

@@ -43,14 +43,17 @@ from ..run.results import (
 from ..run.starting_scores import starting_scores
 from ..run.tracking import Tracker
 from ..run.workspace import workspace
-from .allocator import keep_freed_memory
+from .allocator import keep_freed_memory, return_freed_memory
 from .prepare import Prepared, prepare
 
 log = logging.getLogger(__name__)
 
 
 def train(origin: Origin, job: Job, build: BuildTask) -> Ending:
-    keep_freed_memory()
+    if origin.config.trainer.shard:
+        return_freed_memory()
+    else:
+        keep_freed_memory()
     with workspace(origin, job) as (device, tracker):
         settings.check_clipping(origin.config.trainer, job.names("trainer.clip"))
         settings.check_early(origin.config)
