@@ -16,7 +16,7 @@ SOURCES = sorted(file for folder in ("core", "recipes", "tools") for file in (RO
 #: From the top down.
 LAYERS = {
     "core": "training averaging checkpoint optim loading storage freezing names selectors errors",
-    "recipes/common": "entry launch jobs run parts recipe scoring models text data config cli schema",
+    "recipes/common": "entry launch jobs run text_task parts recipe scoring models text data config cli schema",
 }
 
 

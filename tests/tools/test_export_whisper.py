@@ -1,6 +1,7 @@
 """An exported Whisper in the programs that it is for."""
 
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -8,8 +9,10 @@ import torch
 from transformers import WhisperForConditionalGeneration, WhisperProcessor
 from whispers import marked_folder
 
+from frostline.recipes.asr import audio
 from frostline.recipes.asr.demos import smoke
 from frostline.tools.exporting import ctranslate
+from frostline.tools.exporting.programs import Transformers
 
 from clips import manifest
 from commands import hypotheses, results, run_in_process
@@ -56,17 +59,10 @@ def test_the_export_is_scored_by_transformers_and_writes_what_it_was_taught(scri
 
 def test_it_warns_where_the_export_is_worse(script, run):
     clip = str(smoke.corpus() / "test-0.wav")
-    stock = json.loads(
-        script(
-            "asr/transcribe",
-            f"model.name={run.parent / 'stock'}",
-            "data.language=fr",
-            "model.window=full",
-            f"audio={clip}",
-            "format=json",
-        ).out
-    )
-    manifest("other.jsonl", (clip, stock["text"]))
+    script("export", run, "--out", "stock", "--clips", "0")
+    shutil.copy(run.parent / "stock/model.safetensors", "stock")
+    (as_stock_hears_it,) = Transformers(Path("stock")).clips([audio.read(audio.Prober().clip(clip))])
+    manifest("other.jsonl", (clip, as_stock_hears_it))
     assert "worse than the stock" in script("export", run, "--out", "out", "--data", "other.jsonl").err
 
 

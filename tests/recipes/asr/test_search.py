@@ -17,6 +17,7 @@ from commands import lines, results
 @pytest.mark.parametrize("marked", [False, True])
 @pytest.mark.parametrize("beams", [1, 3])
 def test_it_finds_what_generate_does(beams, marked):
+    torch.manual_seed(2)  # one with which the hypotheses differ in length
     text = marked_text(max_length=14)
     stock = stock_model(json.loads(marked_files(init_std=0.4)["config.json"])).eval()
     stock.proj_out.weight.data[text.end] = 2 * torch.randn(32)  # so that some hypotheses end early
