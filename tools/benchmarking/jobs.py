@@ -35,9 +35,6 @@ JOBS = {
     "an4": Job("AN4", "Seq2SeqTrainer", epochs=3, clips=400, corpus="an4", window=None, rates=_RATES),
     "lora": Job("LoRA in the decoder", "peft", **_WITH_ADAPTERS),
     "lora_both": Job("LoRA in both halves", "peft", freeze="none", **_WITH_ADAPTERS),
-    "trimmed": Job(
-        "Fine-tuning, trimmed window", "Seq2SeqTrainer", epochs=3, window="trim", freeze="encoder,embeddings"
-    ),
     "full": Job("Fine-tuning, 30 s window", "Seq2SeqTrainer", epochs=10, clips=80),
     "sweep": Job("Four-rate sweep, 30 s window", "Seq2SeqTrainer", epochs=3, clips=80, rates=(2e-5, 5e-5, 1e-4, 2e-4)),
     "merge": Job("Averaging 8 checkpoints", "a running sum", repeats=7),
