@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..recipes.asr.corpus import describe_markup, describe_rates
+from ..recipes.asr.corpus import describe_rates
 from ..recipes.asr.formats.manifest import Example
 from ..recipes.common.data.corpus import Reading
 from ..recipes.translation.data.pairs import Pair
@@ -40,7 +40,6 @@ def speech(reading: Reading[Example]) -> Iterator[str]:
         yield f"Audio:    {seconds.sum() / 3600:.2f} hours ({seconds.sum():.1f} s); {rates}"
         yield from _histogram("Seconds", seconds)
         yield from _odd_characters(examples, lambda example: example.text)
-        yield from (f"\n{note}" for note in [describe_markup(examples)] if note)
         yield "\nDuplicates:"
         yield _repeats("the audio", examples, lambda example: example.identity)
         yield _repeats("the id", examples, lambda example: example.id)

@@ -42,7 +42,7 @@ def librispeech(folder: Path, chapters: Iterable[Path]) -> Source:
             place = chapter.parent.relative_to(folder)
             file = str(chapter)
             for number, name, text in keyed_lines(chapter):
-                yield _checked(Row(file, number, str(place / name), text, name))
+                yield _checked(Row(file, number, str(place / name), text, name, speaker=name.partition("-")[0]))
 
     return Source("LibriSpeech", rows(), folder, ())
 

@@ -52,9 +52,21 @@ def _index(file: Path) -> dict[str, tuple[int, str]]:
     return entries
 
 
+def _speakers(folder: Path) -> dict[str, str]:
+    """Utterance -> speaker. Where speakers are unknown, Kaldi has each utterance stand for its own."""
+    if file := find(folder, "utt2spk"):
+        found = {name: speaker for name, (_, speaker) in _index(file).items()}
+    elif file := find(folder, "spk2utt"):
+        found = {name: speaker for _, speaker, names in keyed_lines(file) for name in names.split()}
+    else:
+        found = {}
+    return {name: speaker for name, speaker in found.items() if speaker != name}
+
+
 def _rows(scp: Path, text: Path, segments: Path | None) -> Iterator[Row | str]:
     recordings = _index(scp)
     sides = _index(file) if (file := find(scp.parent, _SIDES)) else {}
+    speakers = _speakers(scp.parent)
     listing = str(segments or scp)
     utterances = _index(segments) if segments else recordings
     for number, name, transcript in keyed_lines(text):
@@ -64,6 +76,7 @@ def _rows(scp: Path, text: Path, segments: Path | None) -> Iterator[Row | str]:
                 raise InputError(f"{name} is not in {Path(listing).name}, or has a transcript on an earlier line")
             check_text(transcript, "the transcript")
             row = Row(listing, entry[0], entry[1], transcript, name, if_empty=f"{where}: the transcript is empty")
+            row.speaker = speakers.get(name, "")
             where = f"{listing}:{entry[0]}"
             recording = name
             if segments:

@@ -7,7 +7,7 @@ from typing import Any
 from ....core.errors import InputError
 from ...common.data.formats.json_rows import Rows
 from ...common.data.tables import Layout, read_table, text_of
-from .rows import Row, Source, refuse_command, seconds
+from .rows import Row, Source, name_in, refuse_command, seconds
 
 _HARMLESS_TRANSFORMS = ("Resample", "Volume")
 _ANY = Layout(lambda names: False, lambda rows, delimiter: None, "Lhotse's manifests are JSON.")
@@ -108,7 +108,7 @@ def _row(file: str, number: int, supervision: Mapping[str, Any], recording: Mapp
     start = seconds(max(origin + supervision["start"], 0), "start") or 0
     end = start + (seconds(supervision["duration"], "duration") or 0)
     channel = source["channels"].index(wanted[0]) if len(wanted) == 1 and len(source["channels"]) > 1 else None
-    language = str(supervision.get("language") or "")
-    return Row(
-        file, number, text_of(source, "source"), text, str(supervision["id"]), start, end, channel, language=language
-    )
+    row = Row(file, number, text_of(source, "source"), text, str(supervision["id"]), start, end, channel)
+    row.language = name_in(supervision.get("language"))
+    row.speaker = name_in(supervision.get("speaker"))
+    return row

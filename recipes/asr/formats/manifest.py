@@ -41,6 +41,8 @@ class Example:
     #: As the model knows it. Empty for the run's own.
     language: str = ""
     set_name: str = ""
+    #: As the corpus names them. Empty where it does not.
+    speaker: str = ""
 
     @property
     def target(self) -> str:
@@ -154,10 +156,12 @@ def _examples(rows: Iterator[Row | str], locator: Locator, limits: Limits) -> It
             f"{row.audio}@{clip.start / clip.rate if row.in_frames else row.start:g}" if row.start else row.audio
         )
         if limits.needs_text:
-            yield Example(name, row.text, clip, row.file, row.line, row.language and limits.language(row.language))
+            language = row.language and limits.language(row.language)
+            yield Example(name, row.text, clip, row.file, row.line, language, speaker=row.speaker)
         else:
             yield from (
-                Example(f"{name}#{n}", "", piece, row.file, row.line) for n, piece in enumerate(_cut(clip, limits))
+                Example(f"{name}#{n}", "", piece, row.file, row.line, speaker=row.speaker)
+                for n, piece in enumerate(_cut(clip, limits))
             )
     if doubtful:
         log.warning(

@@ -33,6 +33,7 @@ class Row:
     is_side: bool = False
     #: True for a line of a whole recording's transcript. One that makes no example is left out, and is no fault.
     is_cue: bool = False
+    speaker: str = ""
 
 
 class Dropped(str):
@@ -53,6 +54,13 @@ class Source:
 def refuse_command(audio: str) -> None:
     if audio.rstrip().endswith("|"):
         raise InputError(f"the audio is a command ({' '.join(audio.split()):.60}), and commands are never run")
+
+
+def name_in(cell: object) -> str:
+    """A speaker's or a language's name, which may be a number. Empty for an empty cell."""
+    if isinstance(cell, float):  # pandas writes a column of numbers so, once it has a gap
+        return "" if math.isnan(cell) else str(cell).removesuffix(".0")
+    return "" if cell is None else str(cell).strip()
 
 
 def side_of(name: str) -> int:

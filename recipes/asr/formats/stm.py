@@ -37,4 +37,5 @@ def _row(file: str, number: int, fields: list[str]) -> Row | str:
     row = Row(file, number, recording, text, None, seconds(start, "start") or 0, seconds(end, "end"), is_cue=True)
     row.channel = side_of(channel)
     row.is_side = True
+    row.speaker = speaker
     return row

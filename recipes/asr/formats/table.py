@@ -25,7 +25,7 @@ from ...common.data.tables import (
 )
 from ..audio import SUFFIXES
 from . import embedded, lhotse
-from .rows import Row, Source, refuse_command, seconds
+from .rows import Row, Source, name_in, refuse_command, seconds
 
 log = logging.getLogger(__name__)
 
@@ -41,6 +41,7 @@ _ALIASES = {
     "end": tuple(f"{word}{unit}" for unit in _IN_SECONDS for word in ("end", "stop")),
     "duration": tuple(f"duration{unit}" for unit in _IN_SECONDS),
     "language": ("language", "lang"),
+    "speaker": ("speaker_id", "speaker", "client_id", "spk_id", "spk", "speaker_name"),
 }
 _FLEURS = ("sentence number", "audio", "text", "text as scored", "characters", "samples", "gender")
 #: LJSpeech's second column. Its third spells numbers out, as they are spoken, and may be empty.
@@ -65,6 +66,7 @@ class _Columns:
     end: str | None
     duration: str | None
     language: str | None
+    speaker: str | None
     in_frames: bool
 
 
@@ -79,7 +81,7 @@ def read(file: Path, chosen: Mapping[str, str | None], needs_text: bool = True) 
         width = usual_width(rows)
         if all((chosen.get(role) or "").isdigit() for role in ROLES[:2]):
             return [str(place + 1) for place in range(width)] if width > 1 else None
-        if chosen.keys() - {"language"} or 2 * sum(len(row) > 1 for row in rows) <= len(rows):
+        if chosen.keys() - {"language", "speaker"} or 2 * sum(len(row) > 1 for row in rows) <= len(rows):
             return None
         if delimiter == "\t" and 2 * sum(map(_is_of_fleurs, rows)) > len(rows):
             return _FLEURS
@@ -171,7 +173,7 @@ def _find_columns(
     for role in ROLES:
         if found[role] is None and ((wanted[role] and role in ROLES[:2]) or chosen.get(role) or role == ROLES[0]):
             raise InputError(f"no {next(iter(wanted[role]), role)!r}; the row has {some(names, 12) or 'no keys'}")
-    audio, text, name, start, end, duration, language = found.values()
+    audio, text, name, start, end, duration, language, speaker = found.values()
     assert audio
     if is_json and column_key(audio) == "audiofilepath":
         # NeMo knows only offset and duration. Other times tell where a finished clip was cut from.
@@ -180,7 +182,7 @@ def _find_columns(
     if column_key(start or "") == "onset" and "end" not in chosen:
         end = end or find_column(names, ["offset"])
     in_frames = column_key(audio) == "wav" and (column_key(start or ""), column_key(end or "")) == ("start", "stop")
-    return _Columns(audio, text or "", name, start, end, duration, language, in_frames)
+    return _Columns(audio, text or "", name, start, end, duration, language, speaker, in_frames)
 
 
 def _are_samples(stops: Sequence[object]) -> bool:
@@ -209,7 +211,8 @@ def _row(file: str, number: int, cells: dict[str, Any], columns: _Columns) -> Ro
     elif isinstance(inner, dict):  # SpeechBrain's {"file", "start", "stop"}, or Hugging Face's {"path"}
         cells = cells | {columns.audio: inner.get("file", inner.get("path"))}
     row = Row(file, number, text_of(cells, columns.audio), text_of(cells, columns.text) if columns.text else "", name)
-    row.language = str(cells[columns.language] or "").strip() if columns.language else ""
+    row.language = name_in(cells[columns.language]) if columns.language else ""
+    row.speaker = name_in(cells[columns.speaker]) if columns.speaker else ""
     if not row.text and _AS_WRITTEN in cells:
         row.text = text_of(cells, _AS_WRITTEN)
     if not row.audio.strip():
@@ -220,7 +223,7 @@ def _row(file: str, number: int, cells: dict[str, Any], columns: _Columns) -> Ro
         row.id = str(cells[columns.id])
     if isinstance(inner, dict) and "stop" in inner:
         cells = inner | {"start": inner.get("start")}
-        columns = _Columns("", "", None, "start", "stop", None, None, True)
+        columns = _Columns("", "", None, "start", "stop", None, None, None, True)
     start, row.end = (seconds(cells[name], name) if name else None for name in (columns.start, columns.end))
     # A duration on its own cuts nothing: manifests often have it wrong.
     duration = seconds(cells[columns.duration], columns.duration) if columns.duration and start is not None else None
