@@ -172,6 +172,7 @@ class WandbConfig(Section):
     name: str | None = None
     group: str | None = None
     tags: list[str] = field(default_factory=list)
+    samples: int = 0
 
 
 @dataclass

@@ -27,7 +27,7 @@ from ..config.values import changed
 from ..models.layers import wrap_layers
 from ..recipe import BuildTask, RecipeTask
 from ..run import starting_weights
-from ..run.results import identity, is_same_data
+from ..run.results import identity
 from ..schema import SPLITS, Config, KeymapConfig
 from .adapting import add_adapters, sharding_layout
 
@@ -105,17 +105,9 @@ def prepare(
         log.warning("keymap.skip leaves %d tensors random: %s", len(random), some(random, 3))
 
     data_id = f"{identity(task, 'train')}/{config.data.batch_size}/{config.seed}"
-    if restored and "progress" in restored.state:
-        _upgrade_identity(restored.state["progress"], data_id)
     layout = sharding_layout(config, task, freezing)
     run = Run(task, optimizer, options, freezing, average, restored, config.seed, data_id, layout)
     return Prepared(task, run, config, start, starting_config)
-
-
-def _upgrade_identity(progress: dict[str, Any], data_id: str) -> None:
-    stored, _, rest = progress["data"].partition("/")
-    if is_same_data(stored, now := data_id.partition("/")[0]):
-        progress["data"] = f"{now}/{rest}"
 
 
 def _resume(
