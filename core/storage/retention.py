@@ -35,7 +35,7 @@ def prune(
 ) -> None:
     """Of the run's own checkpoints (``scores``), remove all but the newest and the best.
 
-    The ``interim`` ones, which a signal called for, take no place among the newest.
+    The ``interim`` ones, which were not scheduled, take no place among the newest.
     """
     present = {folder.name for folder in store.list_checkpoints(parent)}
     own = {step: score for step, score in scores.items() if store.step_folder(parent, step).name in present}

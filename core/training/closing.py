@@ -68,20 +68,19 @@ class Closer:
             )
         self.signal = int(max(gather(self.stop.signal)))
         is_due = self._due(options.save_every, total) and not progress.failing
-        is_last = progress.step in (total, options.stop_at) or self._is_out_of_patience()
-        may_be_the_result = bool(options.patience and found and not progress.idle)
-        is_planned = is_due or is_last or may_be_the_result
-        if self.outputs.parent and (is_planned or self.signal):
+        is_planned = is_due or progress.step in (total, options.stop_at) or self._is_out_of_patience()
+        if self.outputs.parent and (is_planned or self.signal or (score == progress.best and not progress.failing)):
             progress.interim = [step for step in progress.interim if step != progress.step]
             progress.interim += [] if is_planned else [progress.step]
             self._save(self.outputs.parent, score)
 
     def best_checkpoint(self) -> Path | None:
-        """None unless patience has run out."""
-        if not ((parent := self.outputs.parent) and self._is_out_of_patience()):
+        """The checkpoint that is best on valid, unless that is the last."""
+        if not (parent := self.outputs.parent):
             return None
         ranked = best_first(self.progress.saved, self.task.higher_is_better)
-        return on_first(lambda: next(filter(Path.is_dir, (store.step_folder(parent, step) for step in ranked)), None))
+        best = on_first(lambda: next(filter(Path.is_dir, (store.step_folder(parent, step) for step in ranked)), None))
+        return None if best == store.step_folder(parent, self.progress.step) else best
 
     def _is_out_of_patience(self) -> bool:
         return self.progress.idle >= (self.options.patience or math.inf)
@@ -115,7 +114,7 @@ class Closer:
         folder = store.step_folder(parent, progress.step)
         progress.saved[progress.step] = score
         state = {"progress": asdict(progress), "scaler": self.stepper.scaler.state_dict()}
-        keep_best = max(options.keep_best, 1 if options.patience else 0)
+        keep_best = max(options.keep_best, 1)
 
         def write() -> None:
             if broken := [n for n, p in Names(model).parameters.items() if p.requires_grad and not p.isfinite().all()]:

@@ -39,7 +39,7 @@ _READING, _FORWARD, _SCORING = range(3)
 class Outcome:
     """How ``fit`` ended. ``signal`` is the one that stopped it, or 0. ``seconds`` leaves out validation.
 
-    Where patience ran out, ``best`` is the best checkpoint, and the model has the last weights.
+    ``best`` is the checkpoint that is best on valid, or None if that is the last. The model has the last weights.
     """
 
     step: int

@@ -58,7 +58,7 @@ class Progress:
     released: dict[str, int] = field(default_factory=dict)
     #: The step of each checkpoint of this run, kept or not, with its validation score or NaN.
     saved: dict[int, float] = field(default_factory=dict)
-    #: Those of them that only a signal called for.
+    #: Those of them that were not scheduled: a signal or a best score called for them.
     interim: list[int] = field(default_factory=list)
     #: The best validation score so far, and the validations since.
     best: float = math.nan

@@ -64,3 +64,19 @@ def test_patience_counts_across_a_resume(tmp_path, stop):
     assert (outcome.step, outcome.finished, outcome.best.name, steps_in(tmp_path)) == (5, True, "step-00000003", [3, 5])
     assert run(tmp_path, scores, **options)[1] == {}
     assert run(tmp_path, scores, **options | {"patience": 3})[0].best is None
+
+
+@pytest.mark.parametrize("stop", [None, 3])
+@pytest.mark.parametrize("save_every", [1, 99])
+@pytest.mark.parametrize(
+    ("scores", "best"), [([5, 1, 4, 3, 2], 2), ([5, 1, 4, 1, 2], 4), ([5, 1, 4, 3, 1], 5), ([5, 4, 3, 2, 1], 5)]
+)
+def test_the_best_checkpoint_is_saved_kept_and_named_and_a_tie_goes_to_the_later(
+    tmp_path, scores, best, save_every, stop
+):
+    options = {"validate_every": 1, "save_every": save_every, "keep_last": 1, "keep_best": 0}
+    if stop:
+        run(tmp_path, scores, stop_at=stop, **options)
+    outcome = run(tmp_path, scores, **options)[0]
+    assert steps_in(tmp_path) == sorted({best, 5})
+    assert outcome.best == (None if best == 5 else tmp_path / f"step-{best:08d}")
