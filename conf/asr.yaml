@@ -16,11 +16,6 @@ defaults:
   - experiment: []
   - launcher: []
 
-data:
-  hold_out: recordings
-decode:
-  cut_loops: true
-
 hydra:
   help:
     template: |

@@ -15,8 +15,7 @@ defaults:
   - launcher: []
 
 data: {demo: generated, batch_size: 32}
-groups:
-  rules: [{name: head, match: head, lr: 3e-3}]
+model: {head_lr: 3e-3}
 hydra:
   help:
     header: "Train a text classifier on data.train=TABLE, with the columns text and label. See recipes/classification/README.md."

@@ -15,8 +15,6 @@ from unittest import mock
 ROOT = Path(__file__).resolve().parents[1]
 TRAIN = ROOT / "recipes/asr/train.py"
 SMALL_CONFORMER = ["model.dim=32", "model.layers=2", "model.heads=2"]
-#: Spares the smoke run its scorings at 30 s.
-QUICK = ["model.window=trim", "model.long_audio=false", "decode.cut_loops=false"]
 # A fork server pays for the imports once, not in each process that a test starts.
 FORKS = multiprocessing.get_context("forkserver")
 FORKS.set_forkserver_preload(

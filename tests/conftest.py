@@ -1,16 +1,16 @@
 import gc
 import os
-import re
 from importlib import import_module
 from multiprocessing import forkserver
 from unittest import mock
 
 import pytest
 import torch
+from huggingface_hub import hf_hub_download
 
 from frostline.recipes.common.models.hub import fetch, fetch_weights
 
-from commands import QUICK, ROOT, run_in_process
+from commands import ROOT, run_in_process
 
 HUB_FILES = ["config.json", "generation_config.json", "preprocessor_config.json"]
 HUB_FILES += ["tokenizer.json", "tokenizer_config.json", "vocab.json"]
@@ -63,16 +63,8 @@ def train(tmp_path, monkeypatch):
 
 @pytest.fixture
 def smoke(train):
-    """The smoke experiment, by default with the trimmed window, which spares it two scorings at 30 s."""
-
-    def run(*arguments, **options):
-        is_given = any(
-            re.match(r"model(\.window)?=|model\.long_audio=|resume=(?!auto)", str(word)) for word in arguments
-        )
-        quick = [] if is_given else QUICK
-        return train("+experiment=asr/smoke", *quick, *arguments, **options)
-
-    return run
+    """The smoke experiment, under the shipped defaults."""
+    return lambda *arguments, **options: train("+experiment=asr/smoke", *arguments, **options)
 
 
 @pytest.fixture
@@ -96,11 +88,13 @@ def script(train):
 @pytest.fixture
 def hub():
     def download(name):
+        """Skips only where the hub's own client fails, so a fault in our fetching fails the test."""
         try:
-            for file in HUB_FILES:
-                fetch(name, file)
-            return str(fetch_weights(name))
-        except Exception as error:
+            hf_hub_download(name, "config.json")
+        except OSError as error:
             pytest.skip(f"{name} cannot be downloaded here: {type(error).__name__}")
+        for file in HUB_FILES:
+            fetch(name, file)
+        return str(fetch_weights(name))
 
     return download

@@ -20,16 +20,16 @@ from frostline.recipes.translation.data import smoke as text_smoke
 from frostline.recipes.translation.schema import TranslationConfig
 
 from clips import write
-from commands import QUICK, ROOT, SMALL_CONFORMER, blocks, copy_source, results, run_python
+from commands import ROOT, SMALL_CONFORMER, blocks, copy_source, results, run_python
 from encoders import encoder_folder
 from forked import run_forked
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *ROOT.glob("recipes/*/README.md")]
-RELEASED_EXAMPLE = ROOT / "tests/fixtures/public/add-a-task.md"
+ADD_A_TASK = ROOT / "docs/add-a-task.md"
 SET_UP = re.compile(r"(python3 -m venv|\.venv/bin/pip|\.venv/bin/pytest|pip install|git clone|bash \.ci/|source )")
 
 
-def shortened(task, arguments, as_default):
+def shortened(task, arguments):
     """A training command with nothing to download, a tiny model, few steps, one seed and a short sweep."""
     text = " ".join(arguments)
     if re.search(r"resume=(?!auto)", text):
@@ -46,8 +46,7 @@ def shortened(task, arguments, as_default):
     if task == "translation":
         kept = [word for word in kept if not word.startswith("+experiment=")]
     if "+experiment=" not in " ".join(kept):
-        quick = QUICK if task == "asr" and not as_default else []
-        return [f"+experiment={task}/smoke", *quick, *(word.replace("feature_encoder", "encoder") for word in kept)]
+        return [f"+experiment={task}/smoke", *(word.replace("feature_encoder", "encoder") for word in kept)]
     sizes = [*SMALL_CONFORMER, "model.layers=3"] if re.search("pretrain|selfsup", text) else []
     return [*kept, "data=smoke", *sizes, "trainer.epochs=5"]
 
@@ -82,7 +81,7 @@ def test_the_examples_run(train, page):
         place = next(place for place, word in enumerate(words) if word.endswith(".py"))
         script, arguments = words[place], words[place + 1 :]
         if script.endswith("/train.py"):
-            arguments = shortened(script.split("/")[1], arguments, as_default=page == ROOT / "README.md")
+            arguments = shortened(script.split("/")[1], arguments)
         if words[0] == "torchrun":
             run_python(
                 "-m",
@@ -115,16 +114,21 @@ def test_the_api_page_has_each_public_name_with_its_signature(name):
     assert f"`{text}`" in (ROOT / "docs/api.md").read_text("utf-8")
 
 
-def test_the_first_example_task_is_the_one_that_is_tested():
-    for language in ("py", "yaml", "text"):
-        assert blocks(ROOT / "docs/add-a-task.md", language)[0] == blocks(RELEASED_EXAMPLE, language)[0]
+def test_the_example_task_trains_and_resumes_frozen(tmp_path):
+    copy_source(tmp_path)
+    for name, language in [("recipes/curve/train.py", "py"), ("conf/curve.yaml", "yaml")]:
+        write(tmp_path / name, blocks(ADD_A_TASK, language)[0])
+    for command in blocks(ADD_A_TASK, "text")[0].splitlines():
+        done = run_forked(*shlex.split(command)[1:], "wandb.mode=disabled", cwd=tmp_path)
+    assert "2 kept, 0 fresh, 2 parked" in done.err
+    assert results(tmp_path / "runs/curve")["after"]["valid"]["mse"] < 0.01
 
 
 def test_a_recipe_from_parts_needs_only_its_own_folder_and_config(tmp_path):
     copy_source(tmp_path)
-    page = RELEASED_EXAMPLE.with_name("a-recipe-from-parts.md")
+    page = ROOT / "tests/fixtures/a-recipe-from-parts.md"
     write(tmp_path / "recipes/quadrant/recipe.py", blocks(page, "py")[0])
-    write(tmp_path / "conf/quadrant.yaml", blocks(RELEASED_EXAMPLE, "yaml")[0].replace("curve", "quadrant"))
+    write(tmp_path / "conf/quadrant.yaml", blocks(ADD_A_TASK, "yaml")[0].replace("curve", "quadrant"))
     commands = [shlex.split(line)[1:] for line in blocks(page, "text")[0].splitlines()]
     commands.append(["compare", "runs/quadrant", "runs/scored"])
     write(tmp_path / "all.py", f"from frostline.tools.cli import main\nraise SystemExit(any(map(main, {commands})))")
@@ -140,4 +144,7 @@ def test_every_config_key_is_documented(schema):
     text, config = "".join(page.read_text("utf-8") for page in PAGES), asdict(schema())
     keys = [f"{section}.{key}" for section, values in config.items() if isinstance(values, dict) for key in values]
     set_by_presets = re.compile(r"(schedule|average|merge)\.name|.*\.preset")
-    assert [key for key in [*config, *keys] if key not in text and not set_by_presets.fullmatch(key)] == []
+    code = " ".join(re.findall(r"```.*?```|`[^`]+`", text, re.DOTALL))
+    shown = set(re.findall(r"(?<![\w./-])[a-z_]+(?:\.[a-z_]+)?(?=[=`.])", code))
+    shown |= {key.partition(".")[0] for key in shown}
+    assert [key for key in [*config, *keys] if key not in shown and not set_by_presets.fullmatch(key)] == []

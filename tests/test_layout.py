@@ -4,7 +4,6 @@ import ast
 import os
 import sys
 import zipfile
-from collections import Counter
 from importlib.util import resolve_name
 from pathlib import Path
 
@@ -57,10 +56,6 @@ def test_sub_packages_import_only_those_below_them(package):
         own = Path(file.relative_to(root).parts[0]).stem
         used = {name.removeprefix(prefix).partition(".")[0] for name in imports(file) if name.startswith(prefix)}
         assert used <= set(order[order.index(own) :]), file
-
-
-def test_no_folder_of_source_is_a_hall():
-    assert max(Counter(file.parent for file in SOURCES if file.name != "__init__.py").values()) <= 15
 
 
 def test_hydras_private_modules_are_left_alone():

@@ -45,7 +45,7 @@ def marked_folder(folder, **options):
     return str(folder)
 
 
-def make_task(name="smoke", window="trim", batch_size=4, data=None, **model):
+def make_task(name="smoke", window="merged", batch_size=4, data=None, **model):
     data = AsrDataConfig(**(data or {"demo": "smoke"}), batch_size=batch_size, language="fr")
     task = build_task(AsrConfig(model=AsrModelConfig(name, window=window, **model), data=data), None)
     task.model.eval()

@@ -1,4 +1,3 @@
 # python recipes/asr/train.py model=wav2vec2_base +freeze=feature_encoder
 family: wav2vec2
 name: facebook/wav2vec2-base-960h
-mask_padding: true

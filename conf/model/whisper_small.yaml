@@ -1,9 +1,3 @@
 # python recipes/asr/train.py model=whisper_small
 name: openai/whisper-small
 lr: 4e-5
-window: merged
-long_audio: true
-row_languages: true
-embedding_rows: corpus
-# Only with window=trim.
-full_share: 0.06

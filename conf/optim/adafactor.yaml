@@ -1,3 +1,3 @@
 # python recipes/asr/train.py optim=adafactor
 name: Adafactor
-lr: 1e-3
+lr: null

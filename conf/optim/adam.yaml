@@ -1,3 +1,3 @@
 # python recipes/asr/train.py optim=adam
 name: Adam
-lr: 1e-4
+lr: null

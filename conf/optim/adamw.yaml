@@ -1,3 +1,3 @@
 # python recipes/asr/train.py optim=adamw
 name: AdamW
-lr: ${model.lr}
+lr: null

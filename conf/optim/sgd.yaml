@@ -1,4 +1,4 @@
 # python recipes/asr/train.py optim=sgd
 name: SGD
-lr: 1e-2
+lr: null
 momentum: 0.9

@@ -37,9 +37,7 @@ def build_task(config: AsrConfig, inherited: Inherited | None, splits: Collectio
 def _check_model(model: AsrModelConfig) -> None:
     require_choice("family", model.family, ["whisper", "conformer", "wav2vec2"])
     # A CTC model pads nothing, so it has nothing to merge, and no full window.
-    require_choice("window", model.window, ["merged", "trim", *(["full"] if model.family == "whisper" else [])])
-    if not 0 <= model.full_share <= 0.5:
-        raise InputError(f"full_share must be from 0 to 0.5, not {model.full_share}. For all, use model.window=full.")
+    require_choice("window", model.window, ["merged", *(["full"] if model.family == "whisper" else [])])
     require_choice("embedding_rows", model.embedding_rows, ["all", "corpus"])
     check_dropout(model, "dropout", "layerdrop")
     if model.layerdrop is not None and model.family == "conformer":

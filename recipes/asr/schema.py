@@ -14,13 +14,9 @@ TRAINED_LANGUAGES = "frostline_languages"
 @dataclass
 class AsrModelConfig(ModelConfig):
     family: str = "whisper"
-    # The Whisper presets set these five, and wav2vec2's the sixth. A run saved without one must go on as it began.
-    window: str = "trim"
-    full_share: float = 0.0
-    long_audio: bool = False
-    embedding_rows: str = "all"
-    row_languages: bool = False
-    mask_padding: bool = False
+    window: str = "merged"
+    long_audio: bool = True
+    embedding_rows: str = "corpus"
     dropout: float | None = None
     layerdrop: float | None = None
     # The Conformer's sizes. A hub model has its own.
@@ -37,14 +33,14 @@ class AsrDataConfig(DataConfig):
     language: str | None = None
     augment: bool = False
     keep_empty: bool = False
-    # New runs have "recordings".
-    hold_out: str = "clips"
+    hold_out: str = "recordings"
+    restyle: bool = True
 
 
 @dataclass
 class AsrDecodeConfig(Section):
     beams: int = 1
-    cut_loops: bool = False
+    cut_loops: bool = True
 
 
 @dataclass
@@ -67,8 +63,8 @@ class AsrConfig(Config):
         return "model.window", "decode"
 
     @staticmethod
-    def kept_keys() -> tuple[str, ...]:
-        return "model.window", "model.lr", "model.long_audio", "model.embedding_rows", "model.row_languages"
+    def training_keys() -> tuple[str, ...]:
+        return "model.window", "model.long_audio", "model.embedding_rows"
 
     def keys_for_use(self, files: Mapping[str, bytes]) -> dict[str, Any]:
         """Where rows had languages of their own, data.language was only for those that had none."""
@@ -77,17 +73,6 @@ class AsrConfig(Config):
             if TRAINED_LANGUAGES in json.loads(files.get("generation_config.json", "{}"))
             else {}
         )
-
-    def published_keys(self) -> dict[str, Any]:
-        return super().published_keys() | {"model.row_languages": True}
-
-    def keys_of_weights(self, trained_with: Mapping[str, Any] | None) -> dict[str, Any]:
-        """The merged window stands for the full one. Only weights that were trained on a trimmed one work on it."""
-        if self.model.family != "whisper":
-            return {}
-        if trained_with and trained_with["model"]["window"] == "trim":
-            return {"model.window": "trim"}
-        return {} if self.model.window == "merged" else {"model.window": "full"}
 
     def reported_keys(self) -> dict[str, Any]:
         """Other programs give Whisper its whole window, and write a loop out."""

@@ -5,6 +5,8 @@ from dataclasses import FrozenInstanceError, dataclass, field
 from typing import Any, TypeVar
 
 SPLITS = ("train", "valid", "test")
+#: Raised, with a step in config/migration.py, whenever a stored config would otherwise change its meaning.
+CONFIG_VERSION = 2
 
 
 class Section:
@@ -21,6 +23,7 @@ class ModelConfig(Section):
     name: str = ""
     pretrained: bool = True
     lr: float = 1e-4
+    head_lr: float | None = None
 
 
 @dataclass
@@ -195,6 +198,7 @@ class Config(Section):
     init: str | None = None
     resume: str | None = None
     dry_run: bool = False
+    config_version: int = CONFIG_VERSION
 
     @staticmethod
     def inference_keys() -> tuple[str, ...]:
@@ -202,8 +206,8 @@ class Config(Section):
         return ()
 
     @staticmethod
-    def kept_keys() -> tuple[str, ...]:
-        """Keys whose presets have changed. On a resume they change only if the command names them."""
+    def training_keys() -> tuple[str, ...]:
+        """The model keys that say how to train it, not what it is. ``init`` does not bring these."""
         return ()
 
     def reported_keys(self) -> dict[str, Any]:
@@ -211,7 +215,6 @@ class Config(Section):
         return {}
 
     def keys_of_weights(self, trained_with: Mapping[str, Any] | None) -> dict[str, Any]:
-        """The values of inference keys that other weights need: another run's, or published ones if None."""
         return {}
 
     def keys_for_use(self, files: Mapping[str, bytes]) -> dict[str, Any]:
@@ -220,7 +223,7 @@ class Config(Section):
 
     def published_keys(self) -> dict[str, Any]:
         """The defaults for running ``model.name`` as it was published."""
-        return self.keys_of_weights(None)
+        return {}
 
 
 ConfigT = TypeVar("ConfigT", bound=Config)

@@ -12,7 +12,7 @@ from whispers import marked_folder
 
 from frostline.core import read_weights
 
-from commands import QUICK, SMALL_CONFORMER, checkpoint, lines, results
+from commands import SMALL_CONFORMER, checkpoint, lines, results
 from encoders import t5_folder
 from toy import changed
 
@@ -31,7 +31,7 @@ def test_adapters_go_to_peft_and_come_from_it(script, task):
         "data=smoke",
         "trainer.max_steps=2",
         "schedule.warmup=0",
-        *(QUICK if is_speech else ["model.max_length=16"]),
+        *([] if is_speech else ["model.max_length=16"]),
     ]
 
     def logits(model):

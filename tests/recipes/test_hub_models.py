@@ -60,13 +60,12 @@ def test_what_the_hubs_cache_lacks_is_fetched(tmp_path, monkeypatch):
     assert hub.read_settings("org/name", "wav2vec2", ["vocab.json"])["vocab.json"] == {"a": 1}
 
 
-@pytest.mark.parametrize("window", ["trim", "merged"])
-def test_attention_masks_have_a_last_stride_of_one(monkeypatch, window):
+def test_attention_masks_have_a_last_stride_of_one(monkeypatch):
     from whispers import make_task
 
     from frostline.core import Shard
 
-    task, masks, attend = make_task(window=window, batch_size=24), [], torch.nn.functional.scaled_dot_product_attention
+    task, masks, attend = make_task(batch_size=24), [], torch.nn.functional.scaled_dot_product_attention
     monkeypatch.setattr(
         "torch.nn.functional.scaled_dot_product_attention", lambda *a, **k: masks.append(a[3]) or attend(*a, **k)
     )

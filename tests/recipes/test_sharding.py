@@ -16,7 +16,7 @@ COMMON = [
     "data.batch_size=5",
     "trainer.max_steps=4",
 ]
-COMMON += ["optim.eps=1e-3", "model.window=trim", "trainer.clip=0.5"]
+COMMON += ["optim.eps=1e-3", "trainer.clip=0.5"]
 CASES = {
     "staged": [
         "+freeze=gradual",

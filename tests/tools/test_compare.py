@@ -50,7 +50,7 @@ def test_the_interval_is_scipys(script):
 
 @pytest.mark.parametrize("task", ["asr", "translation"])
 def test_a_run_is_compared_with_its_starting_model(script, task):
-    settings = [f"+experiment={task}/smoke", "trainer.epochs=2", *(["model.window=trim"] if task == "asr" else [])]
+    settings = [f"+experiment={task}/smoke", "trainer.epochs=2"]
     script(f"{task}/train", *settings, "hydra.run.dir=base")
     assert "95% interval" in script(f"{task}/train", *settings, "init=base", "hydra.run.dir=run").out
     found = json.loads(script("compare", "run", "--json").out)

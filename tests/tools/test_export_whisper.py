@@ -84,7 +84,6 @@ def test_whisper_tiny_in_faster_whisper(hub, script, train):
         "data.language=en",
         "+freeze=encoder",
         "model.long_audio=false",
-        "model.window=trim",
         "trainer.stop_at=1",
         "hydra.run.dir=run",
     )

@@ -79,11 +79,10 @@ class Wav2Vec2:
         vars(self.model)["parts"] = _PARTS
         self.encoder = self.model.wav2vec2
         self.layers = self.model.wav2vec2.encoder.layers
-        self._masks_padding = config.model.mask_padding and self.encoder.adapter is None
+        # The strided convolutions of a config with add_adapter take no mask.
+        self._masks_padding = self.encoder.adapter is None
         self.settings = sorted((settings[CONFIG] | self._preprocessor).items()), self._masks_padding
-        self.irregular = (
-            None if self._masks_padding else "a frozen wav2vec2 goes clip by clip. Pass model.mask_padding=true."
-        )
+        self.irregular = None if self._masks_padding else "a frozen wav2vec2 with add_adapter goes clip by clip."
         if self.model.config.layerdrop:
             self.irregular = "this model drops layers at random. Pass model.layerdrop=0."
         # Left on, this asks for the gradient of the waveform, and so for a backward pass through what is frozen.

@@ -32,14 +32,8 @@ class WhisperBatch(Batch[Example]):
 class WhisperBatcher(ClipBatcher):
     view: Window
     text: WhisperFiles
-    #: With a trimmed window, the share of the training clips that keep the full one.
-    full_share: float
     #: None without model.long_audio.
     joiner: Joiner | None
-
-    def full_batches(self) -> int:
-        batches = self.corpus.epoch_size() // self.data.batch_size
-        return round(self.full_share * batches) if self.view.kind == "trim" else 0
 
     def joined_windows(self) -> int:
         """In each epoch."""
@@ -50,7 +44,7 @@ class WhisperBatcher(ClipBatcher):
     def plan(self, split: str, seed: str | None) -> list[Loader]:
         if seed is None:
             return super().plan(split, seed)
-        order = self._of_clips(self.corpus.epoch(split, seed, seconds_of), seed)
+        order = self.loaders(self.corpus.epoch(split, seed, seconds_of), seed)
         count = self.joined_windows()
         places = {int((number + 0.5) * len(order) / count): number for number in range(count)}
         if self.joiner:
@@ -60,19 +54,6 @@ class WhisperBatcher(ClipBatcher):
     def load(self, examples: Sequence[Example], augment_seed: str | None, store: Store | None) -> WhisperBatch:
         lessons = [Lesson(self.text.encode(example.text), language=example.language) for example in examples]
         return WhisperBatch(examples, super().load(examples, augment_seed, store).inputs, self.view, lessons)
-
-    def _of_clips(self, examples: list[Example], seed: str) -> list[Loader]:
-        """With a trimmed window, the same few clips get the full one in each epoch, so that the cache has them."""
-        if not (count := self.full_batches()):
-            return self.loaders(examples, seed)
-        random.Random(0).shuffle(examples)
-        border = count * self.data.batch_size
-        order = self.loaders(examples[border:], seed)
-        total = len(order) + count
-        in_full = replace(self, view=replace(self.view, kind="full"))
-        for number, load in enumerate(in_full.loaders(examples[:border], seed)):
-            order.insert(int((number + 0.5) * total / count), load)
-        return order
 
     def _for_long_audio(self, load: Loader, seed: str, window: int | None, store: Store | None) -> WhisperBatch:
         batch = load(store)

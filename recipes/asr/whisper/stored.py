@@ -19,13 +19,5 @@ def record_marks(text: WhisperFiles, config: AsrConfig, train: Sequence[Example]
     elif train:
         usual = sorted(example.clip.seconds for example in train)[len(train) * 95 // 100]
         text.generation[PIECE] = round(min(max(usual, pauses.LEAST), pauses.MOST), 1)
-    elif inherited and not inherited.config["model"].get("long_audio"):
+    elif inherited and not inherited.config["model"]["long_audio"]:
         text.generation.setdefault(PIECE, pauses.MOST)
-
-
-def continues_on_its_text(config: AsrConfig, inherited: Inherited | None) -> bool:
-    """Such a run keeps the forbidden tokens that it was stored with."""
-    if inherited is None or not inherited.continued:
-        return False
-    stored = inherited.config["data"]
-    return (stored["train"], stored.get("keep_empty", False)) == (config.data.train, config.data.keep_empty)

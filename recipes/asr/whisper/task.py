@@ -3,7 +3,7 @@
 import copy
 import json
 import logging
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -18,11 +18,9 @@ from ....core.averaging.merge_inputs import vocabulary
 from ....core.errors import InputError
 from ....core.freezing.modes import modes_restored
 from ....core.training.ranks import current_shard, gather
-from ....core.training.task import Prediction
 from ...common.config.saved import Inherited
 from ...common.models import hub
 from ...common.models.prefix import FrozenPrefix, code_digest, digest_of, send
-from ...common.parts import Batch
 from ...common.recipe import Published
 from ...common.schema import TokenizerConfig
 from ..audio import Clip, pauses, read
@@ -39,7 +37,7 @@ from .joining import Joiner, Lesson
 from .model import Heard, Whisper, stock_model
 from .rows import limit_rows
 from .search import Hypothesis, Search
-from .stored import PIECE, continues_on_its_text, record_marks
+from .stored import PIECE, record_marks
 from .walking import spoken_windows, walk
 from .window import Window
 
@@ -61,16 +59,14 @@ class WhisperTask(SpeechTask):
         self.config = config
         self._given_text = text = WhisperFiles(files, config.model.name)
         self._known_language = languages.known_language(config, inherited, splits, text)
-        limits = Limits(text.max_seconds, text.encode)
-        if config.model.row_languages:
-            limits = replace(limits, language=languages.code_of_rows(text))
+        limits = Limits(text.max_seconds, text.encode, language=languages.code_of_rows(text))
         self.corpus = load_clips(config.data, splits, limits)
         self.scorer = scorer_for(self.corpus)
         self.metric = self.scorer.metric
         train = self.corpus.splits.get("train", [])
         transcripts = [text.encode(example.text) for example in train]
         self._rows = {token for tokens in transcripts for token in tokens}
-        self.text = text = text if continues_on_its_text(config, inherited) else text.taught(transcripts)
+        self.text = text = text.taught(transcripts)
         record_marks(text, config, train, inherited)
         self.max_seconds = text.max_seconds
         self.piece_seconds: float = text.generation.get(PIECE, pauses.MOST)
@@ -81,10 +77,7 @@ class WhisperTask(SpeechTask):
         self.layers = [*model.model.encoder.layers, *model.model.decoder.layers]
         window = Window(config.model.window, text.max_seconds, model.config.num_mel_bins)
         joiner = Joiner(self.corpus, text) if config.model.long_audio else None
-        self.batcher = WhisperBatcher(
-            config.data, self.corpus, view=window, text=text, full_share=config.model.full_share, joiner=joiner
-        )
-        self._given_window = inherited.config["model"]["window"] if inherited else "full"
+        self.batcher = WhisperBatcher(config.data, self.corpus, view=window, text=text, joiner=joiner)
         self.prefix = FrozenPrefix(
             config.cache,
             model.model.encoder,
@@ -162,19 +155,7 @@ class WhisperTask(SpeechTask):
             known, chances = languages.chances(self.model, self.text, heard)
             codes = [code or known[best] for code, best in zip(codes, chances.argmax(-1).tolist(), strict=True)]
         found = Search(self.model, self.text, codes[0], decode.beams, decode.cut_loops)(heard, codes)
-        self._loops += sum(hypothesis.loops for hypothesis in found)
         return [self.text.decode(hypothesis.tokens) for hypothesis in found]
-
-    def score(self, batch: Batch[Example]) -> tuple[Mapping[str, float], list[Prediction]]:
-        self._loops = 0
-        totals, predictions = super().score(batch)
-        return {**totals, "loops": self._loops}, predictions
-
-    def scores(self, totals: Mapping[str, float]) -> dict[str, float]:
-        if loops := totals.get("loops"):
-            fate = "were cut" if self.config.decode.cut_loops else "count in full, as transformers writes them"
-            log.warning("%d hypotheses repeat without end, and %s.", loops, fate)
-        return super().scores(totals)
 
     def heard(self, batch: WhisperBatch) -> Heard:
         merged = self.text.frames if batch.window.kind == "merged" else None
@@ -228,20 +209,19 @@ class WhisperTask(SpeechTask):
 
     def fingerprint(self, split: str) -> str:
         own = super().fingerprint(split)
-        shaping = self.batcher.full_batches() if split == "train" else self.config.decode.beams - 1
-        return digest_of(own, shaping)[:16] if shaping else own
+        more_beams = self.config.decode.beams - 1
+        return digest_of(own, more_beams)[:16] if more_beams and split != "train" else own
 
     def scoring_key(self, split: str) -> object:
         manner = self.batcher.view.kind, self.config.decode, self.files(), self.language[0], self.naming(split)
         return digest_of(self.prefix.settings, self.batcher.content(split), manner)
 
     def describe(self) -> list[str]:
-        mixed = f" ({count} batches an epoch in full)" if (count := self.batcher.full_batches()) else ""
         code, source = self.language
         language = f"{code} ({source})" if code else "detected in each file"
         if named := sorted({e.language for examples in self.corpus.splits.values() for e in examples} - {""}):
             language = f"{', '.join(named)} by row" + (f", else {language}" if code else "")
-        model = f"Model: {self.config.model.name}, window {self.batcher.view.kind}{mixed}, language {language}"
+        model = f"Model: {self.config.model.name}, window {self.batcher.view.kind}, language {language}"
         return [model, *self._describe_training(), *self.batcher.describe()]
 
     def _describe_training(self) -> list[str]:
@@ -289,7 +269,7 @@ class WhisperTask(SpeechTask):
 
     def _detect_language(self, clips: Sequence[Clip]) -> tuple[str, float]:
         sample = clips[:: max(len(clips) // _CLIPS_FOR_LANGUAGE, 1)][:_CLIPS_FOR_LANGUAGE]
-        batch = self._batcher_at(self._given_window).load([Example("", "", clip) for clip in sample], None, None)
+        batch = self._batcher_at("full").load([Example("", "", clip) for clip in sample], None, None)
         with torch.no_grad(), modes_restored(self.model):
             self.model.eval()
             known, chances = languages.chances(self.model, self.text, self.heard(batch))

@@ -11,15 +11,13 @@ from ..audio import RATE, Samples
 from ..audio.features import FFT, HOP, mel_filters, spec_augment
 from . import merging
 
-# Whisper ends a transcript when it hears silence, so a trimmed window keeps some.
-_TAIL = RATE // 2
 #: The samples for each of the encoder's positions.
 _STRIDE = 2 * HOP
 
 
 @dataclass(frozen=True)
 class Window:
-    #: "merged", "trim" or "full".
+    #: "merged" or "full".
     kind: str
     seconds: float
     mels: int
@@ -41,8 +39,6 @@ class Window:
         kept = math.ceil(samples / _STRIDE) + merging.AFTER_CLIP
         if self.kind == "merged" and merging.gains(kept, frames):
             frames = kept + merging.SPARE
-        elif self.kind == "trim":
-            frames = min(math.ceil((samples + _TAIL) / _STRIDE), frames)
         return frames * _STRIDE
 
 

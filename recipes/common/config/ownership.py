@@ -11,8 +11,6 @@ from typing import Any
 
 from platformdirs import user_state_path
 
-from ....core.storage import store
-from ....core.storage.stored import Checkpoint
 from ..cli.keys import flatten
 from ..schema import CacheConfig
 from .yaml_files import read_yaml
@@ -22,7 +20,8 @@ log = logging.getLogger(__name__)
 #: Each with its usual value.
 _LOCAL_KEYS = {"wandb.mode": "auto", "wandb.entity": None, "wandb.project": "frostline"}
 _LOCAL_KEYS |= {"cache.dir": None, "cache.max_gb": CacheConfig.max_gb}  # type: ignore[dict-item]
-_LONGEST_COPY_SECONDS = 10
+#: Under these nothing leaves the machine, so they hold whoever chose them.
+_PRIVATE_MODES = ("disabled", "offline")
 _SIGNED = "# signature of the W&B and cache keys: "
 
 
@@ -37,11 +36,7 @@ def signature(config: Mapping[str, Any]) -> str:
 
 def is_own(file: Path, config: Mapping[str, Any]) -> bool:
     """``config`` is the content of ``file``."""
-    if _SIGNED in (text := file.read_text("utf-8", "replace")):
-        return (signature(config) or "\0") in text
-    in_checkpoint = store.is_checkpoint(file.parent)
-    depth = 2 if file.parent.parent.name == "checkpoints" else 1 if in_checkpoint else 0
-    return _lies_where_it_was_made(file.resolve().parents[depth], flatten(config).get("wandb.mode"))
+    return bool((signed := signature(config)) and signed in file.read_text("utf-8", "replace"))
 
 
 def trusted_part(file: Path, named: Collection[str] = ()) -> dict[str, Any]:
@@ -50,10 +45,12 @@ def trusted_part(file: Path, named: Collection[str] = ()) -> dict[str, Any]:
     if is_own(file, config):
         return config
     values = flatten(config)
-    present = [key for key in _LOCAL_KEYS if key in values and (key, values[key]) != ("wandb.mode", "disabled")]
+    present = [key for key in _LOCAL_KEYS if key in values]
+    if values.get("wandb.mode") in _PRIVATE_MODES:
+        present.remove("wandb.mode")
     if dropped := [key for key in present if values[key] != _LOCAL_KEYS[key] and key not in named]:
         log.warning(
-            "%s was made elsewhere or by someone else, so these of its keys are dropped: %s. "
+            "%s does not carry your signature, so these of its keys are dropped: %s. "
             "To use one, give it on the command line.",
             *(file.parent, ", ".join(dropped)),
         )
@@ -77,22 +74,3 @@ def _secret() -> bytes:
     with suppress(OSError):
         return file.read_bytes()
     return b""
-
-
-def _lies_where_it_was_made(run: Path, mode: object) -> bool:
-    """For a run from before signatures. W&B's log names its folder; failing that, its files' times show any copy."""
-    if hasattr(os, "getuid") and run.stat().st_uid != os.getuid():
-        return False
-    if any(_SIGNED.encode() in file.read_bytes() for file in [*run.glob("config.yaml"), *run.glob("*/*/config.yaml")]):
-        return False
-    if logs := list(run.glob("wandb/*run-*/logs/debug.log")):
-        return any(os.fsencode(run / "wandb") in file.read_bytes() for file in logs)
-    if mode in ("online", "offline") or not (last := store.find_checkpoint(run) or store.find_final(run)):
-        return False
-    meta = (last / store.META).stat()
-    is_written_last = all(file.stat().st_mtime_ns <= meta.st_mtime_ns for file in last.iterdir())
-    # A copy is written in a moment, and a run over the time that it trains.
-    span = meta.st_mtime - min(file.stat().st_mtime for file in run.rglob("*") if file.is_file())
-    stored = Checkpoint.open(last)
-    trained = stored.unpacked(stored.state).get("progress", {}).get("seconds", 0)
-    return meta.st_ctime_ns == meta.st_mtime_ns and is_written_last and span > min(trained / 2, _LONGEST_COPY_SECONDS)

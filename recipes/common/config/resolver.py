@@ -12,6 +12,7 @@ from ..cli.job import Job
 from ..cli.keys import flatten
 from ..cli.overrides import WHOLE_KEYS
 from ..schema import SPLITS, ConfigT
+from .learning_rate import with_learning_rate
 from .values import assign, literal, plain, to_config
 
 #: A saved run has no say over these.
@@ -28,10 +29,9 @@ def resolve(
 ) -> ConfigT:
     """``defaults`` are dotted keys that count over the presets and over ``saved``, unless the command names them."""
     defaults = job.unnamed(defaults or {})
-    kept = {key: value for key, value in flatten(saved or {}).items() if key in schema.kept_keys()}
     composed = composed.copy()
     # Before interpolation, so that what depends on these keys follows.
-    for key, value in (defaults if saved is None else job.unnamed(kept)).items():
+    for key, value in (defaults if saved is None else {}).items():
         OmegaConf.update(composed, key, literal(value), merge=False)
     values: Any = OmegaConf.to_container(composed, resolve=True)
     if saved is not None:
@@ -41,7 +41,7 @@ def resolve(
             assign(values, key, absolute(_get(values, key)))
     if os.path.isfile(os.path.join(values["model"]["name"], "config.json")):
         values["model"]["name"] = absolute(values["model"]["name"])
-    return to_config(schema, values)
+    return with_learning_rate(to_config(schema, values))
 
 
 def absolute(path: Any) -> Any:
@@ -60,13 +60,8 @@ def _over_saved(
 ) -> Any:
     to_config(schema, composed)  # a wrong key is refused even where the saved run's value would count
     values = plain(to_config(schema, saved))
-    known = flatten(saved)
     for key, value in defaults.items():
         assign(values, key, value)
-    # A key that the run was saved without changes only if named itself, never through a preset. So repeating a
-    # run's first command continues that run.
-    later = {key: value for key, value in flatten(values).items() if key not in known and key.count(".") == 1}
-    later = {key: value for key, value in later.items() if key.partition(".")[0] in saved and key not in WHOLE_KEYS}
     if job.names("trainer.epochs"):
         values["trainer"]["max_steps"] = None
     # Naming the run's own kind of adapter again must not reset its sizes.
@@ -76,9 +71,6 @@ def _over_saved(
         for key in flatten({override.key_or_group: given}) or [override.key_or_group]:
             if key.split(".")[0] in values:
                 _copy(key, composed, values)
-    for key, value in later.items():
-        if not any(f"{named}.".startswith(f"{key}.") for named in job.settings()):
-            assign(values, key, value)
     return values
 
 

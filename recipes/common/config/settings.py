@@ -18,6 +18,7 @@ from ....core.freezing.lora import check_sizes
 from ....core.loading.keymap import parse_rules
 from ....core.optim.groups import option_names
 from ..schema import AdapterConfig, AverageConfig, Config, FreezeConfig, KeymapConfig, TrainerConfig
+from .learning_rate import head_learning_rate
 from .values import plain
 
 log = logging.getLogger(__name__)
@@ -32,10 +33,10 @@ def check_early(config: Config) -> None:
     for key in unused.get(config.average.name, ["decay", "warmup", "window"]):
         if getattr(config.average, key) != getattr(AverageConfig(), key):
             log.warning("average.%s has no effect with average=%s.", key, config.average.name)
-    groups(config)
     renames(config.keymap)
     with located("optim"):
         core.build_optimizer(nn.Linear(1, 1, bias=False), _optimizer_class(config), **_optimizer_options(config))
+    groups(config)
     check_loading(config)
     with located("adapter."):
         require_choice("name", config.adapter.name, ["none", "lora"])
@@ -131,7 +132,8 @@ def freezing(freeze: FreezeConfig, model: nn.Module) -> core.FreezeSchedule:
 
 
 def groups(config: Config) -> list[core.Group]:
-    built = []
+    head_lr = head_learning_rate(config)
+    built = [] if head_lr is None else [core.Group("head", lr=head_lr)]
     with located("groups.rules"):
         for rule in [*config.groups.preset, *config.groups.rules]:
             if not isinstance(rule, dict) or "match" not in rule:

@@ -84,16 +84,17 @@ def prepare(
         applied = KeymapConfig(**saved.get("keymap", {}))
         if task.outdated and skip_named:
             applied = replace(applied, skip=[])
-        if config.freeze.patterns != saved_freeze.get("patterns") and (config.freeze.until or math.inf) <= step:
-            until = f"freeze.until={config.freeze.until}"
-            log.warning("%s has passed, so freeze.patterns freezes nothing. Pass freeze.until=null.", until)
+        has_new_patterns = config.freeze.patterns and config.freeze.patterns != saved_freeze.get("patterns")
+        if has_new_patterns and (config.freeze.until or math.inf) <= step:
+            fault = f"freeze.until={config.freeze.until} has passed, so freeze.patterns would freeze nothing."
+            raise InputError(f"{fault} Pass freeze.until=null.")
         restored = _resume(config, applied, checkpoint, task, optimizer, average)
         random = restored.weights.skipped
     else:
         start, random = starting_weights.load(config, task, inherited)
         average = settings.running_average(config.average, model)
         if start["source"] is not None:
-            starting_config = changed(config, config.keys_of_weights(inherited.config if inherited else None))
+            starting_config = config
     frozen = of_adapters | freezing.at(step)
     if (stuck := [name for name in learned if name in frozen and name in random]) and not config.freeze.allow_random:
         raise InputError(

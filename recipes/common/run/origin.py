@@ -1,6 +1,5 @@
 """Where a job starts from (nothing, ``init`` or ``resume``), where it writes, and with which config."""
 
-import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,16 +13,15 @@ from ..cli.job import Job
 from ..cli.keys import flatten
 from ..cli.overrides import argument
 from ..config import ownership
+from ..config.learning_rate import with_learning_rate
 from ..config.resolver import FORGOTTEN, absolute, resolve
-from ..config.saved import CONFIG, Inherited
+from ..config.saved import CONFIG, Inherited, config_for_job, read_config
 from ..config.values import changed, plain, to_config
 from ..config.yaml_files import read_yaml
 from ..models import peft
 from ..schema import Config
 from .folder import RunFolder
 from .tracking import check_wandb
-
-log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -62,17 +60,15 @@ def training_origin(schema: type[Config], composed: DictConfig, job: Job) -> Ori
         raise InputError(f"{fault} Choose another folder.")
     else:
         config = resolve(schema, composed, job, defaults=_model_of(schema, composed, job))
-        origin = Origin(_at_own_rate(config, job) if _has_default_rate(config) else config, RunFolder(folder), source)
-    for key, rate in {"model.lr": origin.config.model.lr, "adapter.lr": origin.config.adapter.lr}.items():
-        if job.names(key) and origin.config.optim.get("lr") != rate:
-            log.warning("%s is only the default of optim.lr, and has no effect here. Set optim.lr.", key)
+        origin = Origin(config, RunFolder(folder), source)
+    _refuse_idle_default(origin.config, job)
     return origin
 
 
 def saved_config(source: Path, job: Job) -> Mapping[str, Any] | None:
     """Of a run, or of a checkpoint, as far as it has a say here. Another recipe's is refused."""
     file = _config_file(source, job)
-    return None if file is None else ownership.trusted_part(file, job.settings())
+    return None if file is None else config_for_job(file, job.settings())
 
 
 def _config_file(source: Path, job: Job) -> Path | None:
@@ -99,9 +95,8 @@ def _resumed(
     if job.names("init") and absolute(composed.init) != base.init and store.find_checkpoint(source):
         raise InputError("init starts from step 0 and resume from a checkpoint. Give one of them.")
     config = resolve(schema, composed, job, saved)
-    names_default = job.names("adapter.lr") or (job.names("optim") and _has_default_rate(config))
-    if config.adapter.name != base.adapter.name or (config.adapter.name != "none" and names_default):
-        config = _at_own_rate(config, job)
+    if config.adapter.name != base.adapter.name or job.names("model.lr", "adapter.lr"):
+        config = with_learning_rate(changed(config, {"optim.lr": composed.optim.get("lr")}))
     origin = Origin(config, folder, source, _changed_keys(base, config))
     stored = read_yaml(folder.config) if origin.in_place and folder.config.is_file() else None
     if stored and not ownership.is_own(folder.config, stored):
@@ -117,18 +112,11 @@ def _resumed(
     return origin
 
 
-def _has_default_rate(config: Config) -> bool:
-    return bool(config.optim.get("lr") == config.model.lr)
-
-
-def _at_own_rate(config: Config, job: Job) -> Config:
-    """Adapters need a far higher rate than whole layers, so the default follows what trains."""
-    rate = config.model.lr if config.adapter.name == "none" else config.adapter.lr
-    return (
-        config
-        if job.names("optim.lr") or (job.names("optim") and not _has_default_rate(config))
-        else changed(config, {"optim.lr": rate})
-    )
+def _refuse_idle_default(config: Config, job: Job) -> None:
+    for key, value in {"model.lr": config.model.lr, "adapter.lr": config.adapter.lr}.items():
+        # A sweep may cross the default of one kind of run with runs of the other kind.
+        if job.sweep is None and job.names(key) and config.optim["lr"] != value and not job.names("optim.lr"):
+            raise InputError(f"{key} is only a default, and here optim.lr is {config.optim['lr']:g}. Set optim.lr.")
 
 
 def _changed_keys(saved: Config, config: Config) -> list[str]:
@@ -146,7 +134,7 @@ def _resume_source(resume: str | None, job: Job) -> Path | None:
         return None
     if resume == "auto":
         if job.timestamped and not job.names("launcher"):  # a requeued job keeps its folder
-            log.warning("resume=auto has nothing to find in a new folder. Give hydra.run.dir (or hydra.sweep.dir).")
+            raise InputError("resume=auto has nothing to find in a new folder. Give hydra.run.dir or hydra.sweep.dir.")
         return job.folder.resolve()
     path = store.expanded(resume).resolve()
     if path.name == "checkpoints" and RunFolder(path.parent).is_used():
@@ -178,4 +166,7 @@ def _model_of(schema: type[Config], composed: DictConfig, job: Job) -> dict[str,
         return sizes | ({} if names_model else peft.model_keys(folder, plain(schema().model)))
     checkpoint = store.find_final(folder)
     file = checkpoint and _config_file(checkpoint, job)
-    return flatten({"model": read_yaml(file)["model"]}) if file and not names_model else {}
+    if not file or names_model:
+        return {}
+    keys = flatten({"model": read_config(file)["model"]})
+    return {key: value for key, value in keys.items() if key not in schema.training_keys()}

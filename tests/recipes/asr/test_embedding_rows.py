@@ -21,7 +21,7 @@ TABLE = "model.decoder.embed_tokens.weight"
     ids=["adamw", "sgd"],
 )
 def test_it_is_a_dense_step_with_the_other_rows_put_back(make):
-    ours, plain = make_task(embedding_rows="corpus"), make_task()
+    ours, plain = make_task(), make_task(embedding_rows="all")
     plain.model.load_state_dict(ours.model.state_dict())
     start = copy.deepcopy(plain.model.state_dict())[TABLE]
     others = torch.ones(len(start), dtype=torch.bool)
@@ -46,10 +46,7 @@ def test_it_is_a_dense_step_with_the_other_rows_put_back(make):
     ids=["plain", "accumulated", "in backward", "bf16"],
 )
 def test_a_resume_may_change_the_rows(smoke, train, more):
-    assert (
-        "only the corpus's 7 of"
-        in smoke("model.embedding_rows=corpus", "trainer.stop_at=1", *more, "hydra.run.dir=run").out
-    )
+    assert "only the corpus's 7 of" in smoke("trainer.stop_at=1", *more, "hydra.run.dir=run").out
     tables = [read_weights("run")[TABLE].clone()]
     for step, rows in enumerate(["corpus", "all", "corpus"], 2):
         train("resume=run", f"model.embedding_rows={rows}", f"trainer.stop_at={step}")

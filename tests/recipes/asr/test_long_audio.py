@@ -31,7 +31,7 @@ def recording(folder, held_out=()):
 
 
 def test_each_mark_is_where_its_clip_lies_and_segments_keep_their_neighbours(model, tmp_path):
-    task = make_task(model, "merged", data=recording(tmp_path, held_out=[30, 59]), long_audio=True)
+    task = make_task(model, "merged", data=recording(tmp_path, held_out=[30, 59]))
     text, cut = task.text, 0
     for seed in range(20):
         samples, lesson = task.batcher.joiner.window(str(seed), marked=True, with_context=True)
@@ -54,7 +54,7 @@ def test_each_mark_is_where_its_clip_lies_and_segments_keep_their_neighbours(mod
 
 
 def test_an_epoch_has_each_kind_of_lesson_and_no_loss_on_previous_text(model):
-    task = make_task(model, "merged", long_audio=True)
+    task = make_task(model, "merged")
     batches = [batch for epoch in range(3) for batch in task.batches("train", Shard(), epoch, 0)]
     joined = [batch.joined for batch in batches if batch.joined]
     kinds = {(batch.lessons[0].marked, bool(batch.lessons[0].context)) for batch in joined}
@@ -71,14 +71,14 @@ def test_an_epoch_has_each_kind_of_lesson_and_no_loss_on_previous_text(model):
 def test_a_transcript_at_the_limit_fits_in_a_joined_window(model, tmp_path):
     tone(tmp_path / "a.wav")
     rows = str(manifest(tmp_path / "a.jsonl", ("a.wav", "do " * 444)))
-    task = make_task(model, "merged", data={"train": rows, "valid": rows}, long_audio=True)
+    task = make_task(model, "merged", data={"train": rows, "valid": rows})
     for epoch in range(3):
         (batch,) = task.batches("train", Shard(), epoch, 0)
         assert task.loss(batch)[1] == 2 * 445
 
 
 def test_ranks_share_out_the_same_lessons(model):
-    task = make_task(model, "merged", long_audio=True)
+    task = make_task(model, "merged")
 
     def lessons(shard):
         return [(batch.lessons, batch.joined and batch.joined.lessons) for batch in task.batches("train", shard, 1, 0)]

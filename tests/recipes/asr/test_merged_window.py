@@ -54,17 +54,16 @@ def test_it_is_exact_where_the_padding_is_all_alike(mels, seconds):
 
 
 @pytest.mark.hub
-def test_stock_whisper_is_near_itself_when_merged_and_far_when_trimmed(hub):
+def test_stock_whisper_is_near_itself_when_merged(hub):
     folder, losses = hub("openai/whisper-tiny"), {}
     model = make_task(folder).model
     load_weights(model, folder)
-    for window in ("full", "merged", "trim"):
+    for window in ("full", "merged"):
         task = make_task(folder, window, 2)
         task.model = model
         with torch.no_grad():
             losses[window] = task.loss(next(iter(task.batches("test", Shard(), 0, 0))))[0].item()
     assert losses["merged"] == pytest.approx(losses["full"], rel=0.05)
-    assert losses["trim"] != pytest.approx(losses["full"], rel=0.05)
 
 
 def test_a_new_run_is_merged_is_the_same_uncached_and_reports_30_s(train, script, monkeypatch):
@@ -80,11 +79,3 @@ def test_a_new_run_is_merged_is_the_same_uncached_and_reports_30_s(train, script
         script("asr/evaluate", "run=run", *given, f"hydra.run.dir={window}")
     assert hypotheses("run") == hypotheses("full")
     assert [kind for kind, _ in groupby(scored_at)] == ["full", "merged"]
-
-
-def test_a_stored_run_keeps_its_settings_when_its_command_is_repeated(train):
-    command = ["+experiment=asr/smoke", "resume=auto", "hydra.run.dir=run"]
-    train(*command, "model.window=trim", "model.long_audio=false", "trainer.stop_at=1")
-    out = train("resume=run", "model=whisper_smoke", "trainer.stop_at=2").out
-    assert "window trim" in out
-    assert "joined" not in out

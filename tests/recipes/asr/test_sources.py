@@ -262,7 +262,7 @@ def test_named_sources_are_mixed_by_share_scored_apart_and_resumed_exactly(smoke
 def test_each_row_is_taught_and_scored_in_its_own_language(caplog):
     rows = [row | {"language": ["German", "es", "Elvish"][n % 3]} for n, row in enumerate(smoke_rows("train"))]
     data = {"train": str(manifest("rows.jsonl", *rows))}
-    task = make_task(marked_folder("stock"), "merged", data=data, row_languages=True, long_audio=True)
+    task = make_task(marked_folder("stock"), "merged", data=data)
     assert caplog.text.count("Elvish") == 1
     wanted = {row["id"]: {"German": "de", "es": "es"}.get(row["language"], "fr") for row in rows}
     given = []
@@ -272,8 +272,7 @@ def test_each_row_is_taught_and_scored_in_its_own_language(caplog):
             given.clear()
             run(batch)
             assert given[0][:, 1].tolist() == [task.text.languages()[wanted[e.id]] for e in batch.examples]
-    for ignoring in ({"data": data}, {"data": data | {"columns": {"language": None}}, "row_languages": True}):
-        assert make_task("stock", **ignoring).trained_languages == ["fr"]
+    assert make_task("stock", data=data | {"columns": {"language": None}}).trained_languages == ["fr"]
 
 
 def test_a_run_in_several_languages_detects_which_it_hears(smoke, script):

@@ -50,9 +50,8 @@ def test_the_full_window_gives_the_loss_and_gradients_of_transformers():
     )
 
 
-@pytest.mark.parametrize("window", ["trim", "merged"])
-def test_a_clip_gives_the_same_result_in_any_batch(window):
-    together, alone = make_task("smoke", window, 7), make_task("smoke", window, 1)
+def test_a_clip_gives_the_same_result_in_any_batch():
+    together, alone = make_task(batch_size=7), make_task(batch_size=1)
     alone.model = together.model
     (batch,), singles = together.batches("test", Shard(), 0, 0), list(alone.batches("test", Shard(), 0, 0))
     heard = together.model.encode(together.heard(batch))

@@ -5,8 +5,9 @@ from pathlib import Path
 import pytest
 from omegaconf import OmegaConf
 
-from frostline.recipes.asr.schema import AsrConfig
+from frostline.recipes.asr.schema import AsrConfig, AsrDataConfig, AsrModelConfig
 from frostline.recipes.common.cli.overrides import argument, parse
+from frostline.recipes.common.config.learning_rate import with_learning_rate
 from frostline.recipes.common.config.settings import check_early
 from frostline.recipes.common.config.values import to_config
 from frostline.recipes.translation import train as translation
@@ -18,9 +19,8 @@ PRESETS = [file.relative_to(ROOT / "conf") for file in sorted((ROOT / "conf").gl
 
 
 def composed(train, *arguments, schema=AsrConfig):
-    return to_config(
-        schema, OmegaConf.to_container(OmegaConf.create(train(*arguments, "--cfg", "job").out), resolve=True)
-    )
+    values = OmegaConf.to_container(OmegaConf.create(train(*arguments, "--cfg", "job").out), resolve=True)
+    return with_learning_rate(to_config(schema, values))
 
 
 @pytest.mark.parametrize("file", PRESETS, ids=str)
@@ -35,6 +35,12 @@ def test_every_yaml_composes_and_starts_with_its_command(train, average, file):
     else:
         check_early(composed(train, choice))
     assert choice in "".join((ROOT / "conf" / file).read_text().splitlines()[:2])
+
+
+def test_the_schemas_defaults_are_the_shipped_ones(train):
+    shipped = composed(train)
+    assert shipped.model == AsrModelConfig(shipped.model.name, lr=shipped.model.lr)
+    assert (shipped.data, shipped.decode) == (AsrDataConfig(shipped.data.demo), AsrConfig().decode)
 
 
 def test_a_plus_is_optional_and_lists_combine(train):
@@ -66,7 +72,7 @@ def test_a_plus_is_optional_and_lists_combine(train):
         ("data.batch_size=0", "data.batch_size must be"),
         ("data.language=klingon", "no language 'klingon'"),
         ("data.train=absent.jsonl", "absent.jsonl does not exist"),
-        ("model.window=short", "trim, full"),
+        ("model.window=short", "merged, full"),
         ("model.name=./absent", "neither a folder nor a hub id"),
         ("init=absent.pt", "absent.pt does not exist"),
         ("resume=absent", "absent does not exist"),

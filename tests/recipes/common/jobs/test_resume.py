@@ -8,7 +8,7 @@ from safetensors.torch import load_file
 
 from frostline.core import read_weights
 
-from commands import QUICK, checkpoint, lines, results, saved_steps
+from commands import checkpoint, lines, results, saved_steps
 from toy import assert_same, changed
 
 
@@ -174,7 +174,7 @@ def test_results_lost_to_a_kill_are_made_again(smoke, train):
 
 def test_changes_that_cannot_apply_are_named(smoke, train):
     smoke("+freeze=encoder", "freeze.until=1", "trainer.max_steps=3", "trainer.stop_at=2", "hydra.run.dir=run")
-    assert "freeze.until=null" in train("resume=run", "freeze.patterns=[decoder.layers]").err
+    assert "freeze.until=null" in train("resume=run", "freeze.patterns=[decoder.layers]", status=1).err
     assert "not applied: optim.lr" in train("resume=run", "optim.lr=0.5").err
 
 
@@ -201,19 +201,3 @@ def test_each_rule_has_steps_of_its_own_which_a_resume_can_move(smoke, train):
     train("resume=run", "freeze.rules.a.until=3")
     sizes = [row["trainable"] for row in lines("run/metrics.jsonl")]
     assert [size > sizes[0] for size in sizes] == [False, False, False, True, False, False]
-
-
-def test_a_preset_gives_an_older_run_no_key_that_it_lacked(train):
-    command = [
-        "model=whisper_tiny",
-        "model.name=smoke",
-        *QUICK,
-        "data=smoke",
-        "data.batch_size=1",
-        "resume=auto",
-        "hydra.run.dir=run",
-    ]
-    train(*command, "model.full_share=0", "trainer.stop_at=2")
-    Path("run/config.yaml").write_text(Path("run/config.yaml").read_text().replace("  full_share: 0.0\n", ""))
-    assert "starts again" not in train(*command, "trainer.stop_at=3").err
-    assert "starts again" in train(*command, "model.full_share=0.1", "trainer.stop_at=4").err

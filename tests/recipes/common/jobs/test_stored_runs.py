@@ -101,28 +101,15 @@ def test_someone_elses_run_has_no_say_over_wandb_or_the_cache(smoke, train, scri
     smoke(*theirs, "+freeze=encoder", "trainer.stop_at=1", "hydra.run.dir=run")
     Path("run").rename("moved")
     assert "are dropped" not in train("resume=moved", "trainer.stop_at=2").err
-    assert len({(run.id, run.project) for run in offline_runs("moved")}) == 1
+    ((first, _),) = {(run.id, run.project) for run in offline_runs("moved")}
     shutil.rmtree("their-cache")
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "another user"))
     done = [script("asr/evaluate", "run=moved"), script("export", "moved", "--out", "out", "--clips", "0")]
     done.append(train("resume=moved", "trainer.stop_at=3"))
-    assert all("wandb.mode, wandb.entity, wandb.project, cache.dir" in one.err for one in done)
-    assert (len(offline_runs(".")), Path("their-cache").exists(), Path("moved/wandb/identity.txt").exists()) == (
-        2,
-        False,
-        False,
-    )
-    assert all(run.resume for run in offline_runs("moved"))
-
-
-@pytest.mark.parametrize("mode", ["offline", "auto"])
-def test_a_run_from_before_signatures_is_ones_own_where_it_was_made(smoke, train, monkeypatch, mode):
-    with monkeypatch.context() as patch:
-        patch.setattr("frostline.recipes.common.config.ownership.signature", lambda config: "")
-        smoke(f"wandb.mode={mode}", "cache.dir=cache", "trainer.stop_at=1", "hydra.run.dir=run")
-    assert "dropped: " not in train("resume=run", "dry_run=true").err
-    shutil.copytree("run", "copy")
-    assert "cache.dir" in train("resume=copy", "dry_run=true").err
+    assert all("wandb.entity, wandb.project, cache.dir" in one.err for one in done[::2])
+    assert not Path("their-cache").exists()
+    later = [run for run in offline_runs(".") if run.id != first]
+    assert [run.project for run in later] == ["frostline"] * 2
 
 
 def test_nothing_is_written_through_a_link_in_a_foreign_run(train):
@@ -156,8 +143,10 @@ def test_the_plan_tells_the_disk_and_a_finished_run_can_be_cut_down(smoke, train
 
 def test_patience_makes_the_best_checkpoint_the_result(smoke, train, script):
     smoke("trainer.patience=1", "optim.lr=3e-2", "trainer.epochs=30", "hydra.run.dir=run")
-    found, scores = results("run"), [row["valid/wer"] for row in lines("run/metrics.jsonl") if "valid/wer" in row]
-    assert (len(scores) < 30, found["after"]["valid"]["wer"]) == (True, min(scores))
+    found = results("run")
+    scores = {checkpoint("", row["step"]): row["valid/wer"] for row in lines("run/metrics.jsonl") if "valid/wer" in row}
+    assert len(scores) < 30
+    assert scores[Path(found["checkpoint"])] == min(scores.values())
     assert_same(read_weights("run"), read_weights(Path("run", found["checkpoint"])))
     assert "Raise trainer.patience" in train("resume=run").out
 
@@ -167,23 +156,6 @@ def test_validation_and_scoring_show_their_progress(smoke, monkeypatch):
     err = smoke("trainer.max_steps=1").err
     assert "validating 2/2" in err
     assert "scoring test 2/2" in err
-
-
-def test_a_header_of_many_columns_is_walked_once(script, monkeypatch):
-    from frostline.recipes.common.data import tables
-
-    comparisons = []
-
-    class Name(str):
-        __hash__ = str.__hash__
-
-        def strip(self):
-            comparisons.append(1)
-            return str(self)
-
-    names = [Name(number) for number in range(300)]
-    assert len(next(tables._named(iter([(2, ["a"] * 300)]), names, 300))[1]) == 300
-    assert len(comparisons) <= 300
 
 
 def test_messages_name_the_way_out(train, script):

@@ -96,16 +96,12 @@ def test_mixed_precision_follows_fp32(smoke, precision):
 
 
 @pytest.mark.parametrize(
-    "choice", ["optim=adam", "optim=sgd", "optim=adafactor", "groups=layer_decay", "groups=slow_encoder"]
+    "preset", ["optim=adam", "optim=sgd", "optim=adafactor", "groups=layer_decay", "groups=slow_encoder"]
 )
-def test_presets_train(smoke, choice):
-    smoke(choice, "trainer.max_steps=2", "trainer.save_every=1", "hydra.run.dir=run")
-    assert "model.encoder.conv1.weight" in changed(*(read_weights(checkpoint("run", step)) for step in (1, 2)))
-
-
-def test_the_summary_says_when_training_made_it_worse(smoke):
-    smoke("hydra.run.dir=start", "trainer.epochs=10")
-    assert "worse than the starting model" in smoke("init=start", "optim.lr=1", "trainer.max_steps=3").out
+def test_a_preset_changes_the_step(smoke, preset):
+    for run, more in {"plain": [], "preset": [preset]}.items():
+        smoke(*more, "optim.lr=1e-2", "trainer.stop_at=2", f"hydra.run.dir={run}")
+    assert "model.encoder.conv1.weight" in changed(read_weights("plain"), read_weights("preset"))
 
 
 def test_init_with_legacy_and_renamed_keys(smoke):

@@ -14,7 +14,7 @@ import torch
 
 from frostline.core import read_weights
 
-from commands import FORKS, QUICK, TRAIN, lines, results, run_in_process, run_python, saved_steps
+from commands import FORKS, TRAIN, lines, results, run_in_process, run_python, saved_steps
 from toy import assert_same
 from wandb_files import offline_runs
 
@@ -37,7 +37,6 @@ def wait_for(condition, alive):
 def test_twenty_kills_end_in_the_weights_of_the_unbroken_run(train, tmp_path):
     settings = [
         SMOKE,
-        *QUICK,
         "+freeze=gradual",
         "trainer.max_steps=90",
         "trainer.keep_last=2",
@@ -70,7 +69,6 @@ def test_a_signal_saves_and_prints_a_command_that_resumes(train, number):
         sys.executable,
         TRAIN,
         SMOKE,
-        *QUICK,
         "trainer.max_steps=9999",
         "wandb.mode=offline",
         "hydra.run.dir=my run",
@@ -97,7 +95,6 @@ def test_torchrun_gives_one_folder_one_wandb_run_and_the_weights_of_one_process(
         "+freeze=gradual",
         "optim=sgd",
         "trainer.epochs=2",
-        "model.embedding_rows=corpus",
         "data.batch_size=5",
         "trainer.device=cpu",
     ]

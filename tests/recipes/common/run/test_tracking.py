@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from omegaconf import OmegaConf
 
-from commands import QUICK, TRAIN, lines, results
+from commands import TRAIN, lines, results
 from forked import run_forked
 from wandb_files import offline_runs
 
@@ -16,7 +16,7 @@ SMOKE, OFFLINE = "+experiment=asr/smoke", "wandb.mode=offline"
 
 
 def test_a_sweep_without_credentials_gives_one_offline_run_per_job_in_one_group(tmp_path):
-    done = run_forked(TRAIN, "-m", SMOKE, *QUICK, "+freeze=none,encoder", "optim.lr=1e-3,1e-4", cwd=tmp_path)
+    done = run_forked(TRAIN, "-m", SMOKE, "+freeze=none,encoder", "optim.lr=1e-3,1e-4", cwd=tmp_path)
     (sweep,) = tmp_path.glob("multirun/asr/*")
     runs = offline_runs(sweep)
     assert [(list(run.config["freeze"]["rules"]), run.config["optim"]["lr"]) for run in runs] == [
@@ -109,7 +109,7 @@ def online(tmp_path):
 
 
 def test_with_credentials_a_resume_streams_into_the_same_run(online):
-    online.train(SMOKE, *QUICK, "trainer.stop_at=2", "hydra.run.dir=run")
+    online.train(SMOKE, "trainer.stop_at=2", "hydra.run.dir=run")
     assert "wandb sync" not in online.train("resume=run", "trainer.stop_at=4").err
     streams = [
         (path, request["files"]) for path, request in online.requests if "file_stream" in path and "files" in request
@@ -126,7 +126,7 @@ def test_a_server_that_rejects_the_key_does_not_stop_training(online, tmp_path, 
         wandb.setup(wandb.Settings(mode="offline")).ensure_service()
         online.environment["WANDB_SERVICE"] = os.environ["WANDB_SERVICE"]
     online.status = 401
-    assert "so it runs offline" in online.train(SMOKE, *QUICK, "trainer.max_steps=2").err
+    assert "so it runs offline" in online.train(SMOKE, "trainer.max_steps=2").err
     assert [len(run.history) for run in offline_runs(tmp_path)] == [2]
 
 

@@ -1,0 +1,94 @@
+"""Bringing what an earlier release stored up to date. No other file knows of those releases."""
+
+from collections.abc import Mapping
+from copy import deepcopy
+from dataclasses import dataclass, field
+from typing import Any
+
+from ....core.errors import InputError
+from ..schema import CONFIG_VERSION, SPLITS
+
+#: What a speech run did where its config lacks the key. It goes on as it began.
+_OF_ANY_SPEECH_RUN = {"data.hold_out": "clips"}
+_OF_A_WHISPER_RUN = {
+    "model.long_audio": False,
+    "model.embedding_rows": "all",
+    "data.restyle": False,
+    "decode.cut_loops": False,
+}
+#: The data key that tells the recipe of a run which did not record it.
+_RECIPES = {"language": "asr", "source_language": "translation"}
+#: What the entries of data.columns stand for, where it is a list.
+_LISTED_ROLES = ("audio", "text", "id", "start", "end", "duration")
+
+
+@dataclass
+class Migrated:
+    config: dict[str, Any]
+    #: The content of a checkpoint's run.json.
+    notes: dict[str, Any]
+    #: A sentence for each change.
+    changes: list[str] = field(default_factory=list)
+
+
+def migrate(config: Mapping[str, Any], notes: Mapping[str, Any] | None = None) -> Migrated:
+    """A run's config and notes as this release would have stored them."""
+    run = Migrated(deepcopy(dict(config)), dict(notes or {}))
+    version = config.get("config_version", 1)
+    if version not in range(1, CONFIG_VERSION + 1):
+        raise InputError(f"config_version is {version!r}, and this Frostline knows up to {CONFIG_VERSION}. Upgrade it.")
+    if not all(isinstance(config.get(section), dict) for section in ("model", "data")):
+        raise InputError("The model or data section is missing. Each checkpoint has a copy to restore it from.")
+    if version == 1:
+        _from_version_1(run)
+    run.config["config_version"] = CONFIG_VERSION
+    return run
+
+
+def _from_version_1(run: Migrated) -> None:
+    recipe = next((name for key, name in _RECIPES.items() if key in run.config["data"]), None)
+    run.notes.setdefault("recipe", recipe)
+    if recipe != "asr":
+        return
+    model = run.config["model"]
+    model.pop("full_share", None)
+    window = model.pop("window", "trim")
+    follows_rows = model.pop("row_languages", False)
+    masks_padding = model.pop("mask_padding", False)
+    _write_out(run, _OF_ANY_SPEECH_RUN)
+    if model.get("family") == "wav2vec2" and not masks_padding:
+        run.changes.append("Padding is now masked in training, so a clip no longer depends on its batch.")
+    if model.get("family") != "whisper":
+        return
+    _write_out(run, _OF_A_WHISPER_RUN)
+    if not follows_rows:
+        _ignore_row_languages(run)
+    model["window"] = "merged" if window == "trim" else window
+    if window == "trim":
+        run.changes.append(
+            "model.window=trim is gone. The model now hears 30 s, as in other programs, and trains on at "
+            "model.window=merged. Its stored scores are those of the trimmed window: evaluate it again."
+        )
+        if "data" in run.notes:  # what they were scored on can no longer be given to the model
+            run.notes["data"] = dict.fromkeys(run.notes["data"], "trimmed")
+
+
+def _write_out(run: Migrated, values: Mapping[str, object]) -> None:
+    written = []
+    for key, value in values.items():
+        section, name = key.split(".")
+        if name not in run.config.setdefault(section, {}):
+            run.config[section][name] = value
+            written.append(f"{key}={str(value).lower()}")
+    if written:
+        run.changes.append(f"It goes on as it began, with {' '.join(written)}.")
+
+
+def _ignore_row_languages(run: Migrated) -> None:
+    data = run.config["data"]
+    if not any(data.get(split) for split in SPLITS):
+        return
+    columns = data.get("columns") or {}
+    by_role = columns if isinstance(columns, dict) else dict(zip(_LISTED_ROLES, columns, strict=False))
+    data["columns"] = by_role | {"language": None}
+    run.changes.append("It still passes over its rows' own languages, now by data.columns={language:null}.")

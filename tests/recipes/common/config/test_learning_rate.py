@@ -1,0 +1,63 @@
+"""The learning rates that the steps really take."""
+
+import pytest
+
+from commands import lines
+from encoders import encoder_folder
+
+#: Without the smoke experiment, which has an optim.lr of its own.
+SPEECH = ["model=whisper_smoke", "data=smoke", "freeze.allow_random=true"]
+FIRST_STEP = ["schedule=constant", "schedule.warmup=0", "trainer.stop_at=1"]
+
+
+def learning_rates(run):
+    return {key[3:]: value for key, value in lines(f"{run}/metrics.jsonl")[-1].items() if key.startswith("lr/")}
+
+
+@pytest.fixture
+def classify(script):
+    def run(folder, *arguments):
+        model = f"model.name={encoder_folder('encoder')}"
+        script("classification/train", model, *FIRST_STEP, *arguments, f"hydra.run.dir={folder}")
+        return learning_rates(folder)
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [
+        ("optim=adam model.lr=2e-5", 2e-5),
+        ("optim=adam +adapter=lora", 3e-3),
+        ("optim.name=RAdam +adapter=lora adapter.lr=1e-3", 1e-3),
+        ("optim=adafactor +adapter=lora", 3e-3),
+        ("optim.name=SGD", 1e-2),
+        # A value that equals the model's default is the user's all the same.
+        ("+adapter=lora optim.lr=1e-4", 1e-4),
+    ],
+)
+def test_the_default_follows_what_trains_for_every_optimizer(train, arguments, expected):
+    train(*SPEECH, *FIRST_STEP, *arguments.split(), "hydra.run.dir=run")
+    assert learning_rates("run") == {"default": pytest.approx(expected)}
+
+
+def test_a_resume_keeps_the_learning_rate_until_what_trains_changes(train):
+    train(*SPEECH, *FIRST_STEP, "optim.lr=5e-4", "freeze.warmup=0", "hydra.run.dir=run")
+    for step, (more, expected) in enumerate([([], 5e-4), (["model.lr=2e-4"], 2e-4), (["+adapter=lora"], 3e-3)], 2):
+        train("resume=run", f"trainer.stop_at={step}", *more)
+        assert learning_rates("run") == {"default": pytest.approx(expected)}
+
+
+def test_a_default_that_would_have_no_effect_is_refused(train):
+    assert "Set optim.lr" in train(*SPEECH, "+adapter=lora", "model.lr=1e-5", status=1).err
+
+
+def test_optim_lr_acts_on_a_head_that_trains_alone(classify):
+    slow, fast = (classify(f"run{lr}", "+freeze=encoder", f"optim.lr={lr}")["head"] for lr in (1e-6, 1e-3))
+    assert fast == pytest.approx(1000 * slow)
+
+
+def test_the_head_keeps_its_learning_rate_beside_other_rules_and_adapters(classify):
+    assert classify("rules", "groups.rules=[{match:encoder.layers.0,lr:1e-5}]")["head"] == pytest.approx(3e-3)
+    assert classify("lora", "+adapter=lora")["head"] == pytest.approx(3e-3)
+    assert classify("own", "groups.rules=[{name:mine,match:head,lr:0.5}]")["head+mine"] == pytest.approx(0.5)
