@@ -4,13 +4,12 @@ import logging
 import os
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from pathlib import Path
 
 from ...core.errors import InputError, require_choice, some
 from ..common.data.corpus import Corpus, Reading, load_corpus
-from ..common.data.holding_out import by_example, by_group
 from ..common.data.sources import check_paths, find_parts, uses_demo
 from ..common.schema import SPLITS
 from .audio import RATE, Clip
@@ -18,6 +17,7 @@ from .demos import prompts, smoke
 from .formats.manifest import Example, Limits, read_manifest
 from .schema import AsrDataConfig
 from .scoring import ErrorRates, choose_metric
+from .splitting import CHOOSERS, log_what_is_familiar, same_speech
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +27,7 @@ _MARKUP = re.compile(r"<\|[^<>]*\|>|</?[A-Za-z][^<>]*>|\[[^\[\]]+\]|\{[^{}]+\}|&
 
 def check_data(data: AsrDataConfig, splits: Collection[str]) -> None:
     check_paths(data, splits)
-    require_choice("data.hold_out", data.hold_out, ["clips", "recordings"])
+    require_choice("data.hold_out", data.hold_out, CHOOSERS)
     if splits and data.root is not None and not os.path.exists(data.root):
         raise InputError(f"data.root: {data.root} does not exist.")
 
@@ -56,11 +56,9 @@ def load_clips(data: AsrDataConfig, splits: Collection[str], limits: Limits) -> 
         formats.add(reading.format)
         return reading
 
-    keeps_recordings = data.hold_out == "recordings"
     parts = find_parts(data, splits, demo)
-    corpus = load_corpus(data, splits, parts, read, "clips", _by_recording if keeps_recordings else by_example)
-    if keeps_recordings:
-        _warn_of_shared_recordings(corpus)
+    corpus = load_corpus(data, splits, parts, read, "clips", CHOOSERS[data.hold_out], same_speech)
+    log_what_is_familiar(corpus.splits)
     if note := describe_markup(corpus.splits.get("train", [])):
         log.warning("%s Whisper is taught it as text, and no score counts it. Remove it, unless that is meant.", note)
     if clips := [example.clip for examples in corpus.splits.values() for example in examples]:
@@ -74,34 +72,6 @@ def describe_markup(examples: Iterable[Example]) -> str | None:
     marked = [(example, found[0]) for example in examples if (found := _MARKUP.search(example.text))]
     samples = some({kind: f"{kind!r:.40} at {example.source}" for example, kind in marked[::-1]}.values(), 3)
     return f"{len(marked)} transcripts hold markup: {samples}." if marked else None
-
-
-def _by_recording(examples: Sequence[Example], fraction: float) -> list[bool]:
-    held = by_group(examples, fraction, _recording_of)
-    if any(held):
-        return held
-    if examples[0].file.lower().endswith((".srt", ".vtt", ".stm")):
-        raise InputError(
-            "data.train is a single recording, so none can be held out. "
-            "Add another, give data.valid, or pass data.hold_out=clips to validate on some of its cues."
-        )
-    return by_example(examples, fraction)
-
-
-def _warn_of_shared_recordings(corpus: Corpus[Example]) -> None:
-    train = corpus.splits.get("train", [])
-    recordings = set(map(_recording_of, train))
-    clips = {example.identity for example in train}
-    for split in SPLITS[1:]:
-        others = (example for example in corpus.splits.get(split, []) if example.identity not in clips)
-        if count := sum(_recording_of(example) in recordings for example in others):
-            log.warning(
-                "%d of the %s clips are from recordings that also train, which flatters its scores.", count, split
-            )
-
-
-def _recording_of(example: Example) -> str:
-    return os.path.abspath(example.clip.path)
 
 
 def scorer_for(corpus: Corpus[Example]) -> ErrorRates:

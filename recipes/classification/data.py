@@ -3,10 +3,12 @@
 import logging
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import partial
 from itertools import product
 from pathlib import Path
 
 from ..common.data.corpus import Corpus, Reading, load_corpus
+from ..common.data.duplicates import text_key
 from ..common.data.holding_out import by_class
 from ..common.data.sources import find_parts
 from ..common.data.tables import read_columns
@@ -36,7 +38,9 @@ class Example:
     def name(self) -> tuple[object, ...]:
         return (self.text,)
 
-    identity = name
+    @property
+    def identity(self) -> object:
+        return text_key(self.text)
 
 
 def read_texts(file: Path, columns: object) -> Reading[Example]:
@@ -62,4 +66,5 @@ def load_texts(data: DataConfig, splits: Collection[str]) -> Corpus[Example]:
             "demo", [Example(text := f"{start} {verb} {thing}", text, label) for start, thing, (label, verb) in rows]
         )
 
-    return load_corpus(data, splits, find_parts(data, splits, demo), read, "texts", by_class)
+    hold_out = partial(by_class, class_of=lambda example: example.target)
+    return load_corpus(data, splits, find_parts(data, splits, demo), read, "texts", hold_out)

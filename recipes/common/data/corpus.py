@@ -5,11 +5,13 @@ import logging
 import random
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import compress
 from typing import Any, Generic, Protocol, TypeVar
 
-from ....core.errors import InputError, did_you_mean, located
+from ....core.errors import InputError, did_you_mean, located, some
 from ..schema import SPLITS, DataConfig
-from .holding_out import Chooser, by_example
+from .duplicates import LeakFinder, same_identity
+from .holding_out import Chooser, by_identity
 from .sources import Part
 
 log = logging.getLogger(__name__)
@@ -31,7 +33,7 @@ class Example(Protocol):
 
     @property
     def identity(self) -> object:
-        """Equal only for two examples with the very same input."""
+        """Equal for two examples with the same input, which must not be both trained on and scored."""
 
 
 ExampleT = TypeVar("ExampleT", bound=Example)
@@ -69,6 +71,10 @@ class Corpus(Generic[ExampleT]):
     skipped: dict[str, int]
     #: A named source -> its share of each epoch.
     shares: Mapping[str, float] = field(default_factory=dict)
+    #: How many of the skipped training examples left because ``valid`` or ``test`` has them too.
+    leaked: int = 0
+    #: For each source that gave up examples for ``valid``, how they were chosen.
+    held_out: Sequence[str] = ()
 
     def fingerprint(self, split: str) -> str:
         digest = hashlib.sha256()
@@ -80,12 +86,17 @@ class Corpus(Generic[ExampleT]):
         return digest.hexdigest()[:16]
 
     def counts(self) -> dict[str, dict[str, int]]:
-        return {split: {"used": len(used), "skipped": self.skipped[split]} for split, used in self.splits.items()}
+        counts = {split: {"used": len(used), "skipped": self.skipped[split]} for split, used in self.splits.items()}
+        if self.leaked:
+            counts["train"]["in_valid_or_test"] = self.leaked
+        return counts
 
     def describe_mixture(self) -> list[str]:
+        """The plan's lines on what ``valid`` and each epoch are made of."""
         sets = self._training_sets()
         sizes = [f"{name} {count} of its {len(sets[name])}" for name, count in self._quotas(sets).items() if name]
-        return [f"       each epoch: {', '.join(sizes)}"] if sizes else []
+        lines = [*self.held_out, *([f"each epoch: {', '.join(sizes)}"] if sizes else [])]
+        return [f"       {line}" for line in lines]
 
     def epoch_size(self) -> int:
         return sum(self._quotas(self._training_sets()).values()) if self.shares else len(self.splits.get("train", ()))
@@ -136,35 +147,60 @@ def load_corpus(
     parts: Sequence[Part],
     read: Callable[[Any], Reading[ExampleT]],
     noun: str,
-    hold_out: Chooser = by_example,
+    hold_out: Chooser = by_identity,
+    find_leaks: LeakFinder = same_identity,
 ) -> Corpus[ExampleT]:
     """``parts`` is the result of ``find_parts``, and ``noun`` what messages call the examples."""
     shares = _checked_shares(data.shares, parts) if "train" in splits else {}
-    readings = [(part, _read_part(part, read)) for part in parts]
-    for part, reading in readings:
-        if part.is_found and not reading.examples:
-            log.warning("The %s split beside data.train has no usable row, and is left out.", part.split)
-    readings = [(part, reading) for part, reading in readings if reading.examples or not part.is_found]
+    readings = []
+    for part in parts:
+        reading = _read_part(part, read)
+        if part.is_found and part.split == "test" and not reading.examples:  # many datasets withhold its labels
+            log.warning("The test split beside data.train has no usable row, and is left out.")
+        else:
+            readings.append((part, reading))
     _judge([(part.key, reading) for part, reading in readings], data.skip_bad)
     examples: dict[str, list[ExampleT]] = {split: [] for split in SPLITS}
     skipped = dict.fromkeys(SPLITS, 0)
+    held_out = []
     for part, reading in readings:
-        held = hold_out(reading.examples, data.valid_fraction) if part.is_cut else [False] * len(reading.examples)
-        if part.is_cut and not any(held):
+        skipped[part.split] += len(reading.faults) + len(reading.dropped)
+        if not part.is_cut:
+            examples[part.split] += reading.examples
+            continue
+        held = hold_out(reading.examples, data.valid_fraction)
+        if not any(held.mask):
             fault = f"{part.key} has too few {noun} to take a validation set from."
             raise InputError(f"{fault} Add more, or give data.valid.")
-        if part.is_cut:
-            log.info("No data.valid: %d examples were taken out of %s for it.", sum(held), part.key)
-        for example, is_held in zip(reading.examples, held, strict=True):
+        held_out.append(f"valid takes {sum(held.mask)} {noun} out of {part.key}: {held.manner}")
+        for example, is_held in zip(reading.examples, held.mask, strict=True):
             examples["valid" if is_held else part.split].append(example)
-        skipped[part.split] += len(reading.faults) + len(reading.dropped)
-    for split in SPLITS[1:]:
-        scored = [example.identity for example in examples[split]]
-        shared = set(scored).intersection(example.identity for example in examples["train"])
-        if seen := sum(identity in shared for identity in scored):
-            log.warning("%d of the %s %s are also in the training set, which flatters its scores.", seen, split, noun)
-    kept = [split for split in SPLITS if split in splits and examples[split]]
-    return Corpus({split: examples[split] for split in kept}, {split: skipped[split] for split in kept}, shares)
+    before = len(examples["train"])
+    if "train" in splits:
+        examples["train"] = _without_leaks(examples, find_leaks, noun)
+    leaked = before - len(examples["train"])
+    skipped["train"] += leaked
+    kept = {split: examples[split] for split in SPLITS if split in splits and examples[split]}
+    return Corpus(kept, {split: skipped[split] for split in kept}, shares, leaked, held_out)
+
+
+def _without_leaks(examples: Mapping[str, list[ExampleT]], find_leaks: LeakFinder, noun: str) -> list[ExampleT]:
+    """The training examples that neither ``valid`` nor ``test`` has."""
+    train = examples["train"]
+    for split in filter(examples.__getitem__, SPLITS[1:]):
+        leaks = find_leaks(train, examples[split])
+        leaving = list(compress(train, leaks))
+        train = [example for example, is_leak in zip(train, leaks, strict=True) if not is_leak]
+        if emptied := set(map(set_of, leaving)) - set(map(set_of, train)):
+            key = f"data.train.{min(emptied)}".rstrip(".")
+            raise InputError(
+                f"All {noun} of {key} are also in {split}, or repeat them, and what is scored never trains. "
+                f"Give data.train other {noun}, or leave data.{split} out."
+            )
+        if leaving:
+            ids = some((example.id for example in leaving), 3)
+            log.warning("%d training %s are also in %s, and so do not train: %s", len(leaving), noun, split, ids)
+    return train
 
 
 def _read_part(part: Part, read: Callable[[Any], Reading[ExampleT]]) -> Reading[ExampleT]:

@@ -10,6 +10,7 @@ from typing import Any
 
 from ....core.errors import InputError, some
 from ...common.data.corpus import Reading
+from ...common.data.duplicates import text_key
 from ...common.data.tables import (
     Layout,
     UnknownColumnsError,
@@ -55,7 +56,7 @@ class Pair:
 
     @property
     def identity(self) -> object:
-        return self.source
+        return text_key(self.source)
 
 
 @dataclass

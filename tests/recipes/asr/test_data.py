@@ -129,8 +129,10 @@ def test_text_stays_text_and_unspaced_scripts_are_scored_by_character(smoke):
     for name in "ab":
         tone(f"{name}.wav")
     manifest("m.jsonl", *zip(["a.wav", "b.wav"], texts, strict=True))
-    arguments = ["data.train=m.jsonl", "data.valid=m.jsonl", "data.language=Japanese", "trainer.max_steps=1"]
-    assert "2 of the valid clips are also in the training set" in smoke(*arguments, "hydra.run.dir=run").err
+    tone("c.wav", 0.6)
+    manifest("t.jsonl", ("c.wav", texts[0]))
+    arguments = ["data.train=t.jsonl", "data.valid=m.jsonl", "data.language=Japanese", "trainer.max_steps=1"]
+    smoke(*arguments, "hydra.run.dir=run")
     assert [row["reference"] for row in lines("run/predictions/valid.jsonl")] == texts
     assert results("run")["metric"] == "cer"
 

@@ -105,11 +105,11 @@ def test_empty_and_long_pairs_are_counted_and_every_line_is_translated(smoke, sc
     given = two_files(
         "é", [("one", "eins"), ("", "zwei"), ("three", " "), ("two\tsix", "zwei\u2028sechs"), (long, "eins")]
     )
-    done = smoke(f"data.train={given}", f"data.valid={given}", "model.max_length=16", "hydra.run.dir=run")
-    assert results("run")["data"] == {"train": {"used": 2, "skipped": 3}, "valid": {"used": 3, "skipped": 2}}
+    valid = two_files("v", [("", "vier"), (f"six {long}", "sechs")])
+    done = smoke(f"data.train={given}", f"data.valid={valid}", "model.max_length=16", "hydra.run.dir=run")
+    assert results("run")["data"] == {"train": {"used": 2, "skipped": 3}, "valid": {"used": 1, "skipped": 1}}
     for text in ("é.en:2: the source is empty", "é.de:3: the target is empty", "1 train pairs are over", "in pieces"):
         assert text in done.err
-    assert "3 of the valid sources are also in the training set" in done.err
     shutil.rmtree("run")
     smoke(f"data.valid={given}", "model.max_length=16", "hydra.run.dir=run")
     written = {row["id"]: row["hypothesis"] for row in lines("run/predictions/valid.jsonl")}
