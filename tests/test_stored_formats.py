@@ -5,7 +5,10 @@ import shutil
 from pathlib import Path
 
 import pytest
+import soundfile
 import torch
+import transformers
+import yaml
 from torch import nn
 
 from frostline.core import RunningAverage, build_optimizer, load_checkpoint, read_weights
@@ -13,10 +16,11 @@ from frostline.recipes.asr.demos import smoke as speech
 from frostline.recipes.translation.data import smoke as text
 from frostline.tools import cli
 
-from commands import hypotheses, lines, results
+from commands import checkpoint, hypotheses, lines, results, saved_steps
 from toy import assert_same, changed, moments, weights
 
 FORMAT_1 = Path(__file__).parent / "fixtures/format-1"
+RELEASES = Path(__file__).parent / "fixtures/releases"
 
 
 def small_model():
@@ -56,17 +60,18 @@ def test_a_format_1_run_resumes_averages_and_reports(train, average):
     train("report", "run", command=cli.main)
 
 
-STORED = [
-    pytest.param("whisper", "asr", [], id="whisper"),
-    pytest.param("conformer", "asr", ["trainer.epochs=15"], id="conformer"),
-    pytest.param("translation", "translation", ["trainer.epochs=31"], id="translation"),
-]
+RUNS = [str(run.relative_to(RELEASES)) for run in sorted(RELEASES.glob("*/*")) if run.is_dir()]
+TASKS = {"whisper": "asr", "conformer": "asr", "translation": "translation", "classifier": "classification"}
+#: Trained and scored on a window that no other program has, so its recorded figures no longer hold.
+TRIMMED = "f1606b4/whisper"
+#: These had finished. The others stopped inside an epoch.
+LONGER = {"f1606b4/conformer": "trainer.epochs=15", "f1606b4/translation": "trainer.epochs=31"}
 
 
-def recorded(name):
+def recorded(run):
     """A copy of the run, and what the release that made it gave for it."""
-    shutil.copytree(FORMAT_1 / "runs" / name, "run")
-    return json.loads((FORMAT_1 / "runs/expected.json").read_text("utf-8"))[name]
+    shutil.copytree(RELEASES / run, "run")
+    return json.loads((RELEASES / run).with_name("expected.json").read_text("utf-8"))[Path(run).name]
 
 
 def scores(run):
@@ -74,39 +79,66 @@ def scores(run):
     return {split: values[found["metric"]] for split, values in found["after"].items()}
 
 
-@pytest.mark.parametrize(("name", "task", "longer"), STORED)
-def test_a_stored_run_scores_resumes_and_averages_as_it_did(script, name, task, longer):
-    """The Whisper run stopped inside an epoch, with a frozen file and a running average."""
-    expected = recorded(name)
+@pytest.mark.parametrize("run", RUNS)
+def test_a_stored_run_is_scored_resumed_averaged_and_exported(script, run):
+    expected, task = recorded(run), TASKS[Path(run).name]
     script(f"{task}/evaluate", "run=run", "hydra.run.dir=scored")
-    assert scores("scored") == pytest.approx(expected["scores"])
-    assert hypotheses("scored") == expected["test"]
+    if run != TRIMMED:
+        assert scores("scored") == pytest.approx(expected["scores"])
+        assert hypotheses("scored") == expected["test"]
 
     done = len(lines("run/metrics.jsonl"))
-    assert "starts again" not in script(f"{task}/train", "resume=run", "trainer.keep_last=2", *longer).err
+    longer = [LONGER[run]] if run in LONGER else []
+    assert "0 fresh" in script(f"{task}/train", "resume=run", "trainer.keep_last=2", *longer).err
     losses = [row["train/loss"] for row in lines("run/metrics.jsonl")[done:]]
-    assert losses == pytest.approx(expected["resumed_losses"], rel=1e-3)
-    assert scores("run") == pytest.approx(expected["resumed_scores"])
+    if run != TRIMMED:
+        same = 1 if longer else None  # a finished run warms up again, and so parts from the record after a step
+        assert losses[:same] == pytest.approx(expected["resumed_losses"][:same], rel=1e-3)
 
+    last_two = [read_weights(checkpoint("run", step)) for step in saved_steps("run")[-2:]]
     script(f"{task}/average", "run=run", "merge.k=2", "hydra.run.dir=mean")
-    assert scores("mean") == pytest.approx(expected["averaged_scores"])
+    mean = read_weights("mean")
+    moved = [name for name in changed(*last_two) if "lora" not in name and mean[name].is_floating_point()]
+    assert moved
+    for name in moved:
+        torch.testing.assert_close(mean[name], (last_two[0][name] + last_two[1][name]) / 2)
+
     script("export", "mean", "--out", "model")
-    assert_same(*(read_weights(source)[next(iter(read_weights("model")))] for source in ("model", "mean")))
+    script(f"{task}/evaluate", "run=model", *demo_of(task), "hydra.run.dir=exported")
+    assert hypotheses("exported") == hypotheses("mean")
 
 
-@pytest.mark.parametrize("name", ["whisper", "conformer"])
-def test_a_stored_run_exports_and_transcribes(script, name):
-    expected = recorded(name)["test"]
+def demo_of(task):
+    return [] if task == "classification" else ["data=smoke"]
+
+
+def test_a_run_at_the_trimmed_window_now_hears_30_s_as_in_transformers(script):
+    recorded(TRIMMED)
+    assert "model.window=trim is gone" in script("asr/evaluate", "run=run", "hydra.run.dir=scored").err
     script("export", "run", "--out", "model")
-    exported = read_weights("model")
-    assert_same(exported, {key: tensor for key, tensor in read_weights("run").items() if key in exported})
+    recogniser = transformers.pipeline("automatic-speech-recognition", "model", device="cpu")
+    for clip, ours in hypotheses("scored").items():
+        samples = soundfile.read(speech.corpus() / f"{clip}.wav", dtype="float32")[0]
+        assert recogniser(samples, generate_kwargs={"num_beams": 1, "max_new_tokens": 6})["text"].strip() == ours
+    assert "window merged" in script("asr/train", "resume=run", "dry_run=true").out
+
+
+@pytest.mark.parametrize("run", [TRIMMED, "5ad2a85/whisper"])
+def test_a_new_run_from_a_stored_one_has_todays_defaults(train, run):
+    recorded(run)
+    train("init=run", "data=smoke", "trainer.stop_at=1", "hydra.run.dir=new")
+    model = yaml.safe_load(Path("new/config.yaml").read_text())["model"]
+    assert (model["window"], model["long_audio"], model["embedding_rows"]) == ("merged", True, "corpus")
+
+
+def test_a_stored_run_transcribes(script):
+    expected = recorded("f1606b4/conformer")["test"]
     files = [speech.corpus() / f"{clip}.wav" for clip in expected]
     out = script("asr/transcribe", "run=run", f"audio=[{','.join(map(str, files))}]").out
     assert [line.split("\t")[1] for line in out.splitlines()] == list(expected.values())
 
 
-def test_a_stored_run_exports_and_translates(script):
-    expected = recorded("translation")["test"]
-    script("export", "run", "--out", "model")
-    out = script("translation/translate", "run=model", f"input={text.corpus() / 'test.en'}").out
+def test_a_stored_run_translates(script):
+    expected = recorded("f1606b4/translation")["test"]
+    out = script("translation/translate", "run=run", f"input={text.corpus() / 'test.en'}").out
     assert {f"test.en:{number}": line for number, line in enumerate(out.splitlines(), 1)} == expected

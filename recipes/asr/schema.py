@@ -33,7 +33,7 @@ class AsrDataConfig(DataConfig):
     language: str | None = None
     augment: bool = False
     keep_empty: bool = False
-    hold_out: str = "recordings"
+    hold_out: str = "speakers"
     restyle: bool = True
 
 
