@@ -17,7 +17,7 @@ from ....core.freezing.frozen import check_tied
 from ....core.freezing.lora import check_sizes
 from ....core.loading.keymap import parse_rules
 from ....core.optim.groups import option_names
-from ..schema import AdapterConfig, AverageConfig, Config, FreezeConfig, KeymapConfig, TrainerConfig
+from ..schema import AverageConfig, Config, FreezeConfig, KeymapConfig, TrainerConfig
 from .learning_rate import head_learning_rate
 from .values import plain
 
@@ -29,10 +29,6 @@ def check_early(config: Config) -> None:
     fit_options(config)
     schedule(config)
     running_average(config.average, nn.Identity())
-    unused = {"none": asdict(AverageConfig()), "ema": ["window"], "window": ["decay", "warmup"]}
-    for key in unused.get(config.average.name, ["decay", "warmup", "window"]):
-        if getattr(config.average, key) != getattr(AverageConfig(), key):
-            log.warning("average.%s has no effect with average=%s.", key, config.average.name)
     renames(config.keymap)
     with located("optim"):
         core.build_optimizer(nn.Linear(1, 1, bias=False), _optimizer_class(config), **_optimizer_options(config))
@@ -41,8 +37,6 @@ def check_early(config: Config) -> None:
     with located("adapter."):
         require_choice("name", config.adapter.name, ["none", "lora"])
         check_sizes(config.adapter.rank, config.adapter.alpha)
-    if config.adapter.name == "none" and config.adapter != AdapterConfig():
-        log.warning("The adapter keys have no effect without +adapter=lora.")
     with located("freeze."):
         check_tied(config.freeze.tied)
         require_int("warmup", config.freeze.warmup, 0)
@@ -126,8 +120,6 @@ def freezing(freeze: FreezeConfig, model: nn.Module) -> core.FreezeSchedule:
         rules.append(core.FreezeRule(match, start=start, until=until, gradual=rule.gradual, tied=rule.tied, name=label))
     if patterns := selectors(freeze.patterns):
         rules.append(core.FreezeRule(patterns, until=freeze.until, name="freeze.patterns"))
-    if not rules and (freeze.until is not None or freeze.keep):
-        log.warning("freeze.until and freeze.keep have no effect: nothing is frozen. Add +freeze=encoder, say.")
     return core.FreezeSchedule(model, rules, keep=selectors(freeze.keep), tied=freeze.tied, warmup=freeze.warmup)
 
 

@@ -13,6 +13,7 @@ from ..cli.job import Job
 from ..cli.keys import flatten
 from ..cli.overrides import argument
 from ..config import ownership
+from ..config.idle_keys import refuse_idle_keys
 from ..config.learning_rate import with_learning_rate
 from ..config.resolver import FORGOTTEN, absolute, resolve
 from ..config.saved import CONFIG, Inherited, config_for_job, read_config
@@ -61,7 +62,7 @@ def training_origin(schema: type[Config], composed: DictConfig, job: Job) -> Ori
     else:
         config = resolve(schema, composed, job, defaults=_model_of(schema, composed, job))
         origin = Origin(config, RunFolder(folder), source)
-    _refuse_idle_default(origin.config, job)
+    refuse_idle_keys(origin.config, job)
     return origin
 
 
@@ -110,13 +111,6 @@ def _resumed(
             "order, or choose another hydra.sweep.dir."
         )
     return origin
-
-
-def _refuse_idle_default(config: Config, job: Job) -> None:
-    for key, value in {"model.lr": config.model.lr, "adapter.lr": config.adapter.lr}.items():
-        # A sweep may cross the default of one kind of run with runs of the other kind.
-        if job.sweep is None and job.names(key) and config.optim["lr"] != value and not job.names("optim.lr"):
-            raise InputError(f"{key} is only a default, and here optim.lr is {config.optim['lr']:g}. Set optim.lr.")
 
 
 def _changed_keys(saved: Config, config: Config) -> list[str]:

@@ -43,6 +43,11 @@ def test_the_schemas_defaults_are_the_shipped_ones(train):
     assert (shipped.data, shipped.decode) == (AsrDataConfig(shipped.data.demo), AsrConfig().decode)
 
 
+def test_a_sweep_may_cross_a_key_with_runs_that_have_no_use_for_it(smoke):
+    assert smoke("-m", "adapter=none,lora", "adapter.rank=4", "dry_run=true").out.count("Steps: ") == 2
+    assert "+adapter=lora" in smoke("-m", "adapter.rank=4,8", "dry_run=true", status=1).err
+
+
 def test_a_plus_is_optional_and_lists_combine(train):
     assert composed(train, "freeze=encoder", "optim=sgd", "optim.nesterov=true") == composed(
         train, "+freeze=encoder", "+optim=sgd", "+optim.nesterov=true"
@@ -93,6 +98,11 @@ def test_a_plus_is_optional_and_lists_combine(train):
         ("+hydra.run.dirr=x", "dirr"),
         ("freeze.rules.x={match:encoder,untill:3}", "Did you mean 'freeze.rules.x.until'"),
         ("seed", "KEY=VALUE"),
+        ("average.decay=0.9", "average=ema"),
+        ("average=ema average.window=9", "average=window"),
+        ("adapter.rank=4", "+adapter=lora"),
+        ("freeze.until=5", "+freeze=encoder"),
+        ("resume=auto", "hydra.run.dir"),
     ],
 )
 def test_bad_input_gets_one_message_and_leaves_nothing(train, arguments, message):
