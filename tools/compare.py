@@ -3,7 +3,6 @@
 import argparse
 import json
 import sys
-from dataclasses import asdict
 from pathlib import Path
 
 if not __package__:
@@ -18,16 +17,16 @@ def command(argv: list[str] | None = None) -> int:
     parser.add_argument("a", type=Path, metavar="RUN_A", help="a run, an average or an evaluation")
     parser.add_argument("b", type=Path, nargs="?", metavar="RUN_B", help="without it, RUN_A against its starting model")
     parser.add_argument("--split", help="test, valid, or a named set such as test/calls; default: test if there is one")
-    parser.add_argument("--json", action="store_true", help="print metric, a, b, difference (b - a), low and high")
+    parser.add_argument("--json", action="store_true", help="print the figures as JSON; difference is b - a")
     return run_tool(_compare, parser.parse_args(argv))
 
 
 def _compare(flags: argparse.Namespace) -> None:
-    from frostline.tools.reporting.comparison import compare, in_words, open_sides
+    from frostline.tools.reporting.comparison import compare_sides, open_sides
 
     a, b = open_sides(expanded(flags.a), flags.b and expanded(flags.b), flags.split)
-    found = compare(a, b)
-    print(json.dumps(asdict(found)) if flags.json else in_words(found, a, b))
+    found = compare_sides(a, b)
+    print(json.dumps(found.to_json()) if flags.json else found.in_words())
 
 
 if __name__ == "__main__":

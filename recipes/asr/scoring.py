@@ -6,11 +6,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import pairwise
-from typing import Any
 
 import jiwer
 
-Row = Mapping[str, Any]
+from ..common.scoring import Row
+
 _ASIDES = re.compile(r"[<\[][^>\]]*[>\]]|\([^)]+?\)")
 _UNSPACED_SCRIPTS = ("CJK", "HIRAGANA", "KATAKANA", "THAI", "LAO", "KHMER", "MYANMAR", "TIBETAN")
 

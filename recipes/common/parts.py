@@ -13,7 +13,7 @@ from .data.batching import by_length, prefetch
 from .data.corpus import Corpus, ExampleT, set_of
 from .models.prefix import Store, digest_of
 from .recipe import RecipeTask
-from .scoring import interval_of, resampled
+from .scoring import Measure, Row, spread
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,7 @@ class AssembledTask(RecipeTask, Generic[ExampleT]):
         named = {"set": name} if (name := set_of(example)) else {}
         return {"id": example.id, "reference": example.target, "hypothesis": hypothesis, **named}
 
-    def totals(self, rows: Sequence[Prediction]) -> Mapping[str, float]:
+    def totals(self, rows: Sequence[Row]) -> Mapping[str, float]:
         return self.scorer.totals([row["reference"] for row in rows], [row["hypothesis"] for row in rows])
 
     def scores_of(self, predictions: Sequence[Prediction]) -> dict[str, float]:
@@ -107,14 +107,14 @@ class AssembledTask(RecipeTask, Generic[ExampleT]):
     def fingerprint(self, split: str) -> str:
         return self.corpus.fingerprint(split)
 
-    def interval(self, predictions: Sequence[Prediction]) -> tuple[float, float] | None:
-        ordered = sorted(predictions, key=lambda row: (str(row["reference"]), str(row["hypothesis"])))
-        rows = [self.totals([row]) for row in ordered]
-        return interval_of(resampled(lambda totals: self.scorer.scores(totals)[self.metric], rows)) if rows else None
+    def measure(self) -> Measure:
+        return Measure(self.totals, lambda totals: self.scorer.scores(totals)[self.metric])
 
     def details(self, predictions: Sequence[Prediction]) -> dict[str, float]:
-        ends = self.interval(predictions)
-        return {f"{self.metric}_low": ends[0], f"{self.metric}_high": ends[1]} if ends else {}
+        if not predictions:
+            return {}
+        found = spread(self.measure(), predictions)
+        return {f"{self.metric}_{end}": found[end] for end in ("low", "high")}
 
     def naming(self, split: str) -> str:
         """For a ``scoring_key``: all of the split that its predictions repeat."""

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Protocol, Self
 from ...core.training.task import Prediction, Task
 from .config.saved import Inherited
 from .schema import Config, RunKeys
+from .scoring import Measure
 
 if TYPE_CHECKING:
     from .models.prefix import FrozenPrefix
@@ -62,8 +63,8 @@ class RecipeTask(Task[Any], Protocol):
         """For the part of a split whose predictions have one "set"."""
         return {}
 
-    def interval(self, predictions: Sequence[Prediction]) -> tuple[float, float] | None:
-        """The metric's 95% bootstrap interval over examples."""
+    def measure(self) -> Measure | None:
+        """The metric from predictions, for intervals and comparisons. None if they do not determine it."""
         return None
 
     def describe(self) -> list[str]:

@@ -1,30 +1,87 @@
 """Scores from totals that add up over examples: their bootstrap, and the scorer of labels."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 RESAMPLES = 1000
+#: With fewer speakers, recordings or examples, even a bootstrap's extremes span less than a 95% interval.
+FEWEST_UNITS = 5
 Totals = Mapping[str, float]
+#: One example's prediction, as it is stored.
+Row = Mapping[str, Any]
+#: What a bootstrap may draw, coarsest first -> the fields of a row that name it.
+_UNITS = {"speakers": ("speaker", "recording"), "recordings": ("recording",)}
 
 
-def resampled(score: Callable[[Totals], float], *sides: Sequence[Totals]) -> NDArray[np.float64]:
-    """(resamples, sides): the score of each side, which has totals for each example, on the same draws of them."""
-    keys = list(dict.fromkeys(key for side in sides for row in side for key in row))
-    tables = [np.array([[row.get(key, 0) for key in keys] for row in side], float) for side in sides]
-    count = len(sides[0])
+@dataclass(frozen=True)
+class Measure:
+    """A task's metric, as it is worked out from predictions."""
+
+    totals: Callable[[Sequence[Row]], Totals]
+    score: Callable[[Totals], float]
+
+    def of(self, rows: Sequence[Row]) -> float:
+        return self.score(self.totals(rows))
+
+
+@dataclass(frozen=True)
+class Bootstrap:
+    #: (resamples, sides)
+    scores: NDArray[np.float64]
+    #: What was drawn (speakers, recordings or examples), and how many there are.
+    unit: str
+    units: int
+
+    def interval(self, values: NDArray[np.float64]) -> tuple[float, float]:
+        """The 95% interval of a figure that has one value for each resample.
+
+        Plain percentiles are too narrow for few units, so they are moved out to where Student's t has them.
+        """
+        freedom = max(self.units - 1, 1)
+        z = NormalDist().inv_cdf(0.975)
+        t = z + (z**3 + z) / (4 * freedom) + (5 * z**5 + 16 * z**3 + 3 * z) / (96 * freedom**2)  # Cornish-Fisher
+        tail = NormalDist().cdf(-t * math.sqrt(self.units / freedom))
+        low, high = np.quantile(values, [tail, 1 - tail]).tolist()
+        return low, high
+
+
+def bootstrap(measure: Measure, *sides: Sequence[Row]) -> Bootstrap:
+    """Score each side on the same resamples. All sides have the same examples, in the same order."""
+    unit, groups = _independent_groups(sides[0])
+    totals = [[measure.totals([side[place] for place in group]) for group in groups] for side in sides]
+    keys = list(dict.fromkeys(key for side in totals for row in side for key in row))
+    tables = [np.array([[row.get(key, 0) for key in keys] for row in side], float) for side in totals]
+    count = len(groups)
     rng = np.random.default_rng(0)
     draws = (np.bincount(rng.integers(count, size=count), minlength=count) for _ in range(RESAMPLES))
-    return np.array([[score(dict(zip(keys, (draw @ t).tolist(), strict=True))) for t in tables] for draw in draws])
+    scores = [[measure.score(dict(zip(keys, (draw @ t).tolist(), strict=True))) for t in tables] for draw in draws]
+    return Bootstrap(np.array(scores), unit, count)
 
 
-def interval_of(values: NDArray[np.float64]) -> tuple[float, float]:
-    """The middle 95%."""
-    low, high = np.percentile(values, [2.5, 97.5]).tolist()
-    return low, high
+def spread(measure: Measure, rows: Sequence[Row]) -> dict[str, Any]:
+    """One model's 95% interval, and what it rests on. The order of ``rows`` plays no part."""
+    drawn = bootstrap(measure, sorted(rows, key=lambda row: (str(row["reference"]), str(row["hypothesis"]))))
+    low, high = drawn.interval(drawn.scores[:, 0])
+    return {"examples": len(rows), "low": low, "high": high, "unit": drawn.unit, "units": drawn.units}
+
+
+def _independent_groups(rows: Sequence[Row]) -> tuple[str, list[list[int]]]:
+    """The places in ``rows`` of each unit. The errors on one speaker or recording go together."""
+    for unit, fields in _UNITS.items():
+        groups: dict[object, list[int]] = {}
+        for place, row in enumerate(rows):
+            name = next(((field, row[field]) for field in fields if field in row), place)
+            groups.setdefault(name, []).append(place)
+        if len(groups) >= FEWEST_UNITS and any(fields[0] in row for row in rows):
+            return unit, list(groups.values())
+    return "examples", [[place] for place in range(len(rows))]
 
 
 class LabelScorer:

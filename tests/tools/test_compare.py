@@ -6,22 +6,21 @@ from pathlib import Path
 import jiwer
 import numpy as np
 import pytest
+import sacrebleu
 from scipy.stats import bootstrap
 
 from clips import write
-from commands import results
+from commands import ROOT, results
 
 
-def scored(folder, references, hypotheses):
+def scored(folder, references, hypotheses, speakers=None, metric="wer"):
     rows = [
-        {"id": str(n), "reference": r, "hypothesis": h}
+        {"id": str(n), "reference": r, "hypothesis": h, **({"speaker": str(n % speakers)} if speakers else {})}
         for n, (r, h) in enumerate(zip(references, hypotheses, strict=True))
     ]
     write(f"{folder}/predictions/test.jsonl", "\n".join(map(json.dumps, random.sample(rows, len(rows)))))
-    write(
-        f"{folder}/results.json",
-        json.dumps({"metric": "wer", "higher_is_better": False, "before": None, "after": {"test": {}}}),
-    )
+    found = {"metric": metric, "higher_is_better": metric == "bleu", "before": None, "after": {"test": {metric: 0}}}
+    write(f"{folder}/results.json", json.dumps(found | {"signature": {"bleu": "tok:13a|"}, "train_seconds": 0}))
 
 
 def test_the_interval_is_scipys(script):
@@ -46,6 +45,47 @@ def test_the_interval_is_scipys(script):
     assert (itself["difference"], itself["low"], itself["high"]) == (0, 0, 0)
     scored("c", references[1:], sides[0][1:])
     assert "different examples" in script("compare", "a", "c", status=1).err
+
+
+def test_speakers_are_resampled_where_either_side_names_them(script):
+    references = ["a b c d"] * 400
+    wrong = np.array([n % 40 % 5 for n in range(400)])
+    scored("old", references, references)
+    scored("new", references, [" ".join(["x"] * n + list("abcd")[n:]) for n in wrong], speakers=40)
+    wanted = bootstrap((25 * wrong[:40],), np.mean, method="percentile", rng=0).confidence_interval
+    found = json.loads(script("compare", "old", "new", "--json").out)
+    assert (found["unit"], found["units"]) == ("speakers", 40)
+    assert (found["low"], found["high"]) == pytest.approx(tuple(wanted), abs=1.5)
+
+
+@pytest.mark.parametrize(
+    ("metric", "score"),
+    [("wer", lambda r, h: 100 * jiwer.wer(r, h)), ("bleu", lambda r, h: sacrebleu.corpus_bleu(h, [r]).score)],
+)
+def test_a_gain_that_rests_on_loops_is_not_called_real(script, metric, score):
+    references = [f"this is the sentence number {n} of many" for n in range(40)]
+    plain = [text.replace("many", "few") for text in references]
+    scored("a", references, [text + " again and" * 50 for text in plain[:8]] + plain[8:], metric=metric)
+    scored("b", references, plain, metric=metric)
+    found = json.loads(script("compare", "a", "b", "--json").out)
+    rest = found["without_loops"]
+    assert (found["loops"], found["better"], rest["better"], rest["examples"]) == ({"a": 8, "b": 0}, "b", None, 32)
+    assert [rest["a"], rest["b"]] == pytest.approx([score(references[8:], plain[8:])] * 2)
+    out = script("compare", "a", "b").out
+    assert out.splitlines()[1].split() == ["a", f"{found['a']:.2f}", "8", f"{rest['a']:.2f}"]
+    assert "more than noise" not in out
+
+    for name in "ab":
+        shutil.copy(ROOT / "tests/fixtures/format-1/run/config.yaml", name)
+    page = Path(script("report", "a", "b").out.strip()).read_text()
+    assert f'>8</td><td class="number">{rest["a"]:.1f}<' in page
+    assert "within noise" in page
+
+
+def test_damaged_predictions_are_refused(script):
+    scored("a", ["a"] * 9, ["a"] * 9)
+    write("a/predictions/test.jsonl", Path("a/predictions/test.jsonl").read_text()[:-5])
+    assert "test.jsonl:9" in script("compare", "a", "a", status=1).err
 
 
 @pytest.mark.parametrize("task", ["asr", "translation"])

@@ -65,7 +65,15 @@ def _validation(axes: Axes, runs: Sequence[Run], metric: str) -> str:
                 axes.plot(steps, scores, style, color=colour, marker="o", markersize=3, linewidth=1.1)
                 note = " Dashed: the running average." if style == "--" else note
     axes.set(ylabel=f"valid {metric.upper()}")
-    return f"Validation score.{note}" + _mark_unfreezes(axes, runs)
+    if _is_estimate(runs[0], metric):
+        note = f" It is a quick estimate, and the table has the final scores.{note}"
+    return f"Validation score while training.{note}" + _mark_unfreezes(axes, runs)
+
+
+def _is_estimate(run: Run, metric: str) -> bool:
+    """True if the run's result has another score on valid than any that its training logged."""
+    logged = [*run.series(f"valid/{metric}")[1], *run.series(f"valid_averaged/{metric}")[1]]
+    return run.score("valid") not in (None, *logged)
 
 
 def _mark_unfreezes(axes: Axes, runs: Sequence[Run]) -> str:
@@ -100,6 +108,6 @@ def _merges(axes: Axes, runs: Sequence[Run], key: str, metric: str) -> None:
     for (label, points), marker in zip(curves.items(), "os^Dv" * len(curves), strict=False):
         axes.plot(*zip(*sorted(points), strict=True), marker=marker, markersize=5, linewidth=1.3, label=label)
     if len(before := {run.score("valid", "before") for run in runs}) == 1 and (score := before.pop()) is not None:
-        axes.axhline(score, color="#5f6b76", linestyle="--", linewidth=1, label="no averaging")
+        axes.axhline(score, color="#5f6b76", linestyle="--", linewidth=1, label="the run's own result")
     axes.set(xlabel=key, ylabel=f"valid {metric.upper()}")
     axes.legend()

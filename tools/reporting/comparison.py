@@ -1,9 +1,8 @@
-"""Two sets of predictions on the same examples, and whether their scores differ by more than noise."""
+"""Two runs' stored predictions, compared."""
 
 import shlex
-from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +10,15 @@ from ...core.errors import InputError, some
 from ...core.storage import store
 from ...recipes.asr.scoring import ErrorRates
 from ...recipes.common.cli.console import table
+from ...recipes.common.cli.summary import sample_size
 from ...recipes.common.config.saved import JOB_KEYS, Inherited
 from ...recipes.common.config.values import to_config
-from ...recipes.common.scoring import LabelScorer, Totals, interval_of, resampled
+from ...recipes.common.run.comparing import Comparison, compare, paired, without_loops
+from ...recipes.common.scoring import FEWEST_UNITS, LabelScorer, Measure, Row
+from ...recipes.common.text.loops import is_looping
 from ...recipes.translation.scoring import Scorer
 from ..catalogue import find_recipes
 from .runs import Run, read_run
-
-Row = Mapping[str, Any]
 
 
 @dataclass(frozen=True)
@@ -31,24 +31,60 @@ class Side:
 
 
 @dataclass(frozen=True)
-class Comparison:
-    metric: str
-    a: float
-    b: float
-    difference: float
-    low: float
-    high: float
+class Finding:
+    a: Side
+    b: Side
+    whole: Comparison
+    #: The looping hypotheses of a and of b.
+    loops: tuple[int, int]
+    #: On the examples where neither loops. None if that is all of them, or none.
+    without_loops: Comparison | None
+
+    def to_json(self) -> dict[str, Any]:
+        rest = self.without_loops and asdict(self.without_loops)
+        loops = {"loops": dict(zip("ab", self.loops, strict=True)), "without_loops": rest}
+        return {"metric": self.a.results["metric"], **asdict(self.whole), **loops}
+
+    def in_words(self) -> str:
+        rows = [["", f"{self.a.split} {self.a.results['metric'].upper()}"]]
+        rows += [[self.a.label, f"{self.whole.a:.2f}"], [self.b.label, f"{self.whole.b:.2f}"]]
+        columns = [["looping hypotheses", *map(str, self.loops)]] if any(self.loops) else []
+        if rest := self.without_loops:
+            columns.append(["without those examples", f"{rest.a:.2f}", f"{rest.b:.2f}"])
+        rows = [[*row, *(column[place] for column in columns)] for place, row in enumerate(rows)]
+        caveat = "Only the choice of examples is measured here. Another seed would move a run's score too."
+        return "\n".join([table(rows, right=range(1, len(rows[0]))), *self.sentences(), caveat])
+
+    def sentences(self) -> list[str]:
+        whole, rest = self.whole, self.without_loops
+        lines = [f"The difference is {_difference(whole)}."]
+        if rest:
+            lines.append(f"Without the examples where either loops, it is {_difference(rest)}.")
+        if whole.units < FEWEST_UNITS:
+            return [*lines, "That is too few examples to tell a difference from noise."]
+        if rest and rest.better != whole.better:
+            return [*lines, f"The loops decide this. With them {self._winner(whole)}; without, {self._winner(rest)}."]
+        if whole.better is None:
+            return [*lines, "That is no more than noise: another choice of examples could turn it round."]
+        return [*lines, f"That is more than noise: {self._winner(whole)}."]
+
+    def _winner(self, found: Comparison) -> str:
+        return f"{getattr(self, found.better).label} is better" if found.better else "the difference is within noise"
+
+
+def _difference(found: Comparison) -> str:
+    interval = f"95% interval {found.low:+.2f} to {found.high:+.2f}"
+    return f"{found.difference:+.2f} ({interval}, on {sample_size(asdict(found))})"
 
 
 def open_sides(first: Path, second: Path | None, split: str | None) -> tuple[Side, Side]:
+    a = side_of(read_run(str(first), first), split)
     if second is None:
-        after = _side(str(first), first, split, "after")
-        return _side("the starting model", first, after.split, "before"), after
-    a = _side(str(first), first, split, "after")
-    return a, _side(str(second), second, a.split, "after")
+        return side_of(a.run, a.split, "before"), a
+    return a, side_of(read_run(str(second), second), a.split)
 
 
-def compare(a: Side, b: Side) -> Comparison:
+def compare_sides(a: Side, b: Side) -> Finding:
     metric = a.results["metric"]
     if (metric, a.results.get("signature")) != (b.results["metric"], b.results.get("signature")):
         raise InputError(
@@ -65,46 +101,16 @@ def compare(a: Side, b: Side) -> Comparison:
             f"{'the audio differs' if len(pairs) == len(a.rows) == len(b.rows) else fault}. "
             "Score both on one set, with evaluate.py run=RUN data.test=PATH, and compare those two folders."
         )
-    totals_of, scores = _scorer(b)
-    # Both are normalised alike, though only one may know its rows' language.
-    sides = [[other | dict(one) for one, other in pairs], [one | dict(other) for one, other in pairs]]
-    one, other = (scores(totals_of(rows))[metric] for rows in sides)
-    draws = resampled(lambda totals: scores(totals)[metric], *([totals_of([row]) for row in rows] for rows in sides))
-    return Comparison(metric, one, other, other - one, *interval_of(draws[:, 1] - draws[:, 0]))
+    measure = measure_of(b)
+    higher_is_better = a.results["higher_is_better"]
+    others = without_loops(pairs)
+    rest = compare(measure, others, higher_is_better) if 0 < len(others) < len(pairs) else None
+    loops = sum(map(is_looping, a.rows)), sum(map(is_looping, b.rows))
+    return Finding(a, b, compare(measure, pairs, higher_is_better), loops, rest)
 
 
-def paired(ones: Sequence[Row], others: Sequence[Row]) -> list[tuple[dict[str, Any], dict[str, Any]]]:
-    """The examples that both have."""
-    first, second = (_by_example(rows) for rows in (ones, others))
-    return [(first[key], second[key]) for key in sorted(first.keys() & second.keys())]
-
-
-def in_words(found: Comparison, a: Side, b: Side) -> str:
-    rows = [["", f"{a.split} {found.metric.upper()}"], [a.label, f"{found.a:.2f}"], [b.label, f"{found.b:.2f}"]]
-    interval = f"95% interval {found.low:+.2f} to {found.high:+.2f}"
-    span = f"The difference is {found.difference:+.2f} ({interval}, on {len(a.rows)} examples)."
-    if found.low <= 0 <= found.high:
-        verdict = "That is no more than noise: another choice of examples could turn it round."
-    else:
-        winner = b if (found.low > 0) == a.results["higher_is_better"] else a
-        verdict = f"That is more than noise: {winner.label} is better."
-    caveat = "Only the choice of examples is measured here. Another seed would move a run's score too."
-    return "\n".join([table(rows, right=[1]), span, verdict, caveat])
-
-
-def _by_example(rows: Sequence[Row]) -> dict[tuple[str, int], dict[str, Any]]:
-    """A text is known by itself, and a clip by its id. Some corpora repeat either."""
-    seen: Counter[str] = Counter()
-    found = {}
-    for row in rows:
-        name = repr((row.get("source", row.get("id")), row.get("reference")))
-        found[name, seen[name]] = dict(row)
-        seen[name] += 1
-    return found
-
-
-def _side(label: str, folder: Path, split: str | None, when: str) -> Side:
-    run = read_run(label, folder)
+def side_of(run: Run, split: str | None, when: str = "after") -> Side:
+    folder = run.folder.path
     if run.results is None:
         raise InputError(
             f"{folder} {'is no finished run: it has no results.json' if folder.exists() else 'does not exist'}."
@@ -113,9 +119,10 @@ def _side(label: str, folder: Path, split: str | None, when: str) -> Side:
     split = split or ("test" if "test" in scored else "valid")
     if split not in scored:
         raise InputError(f"{folder} was not scored on {split}, only on {some(scored, 12)}. Choose one with --split.")
-    if when == "before" and "merge" in run.results:
-        raise InputError(f"{folder} is an average. Name the run that it was made from as well.")
     rows = run.predictions(split, when) if split in (run.results[when] or {}) else []
+    is_average = "merge" in run.results
+    if not rows and when == "before" and is_average:
+        raise InputError(f"{folder} is an average. Name the run that it was made from as well.")
     if not rows and when == "before":
         raise InputError(
             f"{folder} has no predictions of a starting model on {split}. If it began from trained weights, make them: "
@@ -123,19 +130,24 @@ def _side(label: str, folder: Path, split: str | None, when: str) -> Side:
         )
     if not rows:
         raise InputError(f"{folder} has no predictions on {split}, so there is nothing to resample.")
-    return Side(label, run, run.results, split, rows)
+    earlier = "the run's own result" if is_average else "the starting model"
+    return Side(run.name if when == "after" else earlier, run, run.results, split, rows)
 
 
-def _scorer(side: Side) -> tuple[Callable[[Sequence[Row]], Totals], Callable[[Totals], Mapping[str, float]]]:
+def measure_of(side: Side) -> Measure:
     metric = side.results["metric"]
     if metric in ("wer", "cer"):
-        return ErrorRates(metric).totals_of, ErrorRates(metric).scores
+        rates = ErrorRates(metric)
+        return Measure(rates.totals_of, lambda totals: rates.scores(totals)[metric])
     scorer: Any
     if metric == "bleu":
         scorer = Scorer.with_signature(side.results["signature"]["bleu"])
     else:
         scorer = LabelScorer() if "macro_f1" in side.results["after"][side.split] else _of_task(side.run.folder.path)
-    return lambda rows: scorer.totals([r["reference"] for r in rows], [r["hypothesis"] for r in rows]), scorer.scores
+    return Measure(
+        lambda rows: scorer.totals([row["reference"] for row in rows], [row["hypothesis"] for row in rows]),
+        lambda totals: scorer.scores(totals)[metric],
+    )
 
 
 def _of_task(run: Path) -> Any:

@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterable, Sequence
 from html import escape
 from itertools import zip_longest
 
-from ...recipes.asr.scoring import Row, aligned
-from .comparison import paired
+from ...recipes.asr.scoring import aligned
+from ...recipes.common.run.comparing import paired
+from ...recipes.common.scoring import Row
 from .runs import Run
 
 _SHOWN = 12

@@ -1,9 +1,14 @@
 """The report's HTML. Every text from a run passes through ``escape``."""
 
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 from html import escape
 
+from ...core.errors import InputError
+from ...recipes.common.text.loops import is_looping
 from .charts import COLOURS, draw
+from .comparison import compare_sides, measure_of, side_of
 from .examples import errors_of
 from .runs import Run, differing_keys
 
@@ -36,13 +41,13 @@ def render(title: str, runs: Sequence[Run]) -> str:
         '<!doctype html><html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">'
         "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'\">"
         f"<title>{escape(title)}</title><style>{_CSS}</style><h1>{escape(title)}</h1>"
-        f'{_verdict(runs, metric)}{_ranking(runs, metric)}<div class="charts">{charts}</div>'
+        f'{_verdict(runs, metric)}{_ranking(runs, metric)}{_noise(runs)}<div class="charts">{charts}</div>'
         f"{errors_of(best, metric)}</html>\n"
     )
 
 
 def _figure(value: float | None) -> str:
-    return "-" if value is None else f"{value:.1f}"
+    return "-" if value is None else str(value) if isinstance(value, int) else f"{value:.1f}"
 
 
 def _setting(value: object) -> str:
@@ -64,16 +69,44 @@ def _verdict(runs: Sequence[Run], metric: str) -> str:
     return f"<p>{escape(text)} Weights: <code>{escape(name if not weights.exists() else str(weights))}</code></p>"
 
 
+def _noise(runs: Sequence[Run]) -> str:
+    """Whether the best run differs by more than noise from its start, and from the next best."""
+    best = runs[0]
+    paragraphs = []
+    for rival, when in [(best, "before"), *((run, "after") for run in runs[1:2])]:
+        with suppress(InputError):  # there is no such model, or it was scored on other examples
+            b = side_of(best, None)
+            a = side_of(rival, b.split, when)
+            a, b = (replace(s, label=f"run {s.label}") if s.label == s.run.name else s for s in (a, b))
+            found = compare_sides(a, b)
+            text = f"On {a.split}, {a.label} has {found.whole.a:.1f} and {b.label} {found.whole.b:.1f}."
+            if any(found.loops):
+                text += f" Looping hypotheses: {found.loops[0]} and {found.loops[1]}."
+            if rest := found.without_loops:
+                text += f" Without their examples: {rest.a:.1f} and {rest.b:.1f}."
+            paragraphs.append(f"<p>{escape(' '.join([text, *found.sentences()]))}</p>")
+    return "".join(paragraphs)
+
+
+def _loops(run: Run, split: str) -> tuple[int | None, float | None]:
+    """The count of the result's looping hypotheses, and its score without them."""
+    if run.score(split) is None or not any(map(is_looping, rows := run.predictions(split))):
+        return None, None
+    others = [row for row in rows if not is_looping(row)]
+    return len(rows) - len(others), measure_of(side_of(run, split)).of(others) if others else None
+
+
 def _ranking(runs: Sequence[Run], metric: str) -> str:
     keys = differing_keys(runs)
     name = metric.upper()
     trained = any(run.series("train/loss")[0] for run in runs)
     splits = dict.fromkeys(split for run in runs if run.results for split in run.results["after"])
-    columns: dict[str, list[float | None]] = {
-        f"{split} {label}": [run.score(split, when) for run in runs]
-        for split in splits
-        for when, label in [("before", "before"), ("after", name)]
-    }
+    columns: dict[str, list[float | None]] = {}
+    for split in splits:
+        for when, label in [("before", "before"), ("after", name)]:
+            columns[f"{split} {label}"] = [run.score(split, when) for run in runs]
+        counts, without = zip(*(_loops(run, split) for run in runs), strict=True)
+        columns |= {f"{split} loops": list(counts), f"{split} {name} without": list(without)}
     columns["train s"] = [run.results["train_seconds"] or None if run.results else None for run in runs]
     columns = {label: values for label, values in columns.items() if any(value is not None for value in values)}
     head = [f"<th>{escape(label)}</th>" for label in ("rank", "run", *keys)]

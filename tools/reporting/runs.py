@@ -11,7 +11,7 @@ from typing import Any
 
 from ...core.errors import InputError
 from ...recipes.common.cli.keys import flatten
-from ...recipes.common.config.yaml_files import read_yaml
+from ...recipes.common.config.saved import read_config
 from ...recipes.common.run.folder import RunFolder
 
 log = logging.getLogger(__name__)
@@ -39,10 +39,7 @@ class Run:
         return [a["step"] for a, b in pairwise(self.rows) if b.get("trainable", 0) > a.get("trainable", math.inf)]
 
     def predictions(self, split: str, when: str = "after") -> list[dict[str, Any]]:
-        """``split`` may be a named set, as in "test/calls"."""
-        whole, _, name = split.partition("/")
-        rows = _read_rows(self.folder.predictions_of(whole, when), "hypothesis")
-        return [row for row in rows if not name or row.get("set") == name]
+        return [row for row in self.folder.read_predictions(split, when) if "hypothesis" in row]
 
 
 def read_runs(folders: Sequence[Path]) -> list[Run]:
@@ -77,13 +74,13 @@ def read_run(name: str, path: Path) -> Run:
     folder = RunFolder(path)
     results = folder.read_results()
     if results is None and folder.results.exists():
-        log.warning("%s is damaged, so the run is shown without a result.", folder.results)
+        raise InputError(f"{folder.results} is damaged. Resume the run, or repeat the job, to make it again.")
     if results is not None and not {"metric", "higher_is_better", "before", "after"} <= set(results):
         raise InputError(f"{folder.results} is not the results file of a Frostline run.")
-    config = read_yaml(folder.config) if folder.config.is_file() else {}
+    config = read_config(folder.config) if folder.config.is_file() else {}
     if "freeze" in config:
         config["freeze"]["rules"] = ", ".join(_rule(*item) for item in config["freeze"]["rules"].items()) or "none"
-    return Run(name, folder, flatten(config), _read_rows(folder.metrics, "step"), results)
+    return Run(name, folder, flatten(config), _read_metrics(folder.metrics), results)
 
 
 def _rule(name: str, rule: Mapping[str, Any]) -> str:
@@ -93,12 +90,12 @@ def _rule(name: str, rule: Mapping[str, Any]) -> str:
     return f"{name} ({', '.join(extras)})" if extras else name
 
 
-def _read_rows(file: Path, key: str) -> list[dict[str, Any]]:
+def _read_metrics(file: Path) -> list[dict[str, Any]]:
     rows = []
     for number, line in enumerate(file.read_bytes().splitlines() if file.is_file() else [], 1):
         try:
             row = json.loads(line)
-            rows.append(row | {key: row[key]})
+            rows.append(row | {"step": row["step"]})
         except (ValueError, KeyError, TypeError):
-            log.warning("%s:%d is damaged, and is left out.", file, number)
+            log.warning("%s:%d is damaged, so the curves lack that step.", file, number)
     return rows

@@ -1,8 +1,7 @@
-"""What a run prints: its plan at the start, and its scores at the end."""
+"""The plan that a run prints at its start."""
 
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from ....core import FreezeSchedule
 from ....core.freezing.holds import held_names
@@ -96,36 +95,3 @@ def _narrowed(index: Names, part: str, names: list[str]) -> str:
     if len(members) > 3 or not all(members):
         return part
     return f"{part}.{members[0]}" if len(members) == 1 else f"{part}.{{{','.join(members)}}}"
-
-
-def summary(results: Mapping[str, Any]) -> str:
-    metric = results["metric"]
-    spread = results.get("spread", {})
-    rows = [["", "before", "after", *(["95% interval", "examples"] if spread else ["", ""])]]
-    worse = []
-    for split, scores in results["after"].items():
-        before = (results["before"] or {}).get(split, {}).get(metric)
-        rows.append([f"{split} {metric.upper()}", "-" if before is None else f"{before:.1f}", f"{scores[metric]:.1f}"])
-        own = spread.get(split)
-        rows[-1] += [f"{own['low']:.1f} to {own['high']:.1f}", str(own["examples"])] if own else ["", ""]
-        if before is not None and (scores[metric] < before if results["higher_is_better"] else scores[metric] > before):
-            worse.append(split)
-    lines = [table(rows, right=[1, 2, 3, 4])]
-    if "merge" in results:
-        verdict = ["The average is worse than the last checkpoint on valid."] if "valid" in worse else []
-        return "\n".join([*lines, *verdict])
-    lines.append(f"{results['steps']} steps in {results['train_seconds']:.0f} s.")
-    if results["skipped_steps"]:
-        lines.append(f"{results['skipped_steps']} steps were skipped: their gradients were not finite.")
-    if found := results.get("candidates"):
-        chosen = "running average" if results["checkpoint"] == "averaged" else "last checkpoint"
-        live, averaged = (found[kind]["valid"][metric] for kind in ("live", "averaged"))
-        lines.append(
-            f"On valid, last checkpoint {live:.1f} and running average {averaged:.1f}. The result is the {chosen}."
-        )
-    if worse:
-        lines.append(
-            f"The result is worse than the starting model on {' and '.join(worse)}. "
-            "Try a lower optim.lr, more data, or freezing more."
-        )
-    return "\n".join(lines)

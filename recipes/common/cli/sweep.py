@@ -57,6 +57,14 @@ def _score(entry: Mapping[str, Any], split: str) -> float | None:
     return results["after"].get(split, {}).get(results["metric"]) if results else None
 
 
+def _loops(entry: Mapping[str, Any], split: str) -> str:
+    """The count of the result's looping hypotheses, and its score without them. Empty if it has none."""
+    found = (entry["results"] or {}).get("loops", {}).get(split)
+    if not (found and (count := found["hypotheses"]["after"])):
+        return ""
+    return f"{count} ({found['without']['after']:.1f})" if found["without"] else str(count)
+
+
 def _report(folder: Path) -> int:
     if not (records := _take_records(folder)):
         return 0
@@ -64,12 +72,15 @@ def _report(folder: Path) -> int:
     keys = dict.fromkeys(key for job in records for key in job["settings"])
     varied = [key for key in keys if len({job["settings"].get(key) for job in records}) > 1]
     metric = "/".join(sorted({job["results"]["metric"].upper() for job in records if job["results"]}))
-    rows = [["job", *varied, f"valid {metric}", f"test {metric}", "train s", "status"]]
+    looping = [split for split in ("valid", "test") if any(_loops(job, split) for job in records)]
+    loops = [f"{split} loops ({metric} without)" for split in looping]
+    rows = [["job", *varied, f"valid {metric}", f"test {metric}", *loops, "train s", "status"]]
     for job in records:
         figures = [_score(job, "valid"), _score(job, "test"), job["results"] and job["results"]["train_seconds"]]
         cells = ["-" if figure is None else f"{figure:.1f}" for figure in figures]
+        cells[2:2] = [_loops(job, split) or "-" for split in looping]
         rows.append([str(job["number"]), *(job["settings"].get(key, "") for key in varied), *cells, job["status"]])
-    say("\n" + table(rows, right=[0, *range(len(varied) + 1, len(varied) + 4)]))
+    say("\n" + table(rows, right=[0, *range(len(varied) + 1, len(rows[0]) - 1)]))
     if _score(records[0], "valid") is not None:
         weights = Path(records[0]["folder"], name := records[0]["results"]["checkpoint"])
         say(f"Best on valid: {shortest_path(weights) if weights.exists() else name}\nNext: {report_command(folder)}")

@@ -18,23 +18,23 @@ from ..cli.commands import report_command, shortest_path
 from ..cli.console import say
 from ..cli.job import Ending, Job
 from ..cli.keys import flatten
-from ..cli.plan import summary
+from ..cli.summary import averaging_summary
 from ..config import settings
-from ..config.saved import CONFIG, NOTES, to_yaml
-from ..config.values import changed
+from ..config.saved import CONFIG, to_yaml
 from ..recipe import BuildTask, RecipeTask
 from ..run import starting_weights
 from ..run.folder import RunFolder
 from ..run.origin import Origin
 from ..run.results import (
+    Evaluations,
     identity,
     is_better,
-    is_same_data,
+    manner,
     record_scores,
     reporting,
     score,
     scored_splits,
-    scores_in,
+    stored_evaluations,
     with_sets,
 )
 from ..run.workspace import workspace
@@ -45,10 +45,8 @@ from .merge_choice import Choice
 
 log = logging.getLogger(__name__)
 
-_FREE_IN_A_SOUP = {"name", "lr", "dropout", "layerdrop", "label_smoothing"}
-_FREE_IN_A_SOUP |= {"full_share", "long_audio", "embedding_rows", "row_languages", "mask_padding"}
-#: These take a run's best checkpoint where its patience ran out.
-_OF_RESULTS = ("soup", "wise")
+#: The keys of ``model`` that shape training, and not what the weights mean.
+_FREE_IN_A_SOUP = {"name", "lr", "dropout", "layerdrop", "label_smoothing", "long_audio", "embedding_rows"}
 
 
 def average(origin: Origin, runs: list[RunFolder], job: Job, build: BuildTask) -> Ending:
@@ -59,13 +57,12 @@ def average(origin: Origin, runs: list[RunFolder], job: Job, build: BuildTask) -
         task = load_task(config, runs[0].last_checkpoint(), build, SPLITS, device)
         work = _Averaging(config, reporting(task, config), runs, Path(scratch), settings.renames(config.keymap))
         say("\n".join(work.task.describe()))
-        choice, before = work.choose(job)
+        choice, before = work.choose()
         say(f"Average of {choice.label}\n")
         if config.dry_run:
             return Ending("dry run")
 
-        config = changed(config, choice.keys)
-        task = reporting(task, config)
+        task = work.task
         folder = origin.folder
         text = to_yaml(config)
         write_mean(choice.inputs, choice.shares, choice.newest, folder.averaged, work.rename, {CONFIG: text.encode()})
@@ -74,10 +71,10 @@ def average(origin: Origin, runs: list[RunFolder], job: Job, build: BuildTask) -
         load_weights(task.model, folder.averaged)
         after = with_sets(task, {split: score(task, split, config.trainer.precision) for split in scored_splits(task)})
         merged = Checkpoint.open(folder.averaged)
-        own = {"steps": merged.step, "checkpoint": folder.averaged.name, "before": before}
+        own = {"steps": merged.step, "checkpoint": folder.averaged.name}
         own["merge"] = asdict(config.merge) | {"inputs": merged.inputs}
-        results = record_scores(folder, tracker, task, after, own)
-        say(f"{summary(results)}\nWeights: {shortest_path(folder.averaged)}")
+        results = record_scores(folder, tracker, task, after, before, own)
+        say(f"{averaging_summary(results)}\nWeights: {shortest_path(folder.averaged)}")
         if job.sweep is None:
             say(f"Next: {report_command(folder.path)}")
         return Ending("finished", results)
@@ -94,8 +91,8 @@ class _Averaging:
     def score(self, split: str) -> Evaluation:
         return score(self.task, split, self.config.trainer.precision)
 
-    def choose(self, job: Job) -> tuple[Choice, dict[str, Any] | None]:
-        """What to merge, and the scores to beat: those of the last checkpoint, or of a soup's best run."""
+    def choose(self) -> tuple[Choice, Evaluations]:
+        """What to merge, and the scores to beat: those of the run's result, or of a soup's best run."""
         merge = self.config.merge
         run = self.runs[0]
         if merge.name == "soup":
@@ -103,33 +100,30 @@ class _Averaging:
         elif merge.name == "interval":
             choice = merge_choice.interval(run, merge)
         elif merge.name == "wise":
-            before = self._scores_of(run, job)
+            before = self._scores_of(run)
             return self._wise(run), before
         else:
             choice = merge_choice.last_or_best(run, merge, self.task.higher_is_better)
         check_related(choice.inputs)
-        return choice, self._scores_of(run, job)
+        return choice, self._scores_of(run)
 
-    def _scores_of(self, run: RunFolder, job: Job) -> dict[str, Any] | None:
+    def _scores_of(self, run: RunFolder) -> Evaluations:
+        """Those of the run's result. They are worked out only if the run took them on other data or otherwise."""
         if self.config.dry_run:
-            return None
-        changes = ("data", "trainer", *self.config.inference_keys())
-        as_trained = len(self.runs) == 1 and not any(key.startswith(changes) for key in job.settings())
-        tuned = Checkpoint.open(
-            run.last_checkpoint() if self.config.merge.name not in _OF_RESULTS else run.tuned_checkpoint()
-        )
-        stored = (tuned.record(NOTES) or {}).get("data", {})
-        splits = scored_splits(self.task)
-        is_same = list(stored) == splits and all(is_same_data(stored[s], identity(self.task, s)) for s in splits)
-        results = run.read_results() if as_trained and is_same else None
-        if results and results["steps"] == tuned.step and tuned.folder == run.tuned_checkpoint():
-            return dict(results.get("candidates", {}).get("live", results["after"]))
-        load_weights(self.task.model, tuned.folder)
-        return scores_in(with_sets(self.task, {split: self.score(split) for split in splits}))
+            return {}
+        final = run.final_checkpoint()
+        results = run.read_results() or {}
+        data = {split: identity(self.task, split) for split in scored_splits(self.task)}
+        wanted = {"checkpoint": final.relative_to(run.path).as_posix(), "scored_on": data}
+        wanted["scored_with"] = manner(self.config)
+        if all(results.get(key) == value for key, value in wanted.items()):
+            return stored_evaluations(run, results["after"], "after")
+        load_weights(self.task.model, final)
+        return with_sets(self.task, {split: self.score(split) for split in data})
 
     def _soup(self) -> tuple[Choice, RunFolder]:
         """From the best run down, each joins the mean if that makes it no worse on valid."""
-        inputs = [open_checkpoint(run.tuned_checkpoint()) for run in self.runs]
+        inputs = [open_checkpoint(run.final_checkpoint()) for run in self.runs]
         check_related(inputs)
         align([without_adapters(source) for source in inputs], self.rename)
         first, *rest = (flatten(starting_weights.config_of(source.path) or {}) for source in inputs)
@@ -168,14 +162,11 @@ class _Averaging:
         return Choice([inputs[place] for place in chosen], [1.0] * len(chosen), inputs[best], label), self.runs[best]
 
     def _wise(self, run: RunFolder) -> Choice:
-        tuned = open_checkpoint(run.tuned_checkpoint())
+        tuned = open_checkpoint(run.final_checkpoint())
         alpha = self.config.merge.alpha
         # A layer that started afresh has nothing to blend with, and keeps its fine-tuned weights.
         load_weights(self.task.model, tuned.path)
         source, record = starting_weights.reload(self.task, Checkpoint.open(tuned.path), "merge=wise")
-        # Weights that work only as they were published take the blend there too.
-        published = self.config.keys_of_weights(None)
-        needed = self.config.keys_of_weights(starting_weights.config_of(source))
         start = replace(open_checkpoint(save_checkpoint(self.scratch / "start", self.task.model)), path=source)
         label = f"{1 - alpha:g} of {record['name']} and {alpha:g} of the run"
-        return Choice([start, tuned], [1 - alpha, alpha], tuned, label, published if needed == published else {})
+        return Choice([start, tuned], [1 - alpha, alpha], tuned, label)

@@ -1,19 +1,17 @@
 """One evaluation job: score a trained or published model, as a run of its own."""
 
-from typing import Any
-
 from ....core.errors import InputError
 from ....core.storage import store
 from ....core.storage.stored import Checkpoint
 from ..cli.commands import report_command, shortest_path
-from ..cli.console import say, table
+from ..cli.console import say
 from ..cli.job import Ending, Job
+from ..cli.summary import evaluation_summary
 from ..config.saved import to_yaml
-from ..config.values import changed
 from ..recipe import BuildTask
 from ..run import starting_weights
 from ..run.origin import Origin
-from ..run.results import predictions_in, record_scores, score, scored_splits, scores_in, with_sets
+from ..run.results import record_scores, score, scored_splits, with_sets
 from ..run.starting_scores import starting_scores
 from ..run.workspace import workspace
 from .infer import load_task
@@ -39,32 +37,14 @@ def evaluate_model(origin: Origin, job: Job, build: BuildTask) -> Ending:
         for evaluation in after.values():
             evaluation.scores.update(task.details(evaluation.predictions))
         step = Checkpoint.open(origin.source).step if origin.source else 0
-        own: dict[str, Any] = {"steps": step, "checkpoint": str(origin.source or config.model.name), "before": None}
+        own = {"steps": step, "checkpoint": str(origin.source or config.model.name)}
+        before = {}
         if config.baseline:
             assert origin.source is not None
-            source, _ = starting_weights.reload(task, Checkpoint.open(origin.source), "baseline=true")
-            before = starting_scores(task, changed(config, config.keys_of_weights(starting_weights.config_of(source))))
-            origin.folder.write_predictions(predictions_in(before), "before")
-            own["before"] = scores_in(before)
-        results = record_scores(origin.folder, tracker, task, after, own)
-        say(f"{_summary(results)}\nResults: {shortest_path(origin.folder.results)}")
+            starting_weights.reload(task, Checkpoint.open(origin.source), "baseline=true")
+            before = starting_scores(task, config)
+        results = record_scores(origin.folder, tracker, task, after, before, own)
+        say(f"{evaluation_summary(results)}\nResults: {shortest_path(origin.folder.results)}")
         if job.sweep is None:
             say(f"Next: {report_command(origin.folder.path)}")
         return Ending("finished", results)
-
-
-def _summary(results: dict[str, Any]) -> str:
-    metric = results["metric"]
-    after = results["after"]
-    bounds = f"{metric}_low", f"{metric}_high"
-    rows = [["", *after]]
-    for name in next(iter(after.values())):
-        if name not in bounds:
-            values = [scores[name] for scores in after.values()]
-            rows.append([name, *(f"{value:.2f}" if isinstance(value, float) else str(value) for value in values)])
-        if name == metric and results["before"]:
-            rows.append(["  starting model", *(f"{results['before'][split][name]:.2f}" for split in after)])
-        if name == metric and all(bounds[0] in scores for scores in after.values()):
-            rows.append(["  95% interval", *(f"{s[bounds[0]]:.2f} to {s[bounds[1]]:.2f}" for s in after.values())])
-    signatures = [f"{name}: {text}" for name, text in results.get("signature", {}).items()]
-    return "\n".join([table(rows, right=range(1, len(after) + 1)), *signatures])

@@ -1,8 +1,7 @@
 """Which of a run's checkpoints go into an average, and with which weights."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from ....core.averaging.merge_inputs import Input, cumulative_mean, open_checkpoint
 from ....core.errors import InputError, some
@@ -21,8 +20,6 @@ class Choice:
     #: Gives the result its types, counters, config and tokenizer.
     newest: Input
     label: str
-    #: The keys that the result needs, where they differ from the run's.
-    keys: Mapping[str, object] = field(default_factory=dict)
 
 
 def last_or_best(run: RunFolder, merge: MergeConfig, higher_is_better: bool) -> Choice:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ....core import InputError, load_weights, save_checkpoint
+from ....core.errors import some
 from ....core.storage import store
 from ....core.storage.stored import Checkpoint
 from ....core.training.closing import Outputs
@@ -20,10 +21,13 @@ from ....core.training.ranks import gather, on_first
 from ..cli.commands import recipe_command, report_command, shortest_path, train_command
 from ..cli.console import progress, say
 from ..cli.job import Ending, Job
+from ..cli.keys import flatten
 from ..cli.overrides import argument
-from ..cli.plan import plan, summary
+from ..cli.plan import plan
+from ..cli.summary import training_summary
 from ..config import settings
 from ..config.saved import CONFIG, NOTES, to_yaml
+from ..config.values import changed, plain
 from ..models.layers import check_compiler
 from ..recipe import BuildTask
 from ..run.folder import RunFolder
@@ -31,13 +35,15 @@ from ..run.origin import Origin
 from ..run.results import (
     identity,
     is_better,
-    is_same_data,
+    manner,
     predictions_in,
     reporting,
     results_of,
     score,
     scored_splits,
     scores_in,
+    scoring_keys,
+    stored_evaluations,
     with_sets,
 )
 from ..run.starting_scores import starting_scores
@@ -47,6 +53,10 @@ from .allocator import keep_freed_memory, return_freed_memory
 from .prepare import Prepared, prepare
 
 log = logging.getLogger(__name__)
+
+#: Keys that may differ between the machines that a run meets, and ask for nothing new.
+_OF_THE_MACHINE: tuple[str, ...] = ("trainer.device", "data.workers")
+_OF_SCORING = ("data.valid", "data.test", "data.root", "data.columns", "data.skip_bad", "data.batch_")
 
 
 def train(origin: Origin, job: Job, build: BuildTask) -> Ending:
@@ -109,20 +119,18 @@ class _Training:
     def carry_out(self, checkpoint: Checkpoint | None, damaged: list[Path]) -> Ending:
         run = self.prepared.run
         step = run.progress.step
-        results = on_first(self.folder.read_results) if run.is_over and self.origin.in_place else None
-        if results and not self._is_outdated(results):
-            longer = "trainer.max_steps" if self.config.trainer.max_steps else "trainer.epochs"
-            longer = longer if step >= run.total else "trainer.patience"
-            say(f"This run finished at step {step}, and is unchanged. Raise {longer} to train on.")
-            if self.origin.changed:
-                log.warning("No step is left, so these changes were not applied: %s", ", ".join(self.origin.changed))
-            return self._conclude(results)
         if step > run.total:
             raise InputError(f"trainer.max_steps={run.total} is behind the run, which is at step {step}. Raise it.")
+        results = on_first(self.folder.read_results) if run.is_over and self.origin.in_place else None
+        if run.is_over:
+            self._refuse_idle_changes(is_scored=bool(results))
+        if results and not self._is_outdated(results):
+            say(f"This run finished at step {step}, and is unchanged. Raise {self._limit()} to train on.")
+            return self._conclude(results)
+        self._refuse_random_start(checkpoint)
+        self._refuse_empty_average()
         self._note_data()
         say(plan(run, self.task.describe(), self.task.prefix.describe() if self.task.prefix else None))
-        if str(self.notes["experiment"]).endswith("/finetune") and not (checkpoint or self.prepared.starting_config):
-            log.warning("There is nothing to fine-tune: this model starts from random weights. Give init=RUN.")
         if self.config.dry_run:
             return Ending("dry run")
         log.info("Run folder: %s", shortest_path(self.folder.path))
@@ -142,35 +150,74 @@ class _Training:
             on_first(lambda: shutil.copytree(checkpoint.folder, last))
         return self._conclude(self._results(outcome, last))
 
+    def _limit(self) -> str:
+        """The key that has ended the run."""
+        run = self.prepared.run
+        if run.progress.step < run.total:
+            return "trainer.patience"
+        return "trainer.max_steps" if self.config.trainer.max_steps else "trainer.epochs"
+
+    def _refuse_idle_changes(self, is_scored: bool) -> None:
+        """With no step left, a change can act only on scores that are still to be taken."""
+        effective = _OF_THE_MACHINE if is_scored else (*_OF_THE_MACHINE, *_OF_SCORING, *scoring_keys(self.config))
+        if not is_scored:
+            effective += (self._limit(),)  # lowered, to end the run here
+        if idle := [key for key in self.origin.changed if not key.startswith(effective)]:
+            raise InputError(
+                f"No step is left after step {self.prepared.run.progress.step}, so changing {some(idle, 6)} would do "
+                f"nothing. To train on, raise {self._limit()}. To score the run otherwise, use evaluate.py."
+            )
+
+    def _refuse_random_start(self, checkpoint: Checkpoint | None) -> None:
+        task, _, kind = str(self.notes["experiment"]).rpartition("/")
+        if kind == "finetune" and checkpoint is None and not self._has_starting_weights():
+            raise InputError(
+                "There is nothing to fine-tune: this model starts from random weights. "
+                f"Give init=RUN, or train from scratch with +experiment={task}/pretrain."
+            )
+
+    def _has_starting_weights(self) -> bool:
+        return (self.prepared.start or {}).get("source") is not None
+
+    def _refuse_empty_average(self) -> None:
+        run = self.prepared.run
+        if run.average is None or run.average.updates or run.is_over:
+            return
+        start, every = self.config.average.start, self.config.average.every
+        first = start + every * (max(run.progress.step - start, 0) // every + 1)
+        if first > run.total:
+            raise InputError(
+                f"The running average would stay empty: its first update is at step {first}, and the run ends at step "
+                f"{run.total}. Lower average.start or average.every, or pass average=none."
+            )
+
     def _is_outdated(self, results: dict[str, Any]) -> bool:
         """Whether the files that a finished run was scored on now hold something else."""
-        stored = results.get("scored_on") or self.notes.get("data", {})
-        stale = [split for split in self.splits if split in stored and not self._is_scored_on(stored[split], split)]
-        if not stale or any(key.startswith(("data.", "decode.", "model.")) for key in self.origin.changed):
-            return False
-        fault = f"The {' and '.join(stale)} data has changed since this run was scored"
-        if self.origin.changed:
-            raise InputError(f"{fault}. To score it again, resume without changing {', '.join(self.origin.changed)}.")
-        log.warning("%s, so it is scored again.", fault)
-        return True
+        stale = [split for split, data in results.get("scored_on", {}).items() if not self._is_scored_on(data, split)]
+        if stale:
+            log.info("The %s data has changed since this run was scored, so it is scored again.", " and ".join(stale))
+        return bool(stale)
 
     def _is_scored_on(self, stored: object, name: str) -> bool:
         split = name.partition("/")[0]
-        return split in self.splits and is_same_data(stored, identity(self.task, split))
+        return split in self.splits and stored == identity(self.task, split)
 
     def _note_data(self) -> None:
-        place = self.prepared.run.progress
-        is_other = "data" in self.notes and not self._is_scored_on(self.notes["data"]["valid"], "valid")
-        if place.saved and is_other and not self.prepared.run.is_over:
-            change = "The valid set has changed, or how it is decoded"
-            log.warning("%s, so earlier checkpoints no longer compete for best.", change)
-            place.forget_scores()
+        """Earlier checkpoints compete for best only if they were validated alike, and still fit the model."""
+        run = self.prepared.run
+        unlike = ("keymap.", "tokenizer.", *self.config.inference_keys())
+        causes = [key for key in self.origin.changed if key.startswith(unlike)]
+        if "data" in self.notes and not self._is_scored_on(self.notes["data"]["valid"], "valid"):
+            causes = causes or ["the valid set"]
+        if causes and run.progress.saved and not run.is_over:
+            log.info("After a change of %s, earlier checkpoints no longer compete for best.", some(causes, 3))
+            run.progress.forget_scores()
         self.notes["data"] = {split: identity(self.task, split) for split in self.splits}
 
     def _note_start(self, checkpoint: Checkpoint | None) -> None:
         """The starting model's scores and predictions. A branch has those of the run that it comes from."""
-        if self.prepared.starting_config:
-            before = starting_scores(self.task, self.prepared.starting_config)
+        if checkpoint is None and self._has_starting_weights():
+            before = starting_scores(self.task, changed(self.config, self.config.reported_keys()))
             data = self.notes["data"]
             self.notes["before"] = {name: [data[name.partition("/")[0]], of.scores] for name, of in before.items()}
             on_first(lambda: self.folder.write_predictions(predictions_in(before), "before"))
@@ -186,6 +233,7 @@ class _Training:
         run = self.prepared.run
         metric = self.task.metric
         labels = {f"valid/{metric}": f"valid {metric.upper()}", f"valid_averaged/{metric}": "averaged"}
+        remark = self._short_cuts()
         with progress("step", run.total, run.progress.step) as update, self._resume_hint():
 
             def record(row: dict[str, float]) -> None:
@@ -193,7 +241,7 @@ class _Training:
                 self.tracker.log(row)
                 loss = f"loss {row['train/loss']:.3f}"
                 if scores := [f"{label} {row[key]:.1f}" for key, label in labels.items() if key in row]:
-                    log.info("step %d/%d  %s  %s", row["step"], run.total, loss, "  ".join(scores))
+                    log.info("step %d/%d  %s  %s", row["step"], run.total, loss, "  ".join([*scores, *remark]))
                 else:
                     update(int(row["step"]), loss)
 
@@ -203,6 +251,12 @@ class _Training:
             batches = self.task.batch_count("valid")
             outputs = Outputs(self.folder.checkpoints, self._files(), record, validating)
             return run.train(settings.schedule(self.config), outputs)
+
+    def _short_cuts(self) -> list[str]:
+        """A remark for the validation scores in the log, where they are not taken as the final ones are."""
+        now = flatten(plain(self.config))
+        cuts = ", ".join(f"{key}={str(now[key]).lower()}" for key in self.config.reported_keys())
+        return [f"(a quick estimate with {cuts}, so the final score may differ)"] if cuts else []
 
     @contextmanager
     def _resume_hint(self) -> Iterator[None]:
@@ -220,8 +274,9 @@ class _Training:
 
     def _results(self, outcome: Outcome, last: Path) -> dict[str, Any]:
         final = outcome.best or last
+        if outcome.step < self.prepared.run.total:
+            say(f"Patience ran out at step {outcome.step}.")
         if outcome.best:
-            say(f"Patience ran out at step {outcome.step}. The best checkpoint is {final.name}.")
             load_weights(self.task.model, final)
         after = self._score_all(None if outcome.best else outcome.validation)
         average = self.prepared.run.average
@@ -235,25 +290,26 @@ class _Training:
                     on_first(lambda: save_checkpoint(final, self.task.model, step=outcome.step, files=self._files()))
             extra = {"candidates": {kind: scores_in(splits) for kind, splits in found.items()}}
         elif average is not None:
-            log.warning("The running average is empty: average.start or average.every is past the run's end.")
+            log.info("The run ended before the first update of its running average.")
         # A score taken on data that a resume has since replaced is no basis for comparison.
         earlier = self.notes.get("before", {})
-        before = {name: scores for name, (data, scores) in earlier.items() if self._is_scored_on(data, name)}
+        comparable = {name: scores for name, (data, scores) in earlier.items() if self._is_scored_on(data, name)}
+        before = on_first(lambda: stored_evaluations(self.folder, comparable, "before"))
         own = {
             "steps": outcome.step,
             "skipped_steps": outcome.skipped,
             "train_seconds": round(outcome.seconds, 3),
             "checkpoint": final.relative_to(self.folder.path).as_posix(),
-            "before": before or None,
+            "scored_with": manner(self.config),
         }
-        results = results_of(self.task, after, own | extra)
+        results = results_of(self.task, after, before, own | extra)
         predictions = predictions_in(after)
         on_first(lambda: self.folder.finish(results, predictions))
         self.tracker.summarise(results, predictions)
         return results
 
     def _conclude(self, results: dict[str, Any]) -> Ending:
-        say(summary(results))
+        say(training_summary(results))
         say(f"Weights: {shortest_path(self.folder.path / results['checkpoint'])}")
         if self.job.sweep is None:
             trial = self.task.trial()

@@ -87,10 +87,9 @@ class RunFolder:
     def last_checkpoint(self) -> Path:
         return store.list_checkpoints(self.checkpoints)[-1]
 
-    def tuned_checkpoint(self) -> Path:
-        """The last, or the best where patience ran out."""
-        final = store.find_final(self.path)
-        return final if final and final.parent == self.checkpoints else self.last_checkpoint()
+    def final_checkpoint(self) -> Path:
+        """A finished run's result, which is its best on valid. For any other, the last."""
+        return store.find_final(self.path) or self.last_checkpoint()
 
     def newest_intact(self) -> tuple[Path | None, list[Path]]:
         """The checkpoint to resume from, and the damaged ones that are newer."""
@@ -143,6 +142,19 @@ class RunFolder:
     def write_predictions(self, predictions: Mapping[str, Iterable[Mapping[str, Any]]], when: str) -> None:
         for split, rows in predictions.items():
             _write(self.predictions_of(split, when), "".join(json_line(row) for row in rows))
+
+    def read_predictions(self, split: str, when: str = "after") -> list[dict[str, Any]]:
+        """``split`` may be a named set, as in "test/calls". Empty where none are stored."""
+        whole, _, name = split.partition("/")
+        file = self.predictions_of(whole, when)
+        rows = []
+        for number, line in enumerate(file.read_bytes().splitlines() if file.is_file() else [], 1):
+            try:
+                rows += [{**json.loads(line)}] if line.strip() else []
+            except (ValueError, TypeError):
+                fault = f"{file}:{number} is damaged."
+                raise InputError(f"{fault} Delete that file. evaluate.py makes the predictions again.") from None
+        return [row for row in rows if not name or row.get("set") == name]
 
     def take_starting_predictions(self, other: "RunFolder") -> None:
         for split in ("valid", "test"):

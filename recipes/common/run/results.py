@@ -1,6 +1,7 @@
 """Scoring a job's splits, and the content of results.json."""
 
 from collections.abc import Mapping
+from dataclasses import asdict
 from typing import Any
 
 from ....core import evaluate
@@ -8,9 +9,11 @@ from ....core.training.evaluation import Evaluation
 from ....core.training.task import Prediction
 from ..cli.console import progress
 from ..cli.keys import flatten
-from ..config.values import changed
+from ..config.values import changed, plain
 from ..recipe import RecipeTask
 from ..schema import Config
+from ..scoring import spread
+from .comparing import compare, loops_in, paired
 from .folder import RunFolder
 from .tracking import Tracker
 
@@ -26,9 +29,15 @@ def identity(task: RecipeTask, split: str) -> str:
     return "+".join(filter(None, [task.fingerprint(split), task.content(split)]))
 
 
-def is_same_data(stored: object, now: str) -> bool:
-    """The first runs stored the fingerprint alone."""
-    return stored in (now, now.partition("+")[0])
+def manner(config: Config) -> dict[str, Any]:
+    """The settings that decide what given weights score in results.json."""
+    reported = flatten(plain(changed(config, config.reported_keys())))
+    wanted = scoring_keys(config)
+    return {key: value for key, value in reported.items() if key.startswith(wanted) or key.endswith("language")}
+
+
+def scoring_keys(config: Config) -> tuple[str, ...]:
+    return *config.inference_keys(), "trainer.precision"
 
 
 def reporting(task: RecipeTask, config: Config, trained: bool = True) -> RecipeTask:
@@ -67,32 +76,58 @@ def predictions_in(evaluations: Evaluations) -> dict[str, list[Prediction]]:
     return {name: evaluation.predictions for name, evaluation in evaluations.items() if "/" not in name}
 
 
-def results_of(task: RecipeTask, after: Evaluations, own: Mapping[str, Any]) -> dict[str, Any]:
-    """``after`` has the sets too. ``own`` is what the job adds."""
-    held_out = "test" if "test" in after else "valid"
-    intervals = {name: task.interval(found.predictions) for name, found in after.items() if name.startswith(held_out)}
-    spread = {name: [len(after[name].predictions), *ends] for name, ends in intervals.items() if ends}
+def results_of(task: RecipeTask, after: Evaluations, before: Evaluations, own: Mapping[str, Any]) -> dict[str, Any]:
+    """Both have the sets too, and ``before`` may lack splits or their predictions. ``own`` is what the job adds."""
     return {
         "metric": task.metric,
         "higher_is_better": task.higher_is_better,
         "train_seconds": 0.0,
         **own,
+        "before": scores_in(before) or None,
         "after": scores_in(after),
-        "spread": {name: dict(zip(("examples", "low", "high"), row, strict=True)) for name, row in spread.items()},
+        **_statistics(task, after, before),
         "data": task.counts(),
         "scored_on": {split: identity(task, split) for split in predictions_in(after)},
         **task.annotations(),
     }
 
 
+def _statistics(task: RecipeTask, after: Evaluations, before: Evaluations) -> dict[str, dict[str, Any]]:
+    """How far the scores can be trusted: their intervals, those of their changes, and the part that loops play."""
+    found: dict[str, dict[str, Any]] = {"spread": {}, "change": {}, "loops": {}}
+    measure = task.measure()
+    for name, evaluation in after.items():
+        if measure is None or not (rows := evaluation.predictions):
+            continue
+        if name.startswith("test" if "test" in after else "valid"):
+            found["spread"][name] = spread(measure, rows)
+        pairs = paired(before[name].predictions, rows) if name in before else []
+        if is_paired := len(pairs) == len(rows):
+            found["change"][name] = asdict(compare(measure, pairs, task.higher_is_better))
+        if loops := loops_in(measure, rows, pairs if is_paired else []):
+            found["loops"][name] = loops
+    return found
+
+
+def stored_evaluations(folder: RunFolder, scores: Mapping[str, dict[str, float]], when: str) -> dict[str, Evaluation]:
+    """The scores of splits and sets, each with whatever predictions the folder has for it."""
+    return {name: Evaluation(own, [*folder.read_predictions(name, when)]) for name, own in scores.items()}
+
+
 def record_scores(
-    folder: RunFolder, tracker: Tracker, task: RecipeTask, after: Evaluations, own: Mapping[str, Any]
+    folder: RunFolder,
+    tracker: Tracker,
+    task: RecipeTask,
+    after: Evaluations,
+    before: Evaluations,
+    own: Mapping[str, Any],
 ) -> dict[str, Any]:
     """Finish a job that trains nothing."""
-    results = results_of(task, after, own)
+    results = results_of(task, after, before, own)
     row = {"step": own["steps"]} | flatten(results["after"], separator="/")
     folder.log(row)
     tracker.log(row)
+    folder.write_predictions(predictions_in(before), "before")
     folder.finish(results, predictions_in(after))
     tracker.summarise(results, predictions_in(after))
     return results

@@ -11,14 +11,14 @@ from ....core.training.ranks import on_first
 from ..models.prefix import digest_of, open_cache
 from ..recipe import RecipeTask
 from ..schema import Config
-from .results import reporting, score, scored_splits, with_sets
+from .results import score, scored_splits, with_sets
 
 log = logging.getLogger(__name__)
 
 
 def starting_scores(task: RecipeTask, config: Config) -> dict[str, Evaluation]:
-    """``config`` has the keys that the starting weights are meant to be run with."""
-    task = reporting(task, config, trained=False)
+    """``task`` has the starting weights, and is run as it is for the scores that they are set beside."""
+    task = task.under(config, trained=False)
     disk = open_cache(config.cache)
     mixed = Precision(task.model, config.trainer.precision)
     used = {name: tensor for name, tensor in Names(task.model).unique().items() if name not in task.optional}

@@ -2,7 +2,6 @@
 
 import hashlib
 import logging
-import math
 import os
 import secrets
 import shlex
@@ -11,7 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from ....core.errors import InputError, located, require_choice
+from ....core.errors import InputError, located, require_choice, require_int
 from ..cli.console import is_first_rank
 from ..cli.job import Job
 from ..cli.keys import flatten
@@ -21,13 +20,22 @@ from .folder import RunFolder
 
 log = logging.getLogger(__name__)
 
-_SAMPLES = 50
 _TIMEOUTS: dict[str, Any] = {"init_timeout": 20, "finish_timeout": 120}
+#: Left to itself W&B also takes the terminal's output, the command line, the host, the git state and the code.
+_PRIVATE: dict[str, Any] = {
+    "console": "off",
+    "host": "",
+    "save_code": False,
+    "disable_git": True,
+    "x_disable_meta": True,
+    "x_save_requirements": False,
+}
 
 
 def check_wandb(config: WandbConfig) -> None:
     with located("wandb."):
         require_choice("mode", config.mode, ["auto", "online", "offline", "disabled"])
+        require_int("samples", config.samples, 0)
         if not 0 < len(config.project) <= 128 or set(config.project) & set("/\\#?%:"):
             raise InputError(f"project takes 1 to 128 characters, none of / \\ # ? % :, so not {config.project!r}.")
         if any(not 0 < len(tag) <= 64 for tag in config.tags):
@@ -72,8 +80,8 @@ class Tracker:
 
             scores = flatten({when: results[when] or {} for when in ("before", "after")}, separator="/")
             self._run.summary.update(scores | {key: results[key] for key in ("steps", "train_seconds", "checkpoint")})
-            spread = {split: rows[:: math.ceil(len(rows) / _SAMPLES) or 1] for split, rows in predictions.items()}
-            samples = [{"split": split, **row} for split, rows in spread.items() for row in rows]
+            most = self._config.wandb.samples
+            samples = [{"split": split, **row} for split, rows in predictions.items() for row in _evenly(rows, most)]
             if samples:
                 columns: list[Any] = list(dict.fromkeys(key for row in samples for key in row))
                 table = wandb.Table(columns=columns, data=[[row.get(key) for key in columns] for row in samples])
@@ -134,7 +142,7 @@ class Tracker:
             tags=options.tags or None,
             config=plain(self._config),
             allow_val_change=True,
-            settings=wandb.Settings(silent=True, console="off", **_TIMEOUTS),
+            settings=wandb.Settings(silent=True, **_PRIVATE, **_TIMEOUTS),
         )
 
     def _identity(self, group: str | None) -> list[str]:
@@ -152,6 +160,11 @@ class Tracker:
         except Exception as error:
             self._failed = True
             log.warning("W&B failed (%s). The run goes on; metrics.jsonl has every figure.", _reason(error))
+
+
+def _evenly(rows: Sequence[Mapping[str, Any]], most: int) -> list[Mapping[str, Any]]:
+    count = min(most, len(rows))
+    return [rows[place * len(rows) // count] for place in range(count)]
 
 
 def _reason(error: Exception) -> str:

@@ -4,7 +4,6 @@ from pathlib import Path
 
 import pytest
 import torch
-from omegaconf import OmegaConf
 
 from frostline.core import read_weights
 from frostline.recipes.asr.demos import smoke as smoke_data
@@ -71,7 +70,7 @@ def test_an_impossible_average_is_refused_with_what_exists(smoke, train, average
 
 @pytest.mark.parametrize(("averaged", "winner"), [(3, "averaged"), (5, "checkpoints/step-00000004")])
 def test_the_better_on_valid_is_the_runs_result(smoke, train, average, scripted, averaged, winner):
-    scripted(5, averaged, 1, 99)
+    scripted(5, averaged, 5, 1, averaged, 99)  # the validation of both; then the final valid and test of each
     smoke("average=ema", "+freeze=encoder", "trainer.max_steps=4", "hydra.run.dir=run")
     found = results("run")
     assert (found["checkpoint"], found["after"]["valid"]["wer"]) == (winner, averaged)
@@ -105,19 +104,18 @@ def test_a_soup_refuses_different_starting_models(smoke, average):
     assert "different starting models" in average("run=[tuned,scratch/1]", "merge=soup", status=1).err
 
 
-def test_wise_blends_with_the_start_and_runs_stock_weights_at_30_s(smoke, average):
+def test_wise_blends_the_result_with_the_start(smoke, average):
     smoke("trainer.max_steps=1", "hydra.run.dir=base")
     assert "random" in average("run=base", "merge=wise", status=1).err
     torch.save(read_weights("base"), "stock.pt")
-    for start, window in [("base", "trim"), ("stock.pt", "full")]:
-        smoke(f"init={start}", "trainer.max_steps=3", f"hydra.run.dir=from_{window}")
-        average(f"run=from_{window}", "merge=wise", "merge.alpha=0.75", f"hydra.run.dir={window}")
-        torch.testing.assert_close(read_weights(window), mean_of(start, f"from_{window}", shares=[0.25, 0.75]))
-        assert OmegaConf.load(f"{window}/averaged/config.yaml").model.window == window
-    torch.save(read_weights("full"), "stock.pt")
-    assert "no longer holds" in average("run=from_full", "merge=wise", status=1).err
+    for start, name in [("base", "run"), ("stock.pt", "file")]:
+        smoke(f"init={start}", "trainer.max_steps=3", f"hydra.run.dir=from_{name}")
+        average(f"run=from_{name}", "merge=wise", "merge.alpha=0.75", f"hydra.run.dir={name}")
+        torch.testing.assert_close(read_weights(name), mean_of(start, f"from_{name}", shares=[0.25, 0.75]))
+    torch.save(read_weights("file"), "stock.pt")
+    assert "no longer holds" in average("run=from_file", "merge=wise", status=1).err
     shutil.rmtree("base")
-    assert "is gone" in average("run=from_trim", "merge=wise", status=1).err
+    assert "is gone" in average("run=from_run", "merge=wise", status=1).err
 
 
 @pytest.mark.parametrize(
@@ -141,15 +139,15 @@ def test_bad_input(smoke, average, arguments, message):
 
 def test_scores_from_other_data_are_never_compared(smoke, train, average, scripted):
     shutil.copytree(smoke_data.corpus(), "data")
-    scripted(1, 2, 9, 8)
+    scripted(1, 2, 9, 8, 7)
     smoke("trainer.max_steps=4", "trainer.save_every=1", "trainer.stop_at=2", "hydra.run.dir=run")
     train("resume=run", "data.valid=data/test.jsonl")
     assert "steps 4\n" in average("run=run", "merge=best", "merge.k=1", "hydra.run.dir=a").out
     Path("data/test.jsonl").write_text(Path("data/test.jsonl").read_text().replace('"text": "', '"text": "la '))
     average("run=run", "merge.k=1", "hydra.run.dir=b")
-    assert [results(name)["before"]["valid"]["wer"] for name in "ab"] == [8, 50]
+    assert [results(name)["before"]["valid"]["wer"] for name in "ab"] == [7, 50]
 
 
 def test_a_soup_refuses_runs_that_are_run_differently(smoke, average):
-    smoke("-m", "model.window=trim,full", "trainer.max_steps=1", "hydra.sweep.dir=sweep")
+    smoke("-m", "model.window=merged,full", "trainer.max_steps=1", "hydra.sweep.dir=sweep")
     assert "differ in model.window" in average("run=sweep", "merge=soup", status=1).err

@@ -50,7 +50,7 @@ def test_evaluation_repeats_the_runs_scores_and_counts_the_errors(smoke, script)
     assert scores["wer_low"] < scores["wer"] < scores["wer_high"]
     assert "95% interval" in done.out
 
-    shutil.copytree(checkpoint("run", 30), "copy")
+    shutil.copytree(Path("run", results("run")["checkpoint"]), "copy")
     shutil.copytree(smoke_data.corpus(), "mine")
     script("asr/evaluate", "run=copy", "data.test=mine/test.jsonl", "hydra.run.dir=other")
     assert (results("other")["before"], results("other")["after"]) == (None, {"test": scores})
@@ -135,13 +135,13 @@ def test_transcribing_with_an_export_of_our_own_model(train, script):
 
 
 def test_exports_give_our_transcripts_in_plain_transformers(smoke, train, script):
-    smoke("+freeze=encoder", "average=ema", "data.language=fr", "hydra.run.dir=whisper")
+    smoke("trainer.epochs=12", "average=ema", "data.language=fr", "hydra.run.dir=whisper")
     sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
     sizes |= {"conv_dim": [8] * 7, "num_conv_pos_embeddings": 8, "num_conv_pos_embedding_groups": 2}
     Wav2Vec2ForCTC(Wav2Vec2Config(**sizes)).save_pretrained("base")
     fresh = ["model.name=base", "model.pretrained=false", "tokenizer.model=wordlevel", "optim.lr=1e-6"]
     train("model=wav2vec2_base", "data=smoke", *fresh, "trainer.max_steps=1", "hydra.run.dir=wav2vec2")
-    assert "valid at the 30 s window" in script("export", "whisper", "--out", "a").out
+    script("export", "whisper", "--out", "a")
     script("export", checkpoint("wav2vec2", 1), "--out", "b")
     script("asr/evaluate", "run=whisper", "model.window=full", "hydra.run.dir=full")
     ours = [hypotheses("full"), hypotheses("wav2vec2")]
@@ -154,7 +154,7 @@ def test_exports_give_our_transcripts_in_plain_transformers(smoke, train, script
         assert any(theirs.values())
     assert json.loads(Path("a/generation_config.json").read_text())["frostline_piece_seconds"] == 5
     card = Path("a/README.md").read_text()
-    assert f"| {results('full')['after']['valid']['wer']:.1f} |" in card.partition("30 s window")[2]
+    assert f"| {results('full')['after']['valid']['wer']:.1f} |" in card
     assert str(Path.cwd()) not in card
     for folder, expected in zip("ab", ours, strict=True):
         script(

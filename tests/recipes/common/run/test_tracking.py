@@ -2,6 +2,7 @@ import gzip
 import http.server
 import json
 import os
+import sys
 import threading
 from pathlib import Path
 
@@ -32,13 +33,31 @@ def test_a_sweep_without_credentials_gives_one_offline_run_per_job_in_one_group(
         assert [{k: v for k, v in row.items() if k[0] != "_"} for row in run.history] == lines(folder / "metrics.jsonl")
         assert {"lr/default", "trainable", "train/loss", "valid/wer"} <= set(run.history[-1])
         assert run.summary["after/test/wer"] == results(folder)["after"]["test"]["wer"]
-        (table,) = run.files.glob("**/*.table.json")
-        assert json.loads(table.read_text())["columns"] == ["split", "id", "reference", "hypothesis"]
     header, *rows, best, _ = done.out.rpartition("\n\n")[2].splitlines()
     scores = [results(sweep / row.split()[0])["after"]["valid"]["wer"] for row in rows]
     assert header.split()[:3] == ["job", "freeze", "optim.lr"]
     assert (len(scores), scores) == (4, sorted(scores))
-    assert best.endswith(f"{sweep.name}/{rows[0].split()[0]}/checkpoints/step-00000030")
+    winner = sweep / rows[0].split()[0]
+    assert best.endswith(f"{sweep.name}/{winner.name}/{results(winner)['checkpoint']}")
+
+
+def test_no_example_reaches_wandb_unless_samples_are_asked_for(script):
+    def uploaded(folder):
+        (run,) = offline_runs(folder)
+        return b"".join(file.read_bytes() for file in [*run.files.parent.glob("*.wandb"), *run.files.rglob("*.*")])
+
+    script("translation/train", "+experiment=translation/smoke", "trainer.max_steps=1", OFFLINE, "hydra.run.dir=run")
+    script("translation/evaluate", "run=run", "hydra.run.dir=scored")
+    script("translation/average", "run=run", "merge.k=1", "hydra.run.dir=mean")
+    script("translation/evaluate", "run=run", "wandb.samples=5", "hydra.run.dir=asked")
+    first = lines("run/predictions/test.jsonl")[0]
+    for private in (first["source"], first["id"]):
+        found = [private.encode() in uploaded(folder) for folder in ("run", "scored", "mean", "asked")]
+        assert found == [False, False, False, True]
+    assert sys.executable.encode() not in uploaded("run")
+    (table,) = offline_runs("asked")[0].files.glob("**/*.table.json")
+    assert [row[0] for row in json.loads(table.read_text())["data"]] == ["valid"] * 5 + ["test"] * 5
+    assert "wandb.samples" in script("translation/evaluate", "run=run", "wandb.samples=-1", status=1).err
 
 
 def test_a_seed_sweep_has_a_config_per_run(smoke):
