@@ -15,7 +15,10 @@ log = logging.getLogger(__name__)
 
 MAX_LINE = 1_000_000
 MAX_UNPACKED = 2 << 30
-_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
+_READ = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
+#: Any bytes pass for Windows-1252, so chardet needs rivals to tell a file in another code page. Among them it errs
+#: too often to be followed. Windows-1251 and 1257 are left out, since short French texts pass for them.
+_RIVALS = ["cp1250", "cp1253", "cp1254", "cp1255", "cp1256", "cp874", "cp932", "cp949", "gb18030", "mac-roman"]
 _NOT_TEXT = {
     (b"RIFF", b"fLaC", b"OggS", b"ID3\x03", b"ID3\x04"): "an audio file. Give a list of examples, or their folder",
     (b"PK\x03\x04", b"\xfd7zXZ", b"BZh91AY", b"\x28\xb5\x2f\xfd"): "an archive. Unpack it first",
@@ -23,13 +26,7 @@ _NOT_TEXT = {
     (b"PAR1", b"ARROW1"): "a Parquet or Arrow file. Give it alone, as a table",
     (b"version https://git-lfs",): "a Git LFS pointer. Run 'git lfs pull' in its repository",
 }
-# Any bytes pass for Windows-1252. These are no Western text: UTF-8 among it, or another code page.
-_NOT_WESTERN = re.compile(
-    rb"[\xc2-\xc5\xce-\xd1\xd7-\xd9][\x80-\xbf]|[\xe0-\xe7\xea-\xf0][\x80-\xbf]{2}"
-    rb"|[\xc0-\xff]{4}|[a-z][\xa3\xa5\xb3\xb9\xbf\x88][a-z]|[A-Za-z][\x8a\x8e\x9f](?![A-Z])"
-)
-# The last is a letter of N'Ko after a Latin one: what UTF-8 makes of Windows-1252's ß and a quotation mark.
-_UNUSABLE = re.compile("[\x00-\x08\x0e-\x1b\x7f\ud800-\udfff]|(?<=[a-z])[\u07c0-\u07ff]")
+_UNUSABLE = re.compile("[\x00-\x08\x0e-\x1b\x7f\ud800-\udfff]")
 
 
 class TextFile:
@@ -85,18 +82,15 @@ def _content(file: Path) -> bytes:
 
 
 def _decoded(content: bytes, file: Path) -> str:
-    encoding = chardet.detect(content, max_bytes=len(content) + 1, include_encodings=_ENCODINGS)["encoding"]
-    if encoding is None:
+    found = chardet.detect(content, max_bytes=len(content) + 1, include_encodings=_READ + _RIVALS, compat_names=False)
+    if (encoding := found["encoding"]) is None:
         raise InputError(f"{file} is not a text file. Unpack it, or save it as UTF-8.")
-    is_western = encoding == "Windows-1252" and not content.isascii()
+    if encoding in _RIVALS:
+        raise InputError(f"{file}: the text is not UTF-8, UTF-16 or Windows-1252, or mixes them. Save it as UTF-8.")
+    if encoding == "cp1252":
+        log.warning("%s is not UTF-8, and is read as Windows-1252. If its accents look wrong, save it as UTF-8.", file)
     try:
-        if is_western and (odd := _NOT_WESTERN.search(content)):
-            raise UnicodeDecodeError(encoding, content, *odd.span(), "")
-        text = content.decode(encoding)
+        return content.decode(encoding)
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
-        fault = "the text is not UTF-8, UTF-16 or Windows-1252, or mixes them"
-        raise InputError(f"{file}:{line}: {fault}. Save all of it as UTF-8.") from None
-    if is_western:
-        log.warning("%s is not UTF-8, and is read as Windows-1252. If its accents look wrong, save it as UTF-8.", file)
-    return text
+        raise InputError(f"{file}:{line}: the text is not {encoding}, as the rest is. Save it as UTF-8.") from None

@@ -9,7 +9,7 @@ from frostline.recipes.common.data.text_files import TextFile
 
 from clips import write
 
-WESTERN = ["déjà vu", "¿Qué? ¡Sí!", "schöne Grüße", "“œuvre” – 5 €", "où", "plain"]
+WESTERN = ["déjà vu", "¿Qué? ¡Sí!", "schöne Grüße", "“œuvre” – 5 €", "Où est la gare ?", "plain"]
 OTHER = ["привет", "Zażółć", "今日は", "καλημέρα", "किताब", "ok 🙂", "שלום"]
 
 
@@ -30,12 +30,21 @@ def test_an_accent_far_down_decides_the_encoding(tmp_path):
     assert lines_of(tmp_path, b"plain words\n" * 50_000 + "déjà".encode("cp1252"))[-1] == "déjà"
 
 
-@pytest.mark.parametrize("text", [*WESTERN[:-1], *OTHER])
-def test_a_file_that_mixes_encodings_is_refused_by_name(tmp_path, text):
-    halves = [f"{text}\n".encode(), "été\n".encode("cp1252")]
-    for content in (halves[0] + halves[1], halves[1] + halves[0], halves[0] * 999 + halves[1]):
-        with pytest.raises(InputError, match=r"a\.txt:\d+: .* mixes them"):
-            lines_of(tmp_path, content)
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("Мужчина идёт по улице", "cp1251"),
+        ("Příští týden přijedu, děkuji", "cp1250"),
+        ("Mężczyzna idzie ulicą", "cp1250"),
+        ("Işık yanıyor, değil mi?", "cp1254"),
+        ("καλημέρα σας", "cp1253"),
+        ("今日は天気がいい", "cp932"),
+        ("今天天气很好", "gbk"),
+    ],
+)
+def test_another_code_page_is_refused_and_not_misread(tmp_path, text, encoding):
+    with pytest.raises(InputError, match=r"a\.txt.*Save it as UTF-8"):
+        lines_of(tmp_path, f"audio,text\na.wav,{text}\n".encode(encoding))
 
 
 def test_an_archive_past_the_limit_is_refused(tmp_path, monkeypatch):
