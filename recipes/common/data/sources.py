@@ -1,6 +1,5 @@
 """What to read for each split: one source, or several by name."""
 
-import logging
 import os
 import re
 from collections.abc import Callable, Collection, Mapping
@@ -11,8 +10,6 @@ from typing import Any
 from ....core.errors import InputError, located
 from ..schema import SPLITS, DataConfig
 from .datasets import HUB, find_dataset
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -50,7 +47,7 @@ def check_paths(data: DataConfig, splits: Collection[str]) -> None:
     for split in splits:
         with located(f"data.{split}"):
             for _, path in [] if (given := getattr(data, split)) is None else by_name(given, pools_lists=True):
-                if not (isinstance(path, str) and (path.startswith(HUB) or os.path.exists(path))):
+                if not (isinstance(path, str) and (path.startswith(HUB) or os.path.exists(path) or find_dataset(path))):
                     raise InputError(f"{path} does not exist.")
 
 
@@ -62,16 +59,9 @@ def find_parts(
     known = {**demo(), **given} if uses_demo(data, splits) else given
     dataset_of = cache(find_dataset)
 
-    @cache
     def has_own(source: str, split: str) -> bool:
         dataset = dataset_of(source)
-        if not (dataset and dataset.has("train") and dataset.has(split)):
-            return False
-        try:
-            return bool(dataset.shards_of(split))
-        except InputError as error:
-            log.warning("%s It is left out.", error)
-            return False
+        return bool(dataset and dataset.has("train") and dataset.has(split))
 
     parts = []
     for split in SPLITS:
