@@ -9,6 +9,7 @@ from pathlib import Path
 
 from ....core.errors import InputError, some
 from ...common.data.text_files import TextFile, check_text
+from ...common.text.spacing import join_text
 from ..audio import SUFFIXES
 from .kaldi import keyed_lines
 from .rows import Row, Source
@@ -89,7 +90,7 @@ def _with_text(clip: str, parent: Path, clips: list[str], texts: list[str]) -> R
         return str(error)
     if found[0] and all(map(_TIMED.match, found[0])):
         return f"{parent / texts[0]}:1: it holds timed labels, not a transcript; put them in a table with start and end"
-    if len(contents := {" ".join(lines) for lines in found}) > 1:
+    if len(contents := {join_text(lines) for lines in found}) > 1:
         return f"{where}: {' and '.join(texts)} differ; keep one"
     return _checked(Row(str(parent / texts[0]), 1, clip, contents.pop()))
 

@@ -4,16 +4,17 @@ import logging
 import math
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, islice, pairwise
 from pathlib import Path
 
-from ....core.errors import InputError, some
+from ....core.errors import InputError
 from ...common.data.corpus import Reading
 from ...common.data.tables import chosen_columns
 from ..audio import Clip, Prober
 from ..audio.probing import PastTheEndError
+from . import markup
 from .detect import open_audio, open_source
 from .locating import Locator
 from .rows import COMMAND_ADVICE, Dropped, Row, Source
@@ -24,7 +25,25 @@ log = logging.getLogger(__name__)
 #: So many rows decide which folder relative paths start from.
 _SAMPLE = 100
 _LONGEST_PATH = 1000
-_NO_TEXT = re.compile(r"(transcript|') is empty$")
+#: How a fault reads -> how to mend it.
+_ADVICE = {
+    "commands are never run": COMMAND_ADVICE,
+    "the same audio with another text": (
+        "If the rows are segments, give each its start and end, under those names or with "
+        "'data.columns={start:NAME,end:NAME}'. Otherwise keep one text for each file."
+    ),
+    "disagree with its duration": (
+        "To go by the start and end, pass 'data.columns={duration:null}'. "
+        "To take whole files, pass 'data.columns={start:null,end:null}'."
+    ),
+    "has no language": (
+        "To take all rows as a language that the model has, such as the nearest to theirs, "
+        "pass data.language=CODE 'data.columns={language:null}'."
+    ),
+    "(transcript|') is empty$": (
+        "If the rows without text are clips of noise, data.keep_empty=true keeps them, to teach silence."
+    ),
+}
 _PATH_ADVICE = (
     "Relative paths were tried from the manifest's folder, its clips/ and wavs/, the folders above it and the "
     "working folder. If the audio is elsewhere, pass data.root=FOLDER."
@@ -68,7 +87,7 @@ class Limits:
     seconds: float
     check_text: Callable[[str], object]
     keep_empty: bool = False
-    #: Gives the model's code for a row's language, or "" to ignore it.
+    #: Gives the model's code for a row's language, or "" to ignore it. Raises InputError for one that it lacks.
     language: Callable[[str], str] = lambda written: ""
     #: Without it all text is ignored, and audio of any length is cut to fit.
     needs_text: bool = True
@@ -88,21 +107,43 @@ def read_manifest(path: Path, limits: Limits, columns: object = None, root: str 
     locator = Locator(
         source, [row.audio for row in top if isinstance(row, Row) and len(row.audio) <= _LONGEST_PATH], root
     )
+    rows = _without(chain(top, source.rows), chosen_columns(columns, ROLES))
     reading = Reading[Example](source.format)
-    for found in _examples(chain(top, source.rows), locator, limits):
+    for found in _examples(_as_spoken(rows, path, limits) if limits.needs_text else rows, locator, limits):
         if isinstance(found, str):
             (reading.dropped if isinstance(found, Dropped) else reading.faults).append(found)
         else:
             reading.examples.append(found)
-    if any("commands are never run" in fault for fault in reading.faults):
-        reading.advice = COMMAND_ADVICE
-    elif not reading.examples and any(fault.endswith("does not exist") for fault in reading.faults):
-        reading.advice = _PATH_ADVICE
-    elif any(_NO_TEXT.search(fault) for fault in reading.faults):
-        reading.advice = (
-            "If the rows without text are clips of noise, data.keep_empty=true keeps them, to teach silence."
-        )
+    advice = [text for cause, text in _ADVICE.items() if any(map(re.compile(cause).search, reading.faults))]
+    if not reading.examples and any(fault.endswith("does not exist") for fault in reading.faults):
+        advice.append(_PATH_ADVICE)
+    reading.advice = "\n".join(advice)
     return reading
+
+
+def _without(rows: Iterator[Row | str], columns: Mapping[str, str | None]) -> Iterator[Row | str]:
+    """data.columns can ignore languages and speakers in any format, not only in tables."""
+    ignored = [role for role in ("language", "speaker") if columns.get(role, "") is None]
+    for row in rows:
+        for role in ignored if isinstance(row, Row) else ():
+            setattr(row, role, "")
+        yield row
+
+
+def _as_spoken(rows: Iterator[Row | str], path: Path, limits: Limits) -> Iterator[Row | str]:
+    count = 0
+    first = ""
+    for row in rows:
+        if isinstance(row, Row) and ((text := markup.spoken(row.text)) != row.text or row.had_markup):
+            count += 1
+            first = first or f"{row.file}:{row.line}, which now reads {text!r:.80}"
+            row.text = text
+            if not (text or limits.keep_empty):
+                yield Dropped(f"{row.file}:{row.line}: the transcript has no speech")
+                continue
+        yield row
+    if count:
+        log.info("%s: took what nobody says out of %d transcripts. The first is %s.", path, count, first)
 
 
 class _MisfitError(InputError):
@@ -117,6 +158,8 @@ def _clip_of(row: Row, locator: Locator, prober: Prober, limits: Limits) -> Clip
     path = locator.find(row.audio)
     channel = None if row.is_side and prober.clip(path).channels == 1 else row.channel
     clip = prober.clip(path, row.start, row.end, channel, row.in_frames)
+    if row.duration is not None:
+        _check_duration(row, clip, prober.clip(path))
     if row.end is not None and clip.seconds < 0.01:
         raise _MisfitError(f"the segment has only {clip.frames} samples; check the unit of its times")
     if clip.seconds > limits.seconds and limits.needs_text:
@@ -127,6 +170,16 @@ def _clip_of(row: Row, locator: Locator, prober: Prober, limits: Limits) -> Clip
     return clip
 
 
+def _check_duration(row: Row, clip: Clip, whole: Clip) -> None:
+    """It may be the segment's or the recording's. If it is both, the times tell where the file was cut from."""
+    assert row.duration is not None and row.end is not None
+    tolerance = 1 if row.duration == round(row.duration) else 0.1  # whole seconds may be rounded
+    span = (row.end - row.start) / (clip.rate if row.in_frames else 1)
+    fits_clip, fits_span, fits_file = (abs(row.duration - s) < tolerance for s in (clip.seconds, span, whole.seconds))
+    if not fits_clip and fits_span == fits_file:
+        raise InputError(f"the row's times give {clip.seconds:g} s, and disagree with its duration, {row.duration:g}")
+
+
 def _cut(clip: Clip, limits: Limits) -> list[Clip]:
     count = math.ceil(clip.seconds / limits.seconds)
     borders = [clip.start + clip.frames * number // count for number in range(count + 1)]
@@ -135,7 +188,9 @@ def _cut(clip: Clip, limits: Limits) -> list[Clip]:
 
 def _examples(rows: Iterator[Row | str], locator: Locator, limits: Limits) -> Iterator[Example | str]:
     prober = Prober()
-    doubtful = []
+    examples = []
+    #: A file and a channel -> the examples that have no end, and so take all the rest of it.
+    endless: dict[object, list[Example]] = {}
     for row in rows:
         if isinstance(row, str):
             yield row
@@ -146,26 +201,30 @@ def _examples(rows: Iterator[Row | str], locator: Locator, limits: Limits) -> It
         try:
             clip = _clip_of(row, locator, prober, limits)
             limits.check_text(row.text)
+            language = row.language and limits.language(row.language)
         except InputError as error:
             is_usual = row.is_cue and isinstance(error, PastTheEndError | _MisfitError)
             yield (Dropped if is_usual else str)(f"{row.file}:{row.line}: {error}")
             continue
-        if row.duration is not None and abs(row.duration - clip.seconds) > 0.1:
-            doubtful.append(f"{row.file}:{row.line} ({clip.seconds:g} s against {row.duration:g})")
         name = row.id or (
             f"{row.audio}@{clip.start / clip.rate if row.in_frames else row.start:g}" if row.start else row.audio
         )
-        if limits.needs_text:
-            language = row.language and limits.language(row.language)
-            yield Example(name, row.text, clip, row.file, row.line, language, speaker=row.speaker)
-        else:
-            yield from (
-                Example(f"{name}#{n}", "", piece, row.file, row.line, speaker=row.speaker)
-                for n, piece in enumerate(_cut(clip, limits))
-            )
-    if doubtful:
-        log.warning(
-            "In %d rows the start and end, which are used, disagree with the duration: %s. "
-            "To take whole files, pass 'data.columns={start:null,end:null}'.",
-            *(len(doubtful), some(doubtful, 2)),
-        )
+        example = Example(name, row.text, clip, row.file, row.line, language, speaker=row.speaker)
+        if not limits.needs_text:
+            pieces = enumerate(_cut(clip, limits))
+            yield from (replace(example, id=f"{name}#{n}", text="", clip=piece, language="") for n, piece in pieces)
+            continue
+        examples.append(example)
+        if row.end is None:
+            endless.setdefault((os.path.normpath(clip.path), clip.channel), []).append(example)
+    faults = {id(example): fault for group in endless.values() if group[1:] for example, fault in _clashes(group)}
+    yield from (faults.get(id(example), example) for example in examples)
+
+
+def _clashes(group: Sequence[Example]) -> Iterator[tuple[Example, str]]:
+    """At most one text can be all that is said in a recording. Case and punctuation may differ."""
+    words = ["".join(filter(str.isalnum, example.text.casefold())) for example in group]
+    if other := next((example for example, own in zip(group, words, strict=True) if own != words[0]), None):
+        for example, own in zip(group, words, strict=True):
+            rival = other if own == words[0] else group[0]
+            yield example, f"{example.source}: {rival.source} gives the same audio with another text, and no end time"

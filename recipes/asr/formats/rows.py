@@ -34,6 +34,8 @@ class Row:
     #: True for a line of a whole recording's transcript. One that makes no example is left out, and is no fault.
     is_cue: bool = False
     speaker: str = ""
+    #: True where the format has taken markup out of ``text`` already.
+    had_markup: bool = False
 
 
 class Dropped(str):

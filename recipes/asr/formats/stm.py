@@ -10,6 +10,8 @@ from .rows import Dropped, Row, Source, seconds, side_of
 
 _LABELS = re.compile(r"<[^<>\s]*,[^<>\s]*>|<[A-Za-z]?>|<NA>|<F\d_[MF]>")
 _NOT_SPEECH = re.compile("ignore_time_segment_in_scoring|inter_segment_gap|excluded_region", re.IGNORECASE)
+#: TED-LIUM tells which of a word's pronunciations is heard, as in the(2).
+_PRONUNCIATION = re.compile(r"(?<=[^\W\d])\(\d\)")
 
 
 def read(files: Sequence[Path]) -> Source:
@@ -34,6 +36,7 @@ def _row(file: str, number: int, fields: list[str]) -> Row | str:
     check_text(text, "the transcript")
     if not text or _NOT_SPEECH.search(f"{speaker} {text}"):
         return Dropped(f"{file}:{number}: the segment is not to be scored")
+    text = _PRONUNCIATION.sub("", text)
     row = Row(file, number, recording, text, None, seconds(start, "start") or 0, seconds(end, "end"), is_cue=True)
     row.channel = side_of(channel)
     row.is_side = True

@@ -1,27 +1,26 @@
 """Recordings with SRT or WebVTT files beside them. Each cue is a segment."""
 
-import html
 import os
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
 
 from ....core.errors import InputError
-from ...common.data.text_files import TextFile, check_text, one_line
+from ...common.data.text_files import TextFile, check_text
 from ..audio import SUFFIXES
+from . import markup
+from .language_tags import language_of
 from .rows import Dropped, Row, Source, seconds
 
 KINDS = (".srt", ".vtt")
 _TIME = r"\d{1,6}(?::\d\d?){1,2}(?:[.,]\d+)?"
 _TIMING = re.compile(rf"({_TIME})\s*-+>\s*({_TIME})(?:\s.*)?")
-_LANGUAGE = re.compile(r"[a-z]{2,3}([-_][a-z]{2,4})?")
-# Tags, a word's own time, a reading above a character, and SubStation's overrides.
-_MARKUP = re.compile(r"<rt>[^<]*</rt>|</?[A-Za-z][^<>]*>|<[\d:.]+>|\{\\[^{}]*\}")
-_NO_SPEECH = re.compile(r"\[[^\[\]]*\]|\([^()]*\)|\W")
-_SPEAKER_DASH = re.compile(r"^(-|–|>>)\s*(?=[^\W\d]|[¿¡\[(])")
+#: What players read in a file's name beside its language. After a language, "hi" is for the hearing impaired.
+_FLAGS = ("sdh", "cc", "default", "auto", "forced")
+_NO_SPEECH = re.compile(r"\([^()]*\)|\W")
 #: Cues that share more seconds than this are spoken at once, so neither's text is all that is heard.
 _MOST_OVERLAP = 0.5
 _SHORTEST_CUE = 0.1
@@ -34,14 +33,19 @@ def pairs(parent: str, files: Sequence[str]) -> list[tuple[Path, str | None, str
     recordings: dict[str, str] = {}
     for name in reversed([name for name in files if name.lower().endswith(SUFFIXES)]):
         recordings |= dict.fromkeys([_folded(name), _folded(os.path.splitext(name)[0])], name)
-    found = []
-    for name in (name for name in files if name.lower().endswith(KINDS)):
-        stem = _folded(os.path.splitext(name)[0])
-        shorter, _, language = stem.rpartition(".")
-        if stem in recordings or not _LANGUAGE.fullmatch(language):
-            shorter, language = stem, ""
-        found.append((Path(parent, name), recordings.get(shorter), language))
-    return found
+    return [(Path(parent, name), *_match(name, recordings)) for name in files if name.lower().endswith(KINDS)]
+
+
+def _match(name: str, recordings: Mapping[str, str]) -> tuple[str | None, str]:
+    """The recording and the language. Only languages and flags may follow the recording's name."""
+    stem = _folded(os.path.splitext(name)[0])
+    language = ""
+    while stem not in recordings:
+        stem, _, part = stem.rpartition(".")
+        if not (stem and (part in _FLAGS or language_of(part))):
+            return None, ""
+        language = language if part in _FLAGS else part
+    return recordings[stem], language
 
 
 def runs_long(file: Path) -> bool:
@@ -58,9 +62,11 @@ def read(folder: Path, found: Sequence[tuple[Path, str | None, str]], recordings
         for file, recording, language in found:
             if recording is None:
                 yield f"{file}:1: it has no recording of its name beside it"
+            elif _folded(file.stem).endswith(".forced"):
+                yield Dropped(f"{file}:1: forced subtitles translate what is said")
             elif (first := taken.setdefault(file.with_name(recording), (file, language)))[0] == file:
                 yield from _of_file(file, os.path.relpath(file.with_name(recording), folder), language)
-            elif first[1] == language:
+            elif language_of(first[1]) == language_of(language):
                 yield Dropped(f"{file}:1: {first[0].name} is read in its place")
             else:
                 yield f"{file}:1: {first[0].name} has the same recording; keep only the language that is spoken"
@@ -101,13 +107,13 @@ def _cues(file: Path, recording: str, language: str) -> Iterator[Row | str]:
     lines = [line for _, line in TextFile(file).all_lines()]
     starts = [place for place, line in enumerate(lines) if "-->" in line or _TIMING.fullmatch(line.strip())]
     bodies = [_body(lines[start + 1 : end], end == len(lines)) for start, end in pairwise([*starts, len(lines)])]
-    for start, body in zip(starts, _unrolled(bodies), strict=True):
+    shown = _unrolled([[plain for line in body for plain in markup.plain_lines(line)] for body in bodies])
+    for start, body, words in zip(starts, bodies, markup.spoken_cues(shown), strict=True):
         where = f"{file}:{start + 1}"
-        words = " ".join(body)
         try:
             if not (timing := _TIMING.fullmatch(lines[start].strip())):
                 raise InputError(f"the times are written 00:00:01,000 --> 00:00:03,500, not {lines[start]!r:.60}")
-            check_text(words, "the cue")
+            check_text("".join(body), "the cue")
         except InputError as error:
             yield f"{where}: {error}"
             continue
@@ -115,7 +121,9 @@ def _cues(file: Path, recording: str, language: str) -> Iterator[Row | str]:
         if end - begin < _SHORTEST_CUE:
             yield Dropped(f"{where}: the cue lasts under {_SHORTEST_CUE} s")
         elif _NO_SPEECH.sub("", words):
-            yield Row(str(file), start + 1, recording, words, None, begin, end, language=language, is_cue=True)
+            row = Row(str(file), start + 1, recording, words, None, begin, end, language=language, is_cue=True)
+            row.had_markup = "".join(body).replace(" ", "") != words.replace(" ", "")
+            yield row
         else:
             yield Dropped(f"{where}: the cue has no speech")
 
@@ -130,12 +138,10 @@ def _unrolled(bodies: list[list[str]]) -> list[list[str]]:
 
 
 def _body(lines: Sequence[str], is_last: bool) -> list[str]:
-    """The plain text of the lines between two timings. After a blank line come notes, and the next cue's name."""
+    """The cue's own lines among those between two timings. After a blank line come notes, and the next cue's name."""
     first, *later = (block.strip().split("\n") for block in re.split(r"\n[ \t]*\n", "\n".join(["", *lines]).rstrip()))
     later = [block for block in later if not re.match(r"(NOTE|STYLE|REGION)\b", block[0])]
     own = [line for block in (first, *later) for line in block if line.strip()]
     has_name = bool(later) and bool(lines[-1].strip())
     has_number = bool(own) and own[-1].strip().isdecimal() and bool(lines[-1].strip() or later)
-    own = own[:-1] if not is_last and (has_name or has_number) else own
-    plain = (one_line(html.unescape(_MARKUP.sub("", line))) for line in own)
-    return [_SPEAKER_DASH.sub("", line) for line in plain if line]
+    return own[:-1] if not is_last and (has_name or has_number) else own

@@ -1,13 +1,13 @@
 """Tables with an audio and a text column: NeMo, SpeechBrain, Common Voice, audiofolder, LJSpeech, or anyone's."""
 
-import logging
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
 from functools import lru_cache
-from itertools import chain, islice
+from itertools import chain, islice, permutations
 from pathlib import Path
 from typing import Any
 
@@ -27,31 +27,44 @@ from ..audio import SUFFIXES
 from . import embedded, lhotse
 from .rows import Row, Source, name_in, refuse_command, seconds
 
-log = logging.getLogger(__name__)
+_MILLISECONDS = ("ms", "msec", "millis", "milliseconds")
+_SAMPLES = ("sample", "samples")
+_UNITS = ("", "s", "sec", "secs", "seconds", *_MILLISECONDS, *_SAMPLES)
 
-_IN_SECONDS = ("", "_time", "_s", "_sec", "_secs", "_seconds", "_time_s")
+
+def _time_names(*words: str) -> tuple[str, ...]:
+    """Such as start, start_time_ms and segment_start."""
+    forms = ("{}", "{}_time", "time_{}", "t_{}", "segment_{}", "seg_{}")
+    return tuple(f"{form.format(word)}_{unit}".rstrip("_") for form in forms for unit in _UNITS for word in words)
+
+
 _ALIASES = {
     "audio": (
         *("audio_filepath", "wav", "audio", "audio_path", "audio_file", "audio_filename", "wav_path", "wav_file"),
         *("wav_filename", "file_name", "file_path", "path", "file", "clip", "recording"),
     ),
-    "text": ("text", "sentence", "transcription", "transcript", "wrd", "words", "raw_text", "normalized_text"),
+    "text": (
+        *("text", "sentence", "raw_transcription", "transcription", "transcript", "wrd", "words", "raw_text"),
+        *("text_original", "normalized_text", "text_normalized"),
+    ),
     "id": ("id", "utt_id", "utterance_id"),
-    "start": ("onset", "offset", *(f"{word}{unit}" for word in ("start", "begin") for unit in _IN_SECONDS)),
-    "end": tuple(f"{word}{unit}" for unit in _IN_SECONDS for word in ("end", "stop")),
-    "duration": tuple(f"duration{unit}" for unit in _IN_SECONDS),
-    "language": ("language", "lang"),
+    "start": (*_time_names("onset", "offset", "start", "begin"), "tmin", "xmin"),
+    "end": (*_time_names("end", "stop"), "tmax", "xmax"),
+    "duration": tuple(f"duration_{unit}".rstrip("_") for unit in _UNITS if unit not in _SAMPLES),
+    "language": ("language", "lang", "locale", "language_code"),
     "speaker": ("speaker_id", "speaker", "client_id", "spk_id", "spk", "speaker_name"),
 }
 _FLEURS = ("sentence number", "audio", "text", "text as scored", "characters", "samples", "gender")
 #: LJSpeech's second column. Its third spells numbers out, as they are spoken, and may be empty.
 _AS_WRITTEN = "text as written"
+_SPEECHBRAIN = ["wav", "start", "stop"]
 ROLES = tuple(_ALIASES)
 _ADVICE = (
     "A table needs an audio and a text column, such as audio_filepath and text. For other names, pass "
     "'data.columns={audio:NAME,text:NAME}'; without a header, their numbers from 1."
 )
-_TIME_NAME = re.compile("start|begin|stop|end")
+#: Names that are a segment's times only together, and only if they hold times.
+_TIME_PAIRS = (*zip(_time_names("from"), _time_names("to"), strict=True), ("t0", "t1"), ("in", "out"))
 _AUDIO_NAME = re.compile(rf"\S({'|'.join(map(re.escape, SUFFIXES))})\b", re.IGNORECASE)
 # A file whose first rows are all of another format is refused without reading the rest.
 _FOREIGN_ROWS = 20
@@ -109,11 +122,17 @@ def read(file: Path, chosen: Mapping[str, str | None], needs_text: bool = True) 
     is_cut = any(embedded.is_embedded(cell) for row in objects for cell in row.values())
     wanted |= {role: [] for role in ("start", "end", "duration") if is_cut and role not in chosen}
     wanted |= {} if needs_text else {"text": []}
+    timed = [name for name in names if _holds_times(name, objects)]
+    if not (is_cut or chosen.keys() & {"start", "end"} or has_column(names, [*wanted["start"], *wanted["end"]])):
+        pair = next((pair for pair in _TIME_PAIRS if all(has_column(timed, [name]) for name in pair)), ())
+        wanted |= {role: [name] for role, name in zip(("start", "end"), pair, strict=False)}
 
     @lru_cache(256)
     def columns(names: tuple[str, ...]) -> _Columns:
         found = _find_columns(names, wanted, chosen, is_json="JSON" in table.kind)
-        return replace(found, in_frames=found.in_frames and _are_samples([row.get(found.end or "") for row in objects]))
+        is_speechbrain = [column_key(name or "") for name in (found.audio, found.start, found.end)] == _SPEECHBRAIN
+        stops = [row.get(found.end or "") for row in objects]
+        return replace(found, in_frames=True) if is_speechbrain and _are_samples(stops) else found
 
     try:
         first = columns(tuple(names))
@@ -124,14 +143,34 @@ def read(file: Path, chosen: Mapping[str, str | None], needs_text: bool = True) 
         "text": [first.text] if first.text else [],
     }  # a row that lacks one must not fall back on another
     is_nemo = "JSON" in table.kind and column_key(first.audio) == "audiofilepath"
-    idle = [name for name in names if _TIME_NAME.match(column_key(name)) and name not in (first.start, first.end)]
-    if idle and not (is_nemo or is_cut or (first.start and first.end) or chosen.keys() & {"start", "end"}):
-        log.warning("%s: %s is not used. If it is a time in seconds, name it in data.columns.", file, some(idle))
+    if not (is_nemo or is_cut or first.start or chosen.keys() & {"start", "end"}):
+        _refuse_unread_times(file, timed)
     times = f", from: {first.start}" * bool(first.start) + f", to: {first.end}" * bool(first.end)
     label = f"{_toolkit(file, table.kind, names, first)}{table.kind}; audio: {first.audio}, text: {first.text}{times}"
     source = Source(label + " (in samples)" * first.in_frames, _rows(str(file), rows, columns), file.parent)
     split = file.name.partition(".")[0]
     return replace(source, subfolders=(f"audio/{split}", split, "audio")) if tuple(names) == _FLEURS else source
+
+
+def _holds_times(name: str, rows: Sequence[Mapping[str, Any]]) -> bool:
+    """In most rows, so that one mistyped time is a bad row."""
+    count = 0
+    for row in rows:
+        with suppress(InputError):
+            count += seconds(row.get(name), name) is not None
+    return 2 * count > len(rows)
+
+
+def _refuse_unread_times(file: Path, names: Sequence[str]) -> None:
+    """Two columns such as start_frame and end_frame. Their unit is unknown, and whole files would be wrong."""
+    for start, end in permutations(names, 2):
+        opening = re.sub("start|begin", "|", column_key(start))
+        if "|" in opening and opening == re.sub("end|stop", "|", column_key(end)):
+            raise InputError(
+                f"{file}: {start!r} and {end!r} may be the times of segments. If they are seconds, pass "
+                "'data.columns={start:NAME,end:NAME}'; or name them start_ms and end_ms, or start_sample and "
+                "end_sample. To take whole files, pass 'data.columns={start:null,end:null}'."
+            )
 
 
 def _is_of_fleurs(row: Sequence[str]) -> bool:
@@ -179,9 +218,9 @@ def _find_columns(
         # NeMo knows only offset and duration. Other times tell where a finished clip was cut from.
         start = start if "start" in chosen or column_key(start or "") == "offset" else None
         end = end if "end" in chosen else None
-    if column_key(start or "") == "onset" and "end" not in chosen:
-        end = end or find_column(names, ["offset"])
-    in_frames = column_key(audio) == "wav" and (column_key(start or ""), column_key(end or "")) == ("start", "stop")
+    if "onset" in column_key(start or "") and "end" not in chosen:
+        end = end or find_column(names, _time_names("offset"))
+    in_frames = column_key(start or "").endswith(_SAMPLES)
     return _Columns(audio, text or "", name, start, end, duration, language, speaker, in_frames)
 
 
@@ -199,6 +238,13 @@ def _rows(file: str, rows: Rows, columns: Any) -> Iterator[Row | str]:
             yield _row(file, number, cells, columns(tuple(cells)))
         except InputError as error:
             yield f"{file}:{number}: {error}"
+
+
+def _time(cells: Mapping[str, Any], column: str | None) -> float | None:
+    """In seconds, from the unit that the column's name gives. Samples stay samples."""
+    if column is None or (time := seconds(cells[column], column)) is None:
+        return None
+    return time / 1000 if column_key(column).endswith(_MILLISECONDS) else time
 
 
 def _row(file: str, number: int, cells: dict[str, Any], columns: _Columns) -> Row:
@@ -224,11 +270,11 @@ def _row(file: str, number: int, cells: dict[str, Any], columns: _Columns) -> Ro
     if isinstance(inner, dict) and "stop" in inner:
         cells = inner | {"start": inner.get("start")}
         columns = _Columns("", "", None, "start", "stop", None, None, None, True)
-    start, row.end = (seconds(cells[name], name) if name else None for name in (columns.start, columns.end))
+    start, row.end = (_time(cells, name) for name in (columns.start, columns.end))
     # A duration on its own cuts nothing: manifests often have it wrong.
-    duration = seconds(cells[columns.duration], columns.duration) if columns.duration and start is not None else None
+    duration = _time(cells, columns.duration) if start is not None else None
     row.start = start or 0
-    if columns.in_frames and row.end is not None:
+    if columns.in_frames and (row.end is not None or row.start):
         row.in_frames = True
         row.end = None if row.end == row.start else row.end
     if row.end is not None:

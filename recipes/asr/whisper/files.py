@@ -5,12 +5,15 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import langcodes
 from tokenizers import Tokenizer
 
 from ....core.errors import InputError, did_you_mean, some
 from ...common.config.saved import Inherited
 from ...common.models import hub
+from ...common.text.spacing import join_text
 from ..demos import smoke
+from ..formats.language_tags import language_of
 from ..schema import TRAINED_LANGUAGES
 
 CONFIG = "config.json"
@@ -19,6 +22,9 @@ TOKENIZER = "tokenizer.json"
 _OLDER_TOKENIZER = ["vocab.json", "merges.txt", "added_tokens.json", "special_tokens_map.json", "tokenizer_config.json"]
 MARKS_A_SECOND = 50
 _MULTILINGUAL_VOCABULARY = 51865
+#: As langcodes measures it, Bokmål is 1 from Norwegian, and Egyptian Arabic 10 from Arabic.
+_SAME_LANGUAGE = 1
+_KINDRED_LANGUAGE = 20
 
 
 def find_files(name: str, inherited: Inherited | None) -> Mapping[str, bytes]:
@@ -41,6 +47,14 @@ def _tokenizer_file(name: str) -> bytes:
     from transformers import WhisperTokenizer
 
     return str(WhisperTokenizer.from_pretrained(vocabulary.parent).backend_tokenizer.to_str()).encode()
+
+
+def _nearest_language(tag: str, known: Sequence[str]) -> str | None:
+    """A close relative, or else the main language of the country where it is spoken."""
+    country = langcodes.get(tag).maximize().territory
+    main = langcodes.Language.make(territory=country).maximize().language or tag
+    matches = (langcodes.closest_supported_match(code, known, _KINDRED_LANGUAGE) for code in (tag, main))
+    return next(filter(None, matches), None)
 
 
 class WhisperFiles:
@@ -106,20 +120,36 @@ class WhisperFiles:
         tokens = {code: self._tokenizer.token_to_id(f"<|{code}|>") for code in LANGUAGES}
         return {code: token for code, token in tokens.items() if token is not None}
 
-    def language_code(self, language: str) -> str:
-        """From a code, a locale such as fr-CA, or an English name."""
+    def find_language(self, written: str) -> str | None:
+        """Whisper's own code, from any code, locale or name. None for a language that the model lacks."""
         from transformers.models.whisper.tokenization_whisper import TO_LANGUAGE_CODE
 
-        word = language.strip().lower()
-        code: str = TO_LANGUAGE_CODE.get(word, word.replace("_", "-").partition("-")[0])
-        known = list(self.languages()) if self.multilingual else ["en"]
-        if code not in known:
-            names = [name for name, short in TO_LANGUAGE_CODE.items() if short in known]
-            near = did_you_mean(word, names)
-            raise InputError(
-                f"data.language: {self.name} has no language {language!r}.{near}\nIt has: {some(known, 120)}."
+        tag = language_of(TO_LANGUAGE_CODE.get(written.strip().lower(), written))
+        return langcodes.closest_supported_match(tag, self._known_languages(), _SAME_LANGUAGE) if tag else None
+
+    def language_code(self, language: str) -> str:
+        """As find_language, for data.language."""
+        from transformers.models.whisper.tokenization_whisper import TO_LANGUAGE_CODE
+
+        if code := self.find_language(language):
+            return code
+        known = self._known_languages()
+        if not self.multilingual:
+            way_out = " Choose a multilingual model."
+        elif tag := language_of(language):
+            near = _nearest_language(tag, known) or "CODE"
+            way_out = (
+                " To teach it in the place of the nearest language that the model has, and ignore what the rows name, "
+                f"pass that one, as in: data.language={near} 'data.columns={{language:null}}'"
             )
-        return code
+        else:
+            way_out = did_you_mean(language.lower(), [name for name, own in TO_LANGUAGE_CODE.items() if own in known])
+        raise InputError(
+            f"data.language: {self.name} has no language {language!r}.{way_out}\nIt has: {some(known, 120)}."
+        )
+
+    def _known_languages(self) -> list[str]:
+        return list(self.languages()) if self.multilingual else ["en"]
 
     def prompt(self, language: str, marked: bool = False) -> list[int]:
         task = [self._mark(language), self._mark("transcribe")] if self.multilingual else []
@@ -127,7 +157,7 @@ class WhisperFiles:
 
     def encode(self, text: str) -> list[int]:
         """A transcript's tokens, with the end mark."""
-        if not (text := " ".join(text.split())):
+        if not (text := " ".join(join_text(text.splitlines()).split())):
             return [self.end]
         tokens: list[int] = self._tokenizer.encode(f" {text}", add_special_tokens=False).ids
         # Whisper begins with a space, but decoding forbids one that is a token of its own.

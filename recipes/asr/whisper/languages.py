@@ -1,6 +1,5 @@
 """Which language a run, a row or a clip is in."""
 
-import logging
 from collections.abc import Callable, Collection
 from functools import cache
 
@@ -16,7 +15,7 @@ from .files import WhisperFiles
 from .model import Heard, Whisper
 from .search import Decoding
 
-log = logging.getLogger(__name__)
+_NO_LANGUAGE = ("und", "unknown")
 
 
 def known_language(
@@ -36,15 +35,15 @@ def known_language(
 
 
 def code_of_rows(text: WhisperFiles) -> Callable[[str], str]:
-    """For a value that the model does not know, it warns once and gives none."""
+    """From a row's language to the model's code. A row that does not know its own gets none."""
+    find = cache(text.find_language)
 
-    @cache
     def code(written: str) -> str:
-        try:
-            return text.language_code(written)
-        except InputError:
-            log.warning("%s has no language %.40r, so those rows get the run's own.", text.name, written)
+        if written.lower() in _NO_LANGUAGE:
             return ""
+        if found := find(written):
+            return found
+        raise InputError(f"{text.name} has no language {written!r:.40}")
 
     return code
 

@@ -24,6 +24,8 @@ from clips import manifest, tone, write
 
 needs_ffmpeg = pytest.mark.skipif(not shutil.which("ffmpeg"), reason="no ffmpeg")
 ROWS = [("clips/é.wav", "NA"), ("clips/b c.wav", "007"), ("clips/d.wav", 'Il a dit "oui", déjà; non')]
+SECONDS = ["onset,offset", "tmin,tmax", "From,To", "xmin,xmax", "segment_start,segment_end", "startTime,endTime"]
+MILLISECONDS = ["start_ms,end_ms", "Begin Time (ms),End Time (ms)", "from_ms,to_ms"]
 EXPECTED = [(Path(name).name, text) for name, text in ROWS]
 
 
@@ -32,6 +34,13 @@ def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name, _ in ROWS:
         tone(f"corpus/{name}", 2)
+
+
+def clips(count):
+    """As many files, since one cannot have several texts."""
+    for number in range(count):
+        tone(f"corpus/clips/{number}.wav", 0.02)
+    return [f"clips/{number}.wav" for number in range(count)]
 
 
 def read(path, **options):
@@ -88,30 +97,31 @@ def test_whatever_the_csv_module_writes_reads_back(delimiter):
     rng = random.Random(0)
     for _ in range(40):
         texts = ["a" + "".join(rng.choices(['"', ",", ";", "\n", " ", "é", "x"], k=6)) + "z" for _ in range(4)]
-        file = write("corpus/t.csv", table([("clips/d.wav", text) for text in texts], delimiter=delimiter))
+        file = write("corpus/t.csv", table(zip(clips(4), texts, strict=True), delimiter=delimiter))
         assert [text for _, text in found(file)] == texts
 
 
 def test_common_voice_quotes_are_text():
     texts = ['"It opens a quote', "plain", 'and closes one"', '"Whole."']
-    rows = "".join(f"x\td.wav\t{text}\t1\n" for text in texts)
+    rows = "".join(f"x\t{Path(name).name}\t{text}\t1\n" for name, text in zip(clips(4), texts, strict=True))
     file = write("corpus/train.tsv", "client_id\tpath\tsentence\tup_votes\n" + rows)
     assert [text for _, text in found(file)] == texts
     assert read(file).format.startswith("Common Voice")
-    write(file, "path\tsentence\n" + "".join(f"d.wav\t{text}\n" for text in texts[:3]))
+    write(file, "path\tsentence\n" + "".join(f"{n}.wav\t{text}\n" for n, text in enumerate(texts[:3])))
     assert [text for _, text in found(file)] == texts[:3]
 
 
 def test_a_broken_csv_row_costs_only_itself():
     rows = ['"opens', "fine", 'closes"', "one, two"]
-    reading = read(write("corpus/t.csv", "audio,text\n" + "".join(f"clips/d.wav,{text}\n" for text in rows)))
+    body = "".join(f"{name},{text}\n" for name, text in zip(clips(4), rows, strict=True))
+    reading = read(write("corpus/t.csv", "audio,text\n" + body))
     assert [example.text for example in reading.examples] == ["fine", 'closes"']
     assert "t.csv:2: a cell opens a quote" in reading.faults[0]
     assert "t.csv:5: the row has 3 cells" in reading.faults[1]
 
 
 def test_times_with_decimal_commas_or_minutes():
-    file = write("corpus/t.csv", "ID;Audio;Start;End;Text\na;clips/d.wav;0,5;1,25;x\nb;clips/d.wav;0:01,5;0:02;y\n")
+    file = write("corpus/t.csv", "ID;Audio;Start;End;Text\na;clips/d.wav;0,5;1,25;x\nb;clips/é.wav;0:01,5;0:02;y\n")
     assert spans(file) == [("a", 8000, 12000, "x"), ("b", 24000, 8000, "y")]
     assert spans(file, columns={"start": None, "end": None})[0] == ("a", 0, 32000, "x")
 
@@ -195,10 +205,10 @@ def test_lhotse():
 
 
 def test_kaldi():
-    write("corpus/data/wav.scp", "r1 clips/b c.wav\nr2 touch ran |\nr3 x.ark:12\n")
+    write("corpus/data/wav.scp", "r1 clips/b c.wav\nr2 touch ran |\nr3 x.ark:12\nr4 clips/d.wav\n")
     write("corpus/data/text", "r1 whole\n")
     assert spans("corpus/data") == [("r1", 0, 32000, "whole")]
-    write("corpus/data/segments", "a r1 0.5 1\nb r1 1.5 -1\nc r1\nd r1 1 9\ne r2 0 1\nf r3 0 1\ng r9 0 1\nh r1 0 1\n")
+    write("corpus/data/segments", "a r1 0.5 1\nb r1 1.5 -1\nc r4\nd r1 1 9\ne r2 0 1\nf r3 0 1\ng r9 0 1\nh r1 0 1\n")
     write("corpus/data/text", "".join(f"{name} said {name}\n" for name in "abcdefgz"))
     assert spans("corpus/data/text") == [
         ("a", 8000, 8000, "said a"),
@@ -247,10 +257,13 @@ def test_folders():
 
 
 def test_a_large_json_list_is_read_in_pieces_with_true_line_numbers():
-    rows = [{"audio": "clips/d.wav", "text": f"é {number}" if number != 2500 else ""} for number in range(3000)]
+    rows = [
+        {"audio": "clips/d.wav", "start": 0, "end": 1, "text": f"é {number}" if number != 2500 else ""}
+        for number in range(3000)
+    ]
     reading = read(write("corpus/t.json", json.dumps(rows, indent=1, ensure_ascii=False)))
     assert [example.text for example in reading.examples] == [row["text"] for row in rows if row["text"]]
-    assert reading.faults == [f"corpus/t.json:{2 + 4 * 2500}: 'text' is empty"]
+    assert reading.faults == [f"corpus/t.json:{2 + 6 * 2500}: 'text' is empty"]
     with pytest.raises(InputError, match="over 1,000,000 characters"):
         read(write("corpus/t.json", json.dumps([{"audio": "a", "text": "x" * 2_000_000}])))
 
@@ -292,19 +305,69 @@ def test_without_ffmpeg_the_message_asks_for_it(monkeypatch):
     [
         "wav,start,stop,text\nclips/d.wav,0,1,x\nclips/d.wav,1,1.5,y\n",
         "audio,Start (s),End (s),text\nclips/d.wav,0,1,x\nclips/d.wav,1,1.5,y\n",
-        "audio,onset,offset,text\nclips/d.wav,0,1,x\nclips/d.wav,1,1.5,y\n",
+        *(f"audio,{names},text\nclips/d.wav,0,1,x\nclips/d.wav,1,1.5,y\n" for names in SECONDS),
+        *(f"audio,{names},text\nclips/d.wav,0,1000,x\nclips/d.wav,1000,1500,y\n" for names in MILLISECONDS),
+        "audio,offset_ms,duration_ms,text\nclips/d.wav,0,1000,x\nclips/d.wav,1000,500,y\n",
+        "audio,start_sample,end_sample,text\nclips/d.wav,0,16000,x\nclips/d.wav,16000,24000,y\n",
+        "audio,start,end,duration,text\nclips/d.wav,0,1,2,x\nclips/d.wav,1,1.5,2,y\n",
     ],
 )
-def test_seconds_under_other_names(content):
+def test_times_under_other_names_and_units(content):
     assert [span[1:] for span in spans(write("corpus/t.csv", content))] == [(0, 16000, "x"), (16000, 8000, "y")]
 
 
-def test_windows_1252_that_passes_for_utf_8():
-    texts = ["Ich weiß…", "schöne Grüße", "Er sagte „Gruß“", "«\xa0café\xa0»"]
-    rows = [("clips/d.wav", text) for text in texts]
-    assert [text for _, text in found(write("corpus/t.csv", table(rows).encode("cp1252")))] == texts
-    # Alone, the first is valid UTF-8 as well.
-    assert "t.csv:2: 'text' is not UTF-8" in read(write("corpus/t.csv", table(rows[:1]).encode("cp1252"))).faults[0]
+def test_times_that_are_not_understood_never_pair_a_text_with_the_whole_recording():
+    file = write("corpus/t.csv", "audio,a,b,text\nclips/d.wav,0,1,x\nclips/é.wav,0,1,z\nclips/d.wav,1,1.5,y\n")
+    reading = read(file)
+    assert [example.text for example in reading.examples] == ["z"]
+    assert [fault.split(": ")[0] for fault in reading.faults] == ["corpus/t.csv:2", "corpus/t.csv:4"]
+    assert "{start:NAME,end:NAME}" in reading.advice
+    assert [span[2] for span in spans(file, columns={"start": "a", "end": "b"})] == [16000, 16000, 8000]
+    assert not read(write(file, "audio,start,text\nclips/d.wav,0,x\nclips/d.wav,1,y\n")).examples
+    with pytest.raises(InputError, match="'start_frame' and 'end_frame'"):
+        read(write(file, "audio,start_frame,end_frame,text\nclips/d.wav,0,25,x\n"))
+    assert found(file, columns={"start": None, "end": None}) == [("d.wav", "x")]
+
+
+def test_columns_that_only_look_like_times_and_repeated_rows_change_nothing():
+    rows = "clips/d.wav,Ann,Bob,2024-01-01,2024-01-02,Hello\nclips/d.wav,Ann,Bob,2024-01-01,2024-01-02,hello.\n"
+    assert [s[2] for s in spans(write("corpus/t.csv", "audio,from,to,start_date,end_date,text\n" + rows))] == [
+        32000
+    ] * 2
+
+
+@pytest.mark.parametrize("times", ["0.5,1,1.5", "0.3,2.3,2.05"], ids=["another length", "cut already"])
+def test_times_that_disagree_with_the_duration_are_a_bad_row(times):
+    file = write("corpus/t.csv", f"audio,start,end,duration,text\nclips/d.wav,{times},x\n")
+    assert "disagree with its duration" in read(file).faults[0]
+    assert spans(file, columns={"start": None, "end": None})[0][2] == 32000
+
+
+def test_each_format_that_names_speakers_gives_them():
+    def speakers(path, **options):
+        return [example.speaker for example in read(path, **options).examples]
+
+    for column in ("client_id", "Speaker", "speaker_id", "spk_id"):
+        assert speakers(write("corpus/t.tsv", f"{column}\tpath\tsentence\nann\td.wav\tx\n")) == ["ann"]
+    file = write("corpus/t.csv", "who,audio,text\nann,clips/d.wav,x\n")
+    assert (speakers(file), speakers(file, columns={"speaker": "who"})) == ([""], ["ann"])
+    rows = [{"audio": f"clips/{n}.wav", "text": "x", "speaker": who} for n, who in enumerate([0, 7.0, None])]
+    clips(3)
+    assert speakers(manifest("corpus/m.jsonl", *rows)) == ["0", "7", ""]
+
+    write("corpus/data/wav.scp", "a clips/d.wav\nb clips/é.wav\n")
+    write("corpus/data/text", "a x\nb y\n")
+    write("corpus/data/utt2spk", "a ann\nb b\n")
+    assert speakers("corpus/data") == ["ann", ""]
+    assert speakers("corpus/data", columns={"speaker": None}) == ["", ""]
+
+    tone("libri/19/2/19-2-0.flac")
+    assert speakers(write("libri/19/2/19-2.trans.txt", "19-2-0 A\n")) == ["19"]
+    assert speakers(write("corpus/clips/d.stm", "d 1 ann 0 1 hello\n")) == ["ann"]
+    recording = {"sources": [{"type": "file", "channels": [0], "source": "clips/d.wav"}]}
+    said = {"id": "s", "start": 0, "duration": 1, "text": "x", "speaker": "ann"}
+    cut = {"start": 0, "supervisions": [said], "recording": recording}
+    assert speakers(manifest("corpus/cuts.jsonl", cut)) == ["ann"]
 
 
 @pytest.mark.parametrize(

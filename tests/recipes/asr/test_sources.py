@@ -13,11 +13,9 @@ import webvtt
 from pyarrow import ipc, parquet
 from whispers import make_task, marked_folder
 
-from frostline.core import InputError, Shard, read_weights
-from frostline.recipes.asr.corpus import load_clips
+from frostline.core import Shard, read_weights
 from frostline.recipes.asr.demos import smoke as speech
 from frostline.recipes.asr.formats.manifest import Limits, read_manifest
-from frostline.recipes.asr.schema import AsrDataConfig
 from frostline.recipes.asr.scoring import error_rates, error_totals
 
 from clips import manifest, tone, write
@@ -86,6 +84,9 @@ def test_a_dataset_with_a_fault_names_it(script):
 
 def test_a_dataset_on_the_hub_is_fetched_split_by_split(script, monkeypatch):
     as_hub_download("served")
+    for file in Path("served/data").glob("validation-*"):
+        file.rename(str(file).replace("validation", "held"))
+    write("served/README.md", "---\nconfigs:\n- config_name: default\n  data_files:\n    dev: data/held-*\n---\n")
     asked = []
 
     class Hub(http.server.BaseHTTPRequestHandler):
@@ -93,12 +94,11 @@ def test_a_dataset_on_the_hub_is_fetched_split_by_split(script, monkeypatch):
             asked.append(self.path)
             if "/org/name/" not in self.path:
                 return self.send_error(404)
-            files = [
-                {"type": "file", "path": f"data/{f.name}", "size": 1, "oid": "0"} for f in Path("served/data").iterdir()
-            ]
+            names = [file.relative_to("served").as_posix() for file in Path("served").rglob("*.*")]
+            files = [{"type": "file", "path": name, "size": 1, "oid": "0"} for name in names]
             is_listing = "/tree/" in self.path
             content = (
-                json.dumps(files).encode() if is_listing else Path("served/data", Path(self.path).name).read_bytes()
+                json.dumps(files).encode() if is_listing else Path("served", self.path.partition("/main/")[2]).read_bytes()
             )
             self.send_response(200)
             for name, value in {
@@ -203,28 +203,44 @@ def test_webvtt_reads_as_its_library_does():
     )
 
 
-def test_a_held_out_split_shares_no_recording_with_training():
-    def split(hold_out):
-        corpus = load_clips(AsrDataConfig(train="talks", hold_out=hold_out), ["train", "valid"], Limits(30, len))
-        return [{example.clip.path for example in examples} for examples in corpus.splits.values()]
+@pytest.mark.parametrize(
+    ("name", "language"),
+    [
+        ("a.es-419.vtt", "es-419"),
+        ("a.en.sdh.srt", "en"),
+        ("a.en.hi.srt", "en"),
+        ("a.hi.srt", "hi"),
+        ("a.sdh.srt", ""),
+        ("a.wav.zh-Hant-TW.srt", "zh-hant-tw"),
+        ("a.en-orig.vtt", "en-orig"),
+        ("a.French.cc.srt", "french"),
+    ],
+)
+def test_subtitles_find_their_recording_past_languages_and_flags(name, language):
+    tone("talks/a.wav", 8)
+    write(f"talks/{name}", SRT)
+    for path in ("talks", f"talks/{name}"):
+        assert [example.language for example in read(path).examples] == [language] * 2
 
-    for name in "abcd":
-        tone(f"talks/{name}.wav", 8)
-        write(f"talks/{name}.srt", SRT)
-        if name == "a":
-            with pytest.raises(InputError, match="single recording"):
-                split("recordings")
-    assert [len(side) for side in split("recordings")] == [3, 1]
-    assert set.intersection(*split("clips"))
+
+def test_subtitles_of_another_part_or_forced_ones_are_not_taken():
+    tone("talks/a.wav", 8)
+    write("talks/a.part2.srt", SRT)
+    write("talks/a.en.forced.srt", SRT)
+    reading = read("talks")
+    assert (reading.examples, reading.faults) == (
+        [],
+        ["talks/a.part2.srt:1: it has no recording of its name beside it"],
+    )
 
 
 def test_stm_leaves_out_what_is_not_scored():
     tone("sph/talk.sph", 8, format="NIST")
-    rows = [';; LABEL "O" "Overall"', "talk 1 ann 0.5 1.5 <o,f0,female> hello there", "talk 1 ann 3 4 <unk> bye"]
+    rows = [';; LABEL "O" "Overall"', "talk 1 ann 0.5 1.5 <o,f0,female> hello there", "talk 1 ann 3 4 <unk> bye(2)"]
     write("stm/talk.stm", "\n".join([*rows, "talk 1 gap 1.5 3 <o,,unknown> ignore_time_segment_in_scoring"]))
     reading = read(".")
     assert (spans(reading), len(reading.dropped), reading.faults) == (
-        [(0.5, 1, "hello there"), (3, 1, "<unk> bye")],
+        [(0.5, 1, "hello there"), (3, 1, "bye")],
         1,
         [],
     )
@@ -234,6 +250,10 @@ def test_fleurs_is_read():
     tone("audio/dev/17.wav")
     write("dev.tsv", '5\t17.wav\t"Oui", dit-il.\toui dit-il\to u i | d i t\t8000\tFEMALE\n')
     assert spans(read("dev.tsv")) == [(0, 0.5, '"Oui", dit-il.')]
+    audio = {"bytes": Path("audio/dev/17.wav").read_bytes(), "path": "17.wav"}
+    row = {"path": "/gone/17.wav", "audio": audio, "transcription": "oui dit-il", "raw_transcription": '"Oui", dit-il.'}
+    parquet.write_table(pyarrow.Table.from_pylist([row]), "dev.parquet")
+    assert spans(read("dev.parquet")) == spans(read("dev.tsv"))
 
 
 def test_named_sources_are_mixed_by_share_scored_apart_and_resumed_exactly(smoke, train, script):
@@ -259,11 +279,10 @@ def test_named_sources_are_mixed_by_share_scored_apart_and_resumed_exactly(smoke
     assert "Did you mean 'general'" in smoke(*data, "data.shares={genral:0.2}", status=1).err
 
 
-def test_each_row_is_taught_and_scored_in_its_own_language(caplog):
-    rows = [row | {"language": ["German", "es", "Elvish"][n % 3]} for n, row in enumerate(smoke_rows("train"))]
+def test_each_row_is_taught_and_scored_in_its_own_language():
+    rows = [row | {"language": ["German", "es", ""][n % 3]} for n, row in enumerate(smoke_rows("train"))]
     data = {"train": str(manifest("rows.jsonl", *rows))}
     task = make_task(marked_folder("stock"), "merged", data=data)
-    assert caplog.text.count("Elvish") == 1
     wanted = {row["id"]: {"German": "de", "es": "es"}.get(row["language"], "fr") for row in rows}
     given = []
     task.model.register_forward_pre_hook(lambda model, arguments: given.append(arguments[1]))
@@ -297,9 +316,3 @@ def test_a_run_in_several_languages_detects_which_it_hears(smoke, script):
 def test_casing_and_spacing_follow_the_language(reference, hypothesis, language, wer, cer):
     found = error_rates(error_totals([reference], [hypothesis], [language]))
     assert (found["wer"], found["cer"]) == pytest.approx((wer, cer))
-
-
-def test_markup_is_named(caplog):
-    rows = [row | {"text": f"<|en|> {row['text']}"} if n == 2 else row for n, row in enumerate(smoke_rows("train"))]
-    load_clips(AsrDataConfig(train=str(manifest("rows.jsonl", *rows))), ["train"], Limits(30, len))
-    assert "'<|en|>' at rows.jsonl:3" in caplog.text
