@@ -1,6 +1,7 @@
 """Check a corpus before training on it: python tools/check_data.py PATH [TARGET_PATH] [--rows]"""
 
 import argparse
+import re
 import sys
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,11 @@ from frostline.recipes.common.run.folder import json_line
 from frostline.recipes.common.schema import SPLITS
 from frostline.tools.flags import run_tool
 
+_COLUMNS_ADVICE = """Name the columns; without a header, by their numbers from 1. In training they are data.columns.
+  Speech:          --columns audio=NAME text=NAME
+  Classification:  --columns text=NAME label=NAME
+  Parallel text:   --columns source=NAME target=NAME, or name two files"""
+
 
 def command(argv: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(description="Describe a corpus and list its bad rows. Exits 1 if it has any.")
@@ -30,7 +36,7 @@ def command(argv: list[str] | None = None) -> int:
     parser.add_argument(
         "--columns", action="extend", nargs="+", default=[], metavar="ROLE=NAME", help="as data.columns"
     )
-    parser.add_argument("--split", choices=SPLITS, default="train", help="of a Hugging Face dataset; default: train")
+    parser.add_argument("--split", choices=SPLITS, help="of a Hugging Face dataset; default: its only one, or train")
     parser.add_argument("--root", type=Path, metavar="FOLDER", help="where relative audio paths start")
     parser.add_argument(
         "--languages", nargs=2, default=[None, None], metavar=("SOURCE", "TARGET"), help="a table's columns"
@@ -45,7 +51,7 @@ def _check(flags: argparse.Namespace) -> None:
     from frostline.tools import data_summary
 
     given = flags.path if "://" in flags.path else str(expanded(flags.path))
-    first, *others = dataset.files(flags.split) if (dataset := find_dataset(given)) else [given]
+    first, *others = _files(given, flags.split)
     reading, kind = _read(Path(first), flags)
     for shard in others:
         reading.extend(_read(Path(shard), flags)[0])
@@ -57,14 +63,19 @@ def _check(flags: argparse.Namespace) -> None:
     for line in lines:
         print(line, file=sys.stderr if flags.rows else sys.stdout)
     if not reading.examples:
-        first = [*reading.faults, *reading.dropped, ""][0]
-        raise InputError(_as_flags(f"{flags.path} has no usable row. The first: {first}\n{reading.advice}"))
+        rows = [*reading.faults, *reading.dropped]
+        fault = f"has no usable row. The first: {rows[0]}\n{reading.advice}" if rows else "has no rows."
+        raise InputError(_as_flags(f"{flags.path} {fault}"))
     if reading.faults:
         count = len(reading.faults)
-        way_out = "Fix them, or train with data.skip_bad=true."
-        raise InputError(
-            f"Rows that cannot be used: {count}. The first: {reading.faults[0]}\n{way_out} {reading.advice}"
-        )
+        way_out = f"Fix them, or train with data.skip_bad=true. {_as_flags(reading.advice)}"
+        raise InputError(f"Rows that cannot be used: {count}. The first: {reading.faults[0]}\n{way_out}")
+
+
+def _files(source: str, split: str | None) -> list[str]:
+    if not (dataset := find_dataset(source)):
+        return [source]
+    return dataset.files(split or (dataset.splits[0] if len(dataset.splits) == 1 else "train"))
 
 
 def _read(path: Path, flags: argparse.Namespace) -> tuple[Reading[Any], str]:
@@ -90,28 +101,26 @@ def _read(path: Path, flags: argparse.Namespace) -> tuple[Reading[Any], str]:
         try:
             return read_manifest(path, Limits(flags.max_seconds, len, language=str), columns, root), "speech"
         except UnknownColumnsError as error:
-            if columns or path.is_dir():
+            if columns.keys() - {"text"} or path.is_dir():
                 raise
             with suppress(UnknownColumnsError):
-                if (labelled := read_texts(path, None)).examples:
-                    return labelled, "labels"
-            try:
+                return read_texts(path, columns), "labels"
+            with suppress(UnknownColumnsError):
                 return read_pairs(path), "pairs"
-            except UnknownColumnsError:
-                hint = "For parallel text, name two files, or pass --columns source=NAME target=NAME."
-                raise InputError(f"{error}\n{hint}") from None
+            fault = str(error).partition("\n")[0]
+            raise InputError(f"{fault}\n{_COLUMNS_ADVICE}") from None
     except InputError as error:
         raise InputError(_as_flags(str(error))) from None
 
 
 def _as_flags(message: str) -> str:
     """The readers name the keys of training. This tool has a flag for each."""
-    for key, flag in {
-        "'data.columns={audio:NAME,text:NAME}'": "--columns audio=NAME text=NAME",
-        "'data.columns={source:NAME,target:NAME}'": "--columns source=NAME target=NAME",
-        "data.source_language and data.target_language": "--languages",
-        "data.root": "--root",
-    }.items():
+    message = re.sub(
+        r"'data\.columns=\{([\w:,]+)\}'",
+        lambda found: f"--columns {found[1].replace(':', '=').replace(',', ' ')} (in training, {found[0]})",
+        message,
+    )
+    for key, flag in {"data.source_language and data.target_language": "--languages", "data.root": "--root"}.items():
         message = message.replace(f"{key}=FOLDER", key).replace(key, f"{flag} (in training, {key})")
     return message
 

@@ -25,6 +25,7 @@ def speech_row(example: Example) -> dict[str, object]:
     clip = example.clip
     row = {"id": example.id, "audio": clip.path, "text": example.text, "seconds": round(clip.seconds, 6)}
     row |= {"language": example.language} if example.language else {}
+    row |= {"speaker": example.speaker} if example.speaker else {}
     return row | ({"offset": round(clip.start / clip.rate, 6)} if clip.start else {})
 
 
@@ -38,6 +39,8 @@ def speech(reading: Reading[Example]) -> Iterator[str]:
         seconds = np.fromiter((example.clip.seconds for example in examples), float)
         rates = describe_rates(example.clip for example in examples)
         yield f"Audio:    {seconds.sum() / 3600:.2f} hours ({seconds.sum():.1f} s); {rates}"
+        if speakers := {example.speaker for example in examples} - {""}:
+            yield f"Speakers: {len(speakers)}"
         yield from _histogram("Seconds", seconds)
         yield from _odd_characters(examples, lambda example: example.text)
         yield "\nDuplicates:"

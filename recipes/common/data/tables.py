@@ -86,6 +86,8 @@ def text_of(row: Mapping[str, Any], column: str) -> str:
     value = row.get(column)
     if isinstance(value, spreadsheet.Converted):
         raise InputError(f"Excel has made a date, a number or an error of {column!r} ({value}); format it as text")
+    if isinstance(value, list):
+        raise InputError(f"{column!r} holds a list, {value!r:.40}; give each row one value")
     if not isinstance(value, str | None):
         raise InputError(f"{column!r} must be text in quotes, not {value!r:.40}")
     check_text(value or "", repr(column))

@@ -15,6 +15,7 @@ log = logging.getLogger(__name__)
 Records = Iterator[tuple[int, list[str] | str]]
 _MOST_LINES_IN_A_CELL = 200
 _BAD_QUOTE = 'a cell opens a quote and does not end with it; put the whole cell in quotes, and double those inside ("")'
+_STRAY_QUOTE = "a quote opens here, and what it encloses looks like rows; remove it, or save the table as JSON Lines"
 
 
 def split(line: str, delimiter: str) -> list[str]:
@@ -54,7 +55,6 @@ def _quoted(
 ) -> Iterator[tuple[int, list[str] | str, str]]:
     lines = dropwhile(lambda item: item[0] < first, file.all_lines())
     ahead = deque[tuple[int, str]]()
-    warned = False
     while item := (ahead.popleft() if ahead else next(lines, None)):
         number, line = item
         if '"' not in line:
@@ -74,10 +74,9 @@ def _quoted(
             if '"' in more:
                 cells = _parsed(taken, delimiter)
                 is_open = cells is None and _parsed([*taken[:-1], more + '"'], delimiter) is not None
-        if cells is not None and taken[1:] and all(more.count(delimiter) >= width - 1 for more in taken) and not warned:
-            warned = True
-            where = f"{file.path}:{number}"
-            log.warning("%s: a quoted cell spans %d lines. If they are rows, a quote is stray.", where, len(taken))
+        if cells is not None and taken[1:] and not row_mark and all(_is_like_a_row(t, delimiter, width) for t in taken):
+            yield number, _STRAY_QUOTE, line
+            continue
         if cells is None:
             yield number, _BAD_QUOTE, line
             continue
@@ -90,6 +89,12 @@ def _is_a_row(line: str, delimiter: str, row_mark: re.Pattern[str] | None) -> bo
     """Whether a line that follows an open quote is a row of its own. Only what precedes a quote can tell."""
     before = line.partition('"')[0]
     return delimiter in before if delimiter not in ",;" else bool(row_mark and row_mark.search(before))
+
+
+def _is_like_a_row(line: str, delimiter: str, width: int) -> bool:
+    """In prose a space follows a comma."""
+    cells = line.split(delimiter)
+    return len(cells) == width > 1 and all(cell[:1].strip() for cell in cells)
 
 
 def _parsed(lines: list[str], delimiter: str) -> list[str] | None:
