@@ -1,30 +1,32 @@
-"""Texts with labels: from tables, or a generated demo."""
+"""A table of texts and labels."""
 
-import logging
-from collections.abc import Collection
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
-from itertools import product
 from pathlib import Path
+from typing import Any
 
-from ..common.data.corpus import Corpus, Reading, load_corpus
+from ...core.errors import InputError, some
+from ..common.data.corpus import Reading
 from ..common.data.duplicates import text_key
-from ..common.data.holding_out import by_class
-from ..common.data.sources import find_parts
-from ..common.data.tables import read_columns
-from ..common.data.text_files import one_line
-from ..common.schema import DataConfig
+from ..common.data.tables import (
+    Layout,
+    Table,
+    UnknownColumnsError,
+    chosen_columns,
+    find_column,
+    has_column,
+    read_table,
+    text_of,
+    usual_width,
+)
+from ..common.data.unread import UnreadColumns
+from .labels import read_label
 
-log = logging.getLogger(__name__)
-
-COLUMNS = {"text": ("text", "sentence"), "label": ("label", "category", "class", "intent")}
-_OPENINGS = ("I want to", "How do I", "Please help me", "Can you", "I need to", "Is it possible to")
-_THINGS = ("my order", "the ticket", "this booking", "my subscription", "the delivery")
-_VERBS = {
-    "cancel": ("cancel", "drop", "call off"),
-    "change": ("change", "edit", "modify"),
-    "pay": ("pay for", "settle", "fund"),
-}
+_COLUMNS = {"text": ("text", "sentence"), "label": ("label", "category", "class", "intent", "labels")}
+_ADVICE = (
+    "It needs the columns text and label. For other names, pass 'data.columns={text:NAME,label:NAME}'; "
+    "without a header, their numbers from 1."
+)
 
 
 @dataclass(frozen=True)
@@ -44,27 +46,47 @@ class Example:
 
 
 def read_texts(file: Path, columns: object) -> Reading[Example]:
-    reading = Reading[Example]("texts with labels")
-    for number, cells in read_columns(file, COLUMNS, columns):
-        if isinstance(cells, str):
-            reading.faults.append(f"{file}:{number}: {cells}")
-        else:
-            reading.examples.append(Example(f"{file.name}:{number}", cells[0], one_line(cells[1])))
+    """``columns`` is data.columns."""
+    chosen = chosen_columns(columns, list(_COLUMNS))
+    aliases = [[name] if (name := chosen.get(role)) else usual for role, usual in _COLUMNS.items()]
+    table = _open(file, aliases)
+    reading = Reading[Example](table.kind)
+    unread = UnreadColumns()
+    found: list[str] = []
+    for number, row in table.rows:
+        if not (found or isinstance(row, str) or _has_all(list(row), aliases)):
+            raise UnknownColumnsError(f"{file}:{number}: the row has {some(row, 12) or 'no keys'}.\n{_ADVICE}")
+        try:
+            if isinstance(row, str):
+                raise InputError(row)
+            found = found or [find_column(row, names) or "" for names in aliases]
+            unread.see(row, found)
+            reading.examples.append(Example(f"{file.name}:{number}", _text(row, found[0]), read_label(row, found[1])))
+        except InputError as error:
+            reading.faults.append(f"{file}:{number}: {error}")
+    if not (reading.examples or reading.faults):
+        raise InputError(f"{file} has no rows.")
+    if found:
+        reading.format += f"; text: {found[0]}, label: {found[1]}{unread.describe()}"
     return reading
 
 
-def load_texts(data: DataConfig, splits: Collection[str]) -> Corpus[Example]:
-    def demo() -> dict[str, object]:
-        log.info("No data.train: the demo is generated from a few templates, and only shows the workflow.")
-        return {"train": _OPENINGS[:4], "valid": _OPENINGS[4:5], "test": _OPENINGS[5:]}
+def _open(file: Path, aliases: Sequence[Sequence[str]]) -> Table:
+    if not file.is_file():
+        raise InputError(f"{file} is neither a table nor a Hugging Face dataset. Name the file.")
+    by_number = all(names[0].isdigit() for names in aliases)
 
-    def read(source: str | tuple[str, ...]) -> Reading[Example]:
-        if isinstance(source, str):
-            return read_texts(Path(source), data.columns)
-        rows = product(source, _THINGS, [(label, verb) for label, verbs in _VERBS.items() for verb in verbs])
-        return Reading(
-            "demo", [Example(text := f"{start} {verb} {thing}", text, label) for start, thing, (label, verb) in rows]
-        )
+    def without_header(rows: Sequence[Sequence[str]], delimiter: str) -> Sequence[str] | None:
+        return [str(place + 1) for place in range(usual_width(rows))] if by_number else None
 
-    hold_out = partial(by_class, class_of=lambda example: example.target)
-    return load_corpus(data, splits, find_parts(data, splits, demo), read, "texts", hold_out)
+    return read_table(file, Layout(lambda names: not by_number and _has_all(names, aliases), without_header, _ADVICE))
+
+
+def _has_all(names: Sequence[str], aliases: Sequence[Sequence[str]]) -> bool:
+    return all(has_column(names, own) for own in aliases)
+
+
+def _text(row: Mapping[str, Any], column: str) -> str:
+    if not (text := str(row[column]) if isinstance(row.get(column), int) else text_of(row, column).strip()):
+        raise InputError(f"{column!r} is empty")
+    return text

@@ -24,6 +24,7 @@ def build_task(config: Config, inherited: Inherited | None, splits: Collection[s
 
 
 def predict_all(task: Any, config: Config, lines: list[str]) -> None:
+    task.encoder.warn_of_unread((f"{config.input}:{number}", line) for number, line in enumerate(lines, 1))
     for start in range(0, len(lines), config.data.batch_size):
         texts = lines[start : start + config.data.batch_size]
         for text, (label, probability) in zip(texts, task.classify(texts), strict=True):

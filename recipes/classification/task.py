@@ -16,7 +16,9 @@ from ..common.recipe import Published
 from ..common.schema import Config
 from ..common.scoring import LabelScorer
 from ..common.text_task import TextEncoderTask
-from .data import Example, load_texts
+from .corpus import load_texts
+from .data import Example
+from .labels import label_key
 
 _USAGE = 'from transformers import pipeline\n\nprint(pipeline("text-classification", FOLDER)("A sentence."))'
 
@@ -28,13 +30,16 @@ class Classifier(TextEncoderTask[Example]):
 
     def __init__(self, config: Config, inherited: Inherited | None, splits: Collection[str]) -> None:
         self.config = config
-        self.corpus = load_texts(config.data, splits)
         files = find_files(config.model.name, inherited)
         stored = json.loads(files[CONFIG])
         has_head = "ForSequenceClassification" in str(stored.get("architectures"))
         known = [stored["id2label"][key] for key in sorted(stored.get("id2label", ()), key=int)] if has_head else []
+        is_continued = bool(inherited and inherited.continued)
+        if "train" in splits and not is_continued and len(set(map(label_key, known))) < len(known):
+            known = []  # that head would split one class in two
+        self.corpus = load_texts(config.data, splits, known)
         taught = sorted({example.target for example in self.corpus.splits.get("train", ())})
-        keeps_head = bool(known) and (set(taught) <= set(known) or bool(inherited and inherited.continued))
+        keeps_head = bool(known) and (set(taught) <= set(known) or is_continued)
         self.labels: list[str] = known if keeps_head else taught
         self._numbers = {label: number for number, label in enumerate(self.labels)}
         self._check_labels()
@@ -44,6 +49,9 @@ class Classifier(TextEncoderTask[Example]):
             "problem_type": "single_label_classification",
         }
         self.use(TextEncoder(config, files, "AutoModelForSequenceClassification", head))
+        if not (inherited and is_continued and inherited.config["data"]["train"] == config.data.train):
+            texts = [example.text for example in self.corpus.splits.get("train", ())]
+            self.encoder.vocabulary.check_alphabet(texts, "Set model.name to a model for this language.")
         self.new_layers = [] if keeps_head else self.encoder.heads
 
     def loss(self, batch: Batch[Example]) -> tuple[Tensor, int]:

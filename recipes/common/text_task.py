@@ -21,8 +21,9 @@ class TextEncoderTask(AssembledTask[ExampleT]):
         self.layers = encoder.layers
         self.prefix = encoder.prefix
         self.optional = encoder.optional
-        texts = {example.id: _text(example) for split in self.corpus.splits.values() for example in split}
-        encoder.warn_of_long(texts)
+        encoder.warn_of_unread(
+            (example.id, _text(example)) for split in self.corpus.splits.values() for example in split
+        )
         # Sorting by characters would leave far more padding.
         tokens = cache(encoder.count_tokens)
         size = self.config.data.batch_size

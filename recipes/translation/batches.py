@@ -2,7 +2,7 @@
 
 import logging
 import random
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 
 import torch
@@ -70,17 +70,41 @@ class PairBatcher:
         sources = [self.source_ids(piece, noisy) for pair in pairs for piece in self.pieces(pair.source)]
         return Batch(pairs, Inputs([partial(torch.tensor, tokens) for tokens in sources], sources, store))
 
+    def warn_of_unread(self, sources: Iterable[tuple[str, str]]) -> None:
+        """Names each source that the model cannot take in whole. ``sources`` has where each stands, and its text."""
+        most = self._config.model.max_length
+        long = []
+        misspelt = []
+        for where, text in sources:
+            tokens = self.source_ids(text)
+            if len(tokens) > most:
+                long.append(where)
+            if self._vocabulary.has_unknown(tokens):
+                misspelt.append(where)
+        if long:
+            fault = f"{len(long)} sources are over model.max_length={most} tokens"
+            log.warning("%s, and are translated in pieces: %s", fault, some(long))
+        if misspelt:
+            log.warning("%d sources hold characters that the tokenizer lacks: %s", len(misspelt), some(misspelt))
+
     def _measure(self, split: str) -> list[int]:
-        """Each pair's length in tokens. Training pairs that are too long leave the corpus."""
+        """Each pair's length in tokens."""
         pairs = self._corpus.splits[split]
+        if split == "train":
+            return self._measure_training(pairs)
+        self.warn_of_unread((pair.id, pair.source) for pair in pairs)
+        return [len(self.source_ids(pair.source)) for pair in pairs]
+
+    def _measure_training(self, pairs: Sequence[Pair]) -> list[int]:
+        """Pairs that are too long leave the corpus."""
         most = self._config.model.max_length
         lengths = []
         misspelt = []
         for pair in pairs:
             source = self.source_ids(pair.source)
             target = self._vocabulary.encode(one_line(pair.target))
-            lengths.append(max(len(source), len(target) + 1) if split == "train" else len(source))
-            if split == "train" and self._vocabulary.has_unknown(source + target):
+            lengths.append(max(len(source), len(target) + 1))
+            if self._vocabulary.has_unknown(source + target):
                 misspelt.append(pair.id)
         if misspelt:
             log.warning(
@@ -88,13 +112,10 @@ class PairBatcher:
             )
         if not (long := [pair.id for pair, length in zip(pairs, lengths, strict=True) if length > most]):
             return lengths
-        fault = f"{len(long)} {split} pairs are over model.max_length={most} tokens"
-        if split != "train":
-            log.warning("%s, and are translated in pieces: %s", fault, some(long))
-            return lengths
+        fault = f"{len(long)} train pairs are over model.max_length={most} tokens"
         if len(long) == len(pairs):
             raise InputError(f"All {fault}. Split them into sentences, or raise that key.")
         log.warning("%s, and are left out: %s", fault, some(long))
-        self._corpus.splits[split] = [pair for pair, length in zip(pairs, lengths, strict=True) if length <= most]
-        self._corpus.skipped[split] += len(long)
+        self._corpus.splits["train"] = [pair for pair, length in zip(pairs, lengths, strict=True) if length <= most]
+        self._corpus.skipped["train"] += len(long)
         return [length for length in lengths if length <= most]

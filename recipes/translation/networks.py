@@ -1,7 +1,6 @@
 """The two families of models, both on transformers' classes, each with its tokenizer."""
 
 import json
-import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -20,8 +19,6 @@ from ..common.text.vocabulary import Vocabulary, choose_tokenizer, earlier_token
 from .data import languages
 from .data.pairs import Languages
 from .schema import TranslationConfig
-
-log = logging.getLogger(__name__)
 
 CONFIG = "config.json"
 _PAD = "<pad>"
@@ -95,7 +92,7 @@ def t5(config: TranslationConfig, inherited: Inherited | None, pair: Languages) 
     model.parts = {"encoder": "encoder", "decoder": "decoder", "embeddings": "shared"}
     scale = model.model_dim**-0.5 if model.config.scale_decoder_outputs else 1.0
     layers = [*model.encoder.block, *model.decoder.block]
-    prefix = _prefix(name, settings, pair)
+    prefix = _prefix(pair)
     return Network(model, layers, Vocabulary(tokenizer), settings, prefix, scale, _differ(old, tokenizer))
 
 
@@ -104,17 +101,13 @@ def _has_own_head(name: str) -> bool:
     return "lm_head.weight" in weights and not torch.equal(weights["lm_head.weight"], weights["shared.weight"])
 
 
-def _prefix(name: str, settings: dict[str, Any], pair: Languages) -> str:
+def _prefix(pair: Languages) -> str:
     source, target = pair
     if not (source and target):
         raise InputError(
             "T5 must be told the languages, and no file or column name gives them. "
             "Pass data.source_language=en data.target_language=de, say."
         )
-    tasks = [task for task in settings.get("task_specific_params") or {} if task.startswith("translation_")]
-    if tasks and f"translation_{source}_to_{target}" not in tasks:
-        known = ", ".join(task.removeprefix("translation_").replace("_", " ") for task in tasks)
-        log.warning("%s was not pretrained on %s to %s, only on %s.", name, source, target, known)
     return f"translate {languages.english_name(source)} to {languages.english_name(target)}: "
 
 

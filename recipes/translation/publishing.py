@@ -2,7 +2,9 @@
 
 import json
 import re
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from ...core.storage import store
 from ..common.recipe import Published
@@ -44,8 +46,13 @@ def t5(network: Network, config: TranslationConfig, pair: Languages) -> Publishe
 def languages_of(name: str) -> Languages:
     """Those of an exported folder, which names exactly one pair."""
     try:
-        (task,) = json.loads(Path(name, CONFIG).read_bytes())["task_specific_params"]
-    except (OSError, ValueError, KeyError, TypeError):
+        (pair,) = language_pairs(json.loads(Path(name, CONFIG).read_bytes()))
+    except (OSError, ValueError, AttributeError, TypeError):
         return None, None
-    found = re.fullmatch(r"translation_(.+)_to_(.+)", task)
-    return (found[1], found[2]) if found else (None, None)
+    return pair
+
+
+def language_pairs(settings: Mapping[str, Any]) -> list[Languages]:
+    """Those that a T5's config.json names."""
+    tasks = (re.fullmatch(r"translation_(.+)_to_(.+)", task) for task in settings.get("task_specific_params") or ())
+    return [(task[1], task[2]) for task in tasks if task]

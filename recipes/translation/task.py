@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
+from ...core.errors import InputError
 from ...core.storage import store
 from ...core.training.precision import overflows_in_fp16
 from ...core.training.task import Prediction
@@ -31,6 +32,8 @@ from .scoring import Scorer
 log = logging.getLogger(__name__)
 
 _LANGUAGES = "languages.json"
+_NEW_TOKENIZER = "Train one that has them: pass tokenizer.model=bpe, and with init= also 'keymap.skip=[embeddings]'."
+_OTHER_T5 = "Set model.name to a T5 for these languages, or train from scratch with model=transformer_small."
 _WHAT_TO_EXPECT = (
     "This trains from scratch on a small demo corpus. With the defaults it takes about nine minutes on two cores, and "
     "ends near BLEU 1: it shows only the workflow. For a model that translates, run +experiment=translation/adapt."
@@ -50,15 +53,13 @@ class TranslationTask(AssembledTask[Pair]):
         self.config = config
         self._is_ours = config.model.family == "transformer"
         self.corpus, self._languages = load_pairs(config.data, splits, _trained_languages(config, inherited, splits))
-        old = _stored_languages(inherited) if inherited else self._languages
-        if old != self._languages and None not in (*old, *self._languages):
-            log.warning("These weights were trained on %s to %s, and this is %s to %s.", *old, *self._languages)
         train = self.corpus.splits.get("train", [])
         if self._is_ours:
             texts = lambda: [one_line(side) for pair in train for side in (pair.source, pair.target)]  # noqa: E731
             self._network = networks.transformer(config, inherited, texts, len(train))
         else:
             self._network = networks.t5(config, inherited, self._languages)
+        self._check_languages(inherited, splits)
         is_from_scratch = self._is_ours and inherited is None and config.init is None
         if is_from_scratch and train and config.data.train is None and config.data.demo == "ding_en_de":
             log.info(_WHAT_TO_EXPECT)
@@ -73,8 +74,11 @@ class TranslationTask(AssembledTask[Pair]):
             config.cache, encoder, [Stage("the encoder", [encoder], augmented_by(noisy))], settings
         )
         if config.trainer.precision == "fp16" and overflows_in_fp16(self.model):
-            log.warning("T5 overflows in fp16. Use trainer.precision=bf16 or fp32.")
+            raise InputError("T5 overflows in fp16. Pass trainer.precision=auto, which takes bf16 or fp32.")
         self.layers = self._network.layers
+        if not (inherited and inherited.continued and inherited.config["data"]["train"] == config.data.train):
+            way_out = _NEW_TOKENIZER if self._is_ours else _OTHER_T5
+            self._vocabulary.check_alphabet([pair.source + pair.target for pair in train], way_out)
         self.batcher = PairBatcher(config, self.corpus, self._network)
         if train:
             self._vocabulary.warn_of_dropout()
@@ -156,6 +160,20 @@ class TranslationTask(AssembledTask[Pair]):
     def publish(self) -> Published | None:
         return None if self._is_ours else publishing.t5(self._network, self.config, self._languages)
 
+    def _check_languages(self, inherited: Inherited | None, splits: Collection[str]) -> None:
+        """Weights can learn any pair and be scored on any, but they translate only those that they have learned."""
+        pretrained = publishing.language_pairs(self._network.settings)
+        if not (self._is_ours or pretrained):  # a T5 that does not say what it knows
+            return
+        known = list(dict.fromkeys([*([_stored_languages(inherited)] if inherited else []), *pretrained]))
+        if not known or any(_agree(pair, self._languages) for pair in known):
+            return
+        names = [f"{source or 'unknown'} to {target or 'unknown'}" for source, target in (*known, self._languages)]
+        fault = f"These weights were trained on {', '.join(names[:-1])}, and this is {names[-1]}."
+        if not splits:
+            raise InputError(f"{fault} Change data.source_language and data.target_language, or train on that pair.")
+        log.info("%s", fault)
+
     def _encode(self, inputs: Inputs) -> tuple[Tensor, Tensor]:
         encoder = self.model.get_encoder()
 
@@ -179,6 +197,10 @@ def _trained_languages(config: TranslationConfig, inherited: Inherited | None, s
     if "train" in splits and inherited.config["data"]["train"] != config.data.train:
         return None, None
     return _stored_languages(inherited)
+
+
+def _agree(one: Languages, other: Languages) -> bool:
+    return all(ours == theirs or None in (ours, theirs) for ours, theirs in zip(one, other, strict=True))
 
 
 def _stored_languages(inherited: Inherited) -> Languages:

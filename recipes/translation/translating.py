@@ -12,6 +12,7 @@ _LINES_AT_ONCE = 1000
 
 
 def translate_all(task: "TranslationTask", config: TranslateConfig, lines: list[str]) -> None:
+    task.batcher.warn_of_unread((f"{config.input}:{number}", line) for number, line in enumerate(lines, 1))
     with progress("line", len(lines)) as update:
         for start in range(0, len(lines), _LINES_AT_ONCE):
             print(*task.translate(lines[start : start + _LINES_AT_ONCE]), sep="\n", flush=True)

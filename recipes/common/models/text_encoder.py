@@ -2,7 +2,7 @@
 
 import json
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any
@@ -16,6 +16,7 @@ from ....core.errors import InputError, some
 from ....core.storage.store import TOKENIZER
 from ..config.saved import Inherited
 from ..schema import Config
+from ..text.vocabulary import Vocabulary
 from . import hub
 from .prefix import FrozenPrefix, Inputs, Stage, Store, code_digest, real_places
 
@@ -54,6 +55,7 @@ class TextEncoder:
             self._front = [body.embeddings, *layers]
         except Exception as error:  # neither library's failures have a common base
             raise InputError(f"model.name: {config.model.name} is no BERT-like model ({error!s:.200}).") from None
+        self.vocabulary = Vocabulary(self._tokenizer)
         self._tokenizer.no_padding()
         self._most = self.model.config.max_position_embeddings - 2  # RoBERTa keeps two back
         self._tokenizer.enable_truncation(self._most)
@@ -79,12 +81,22 @@ class TextEncoder:
     def count_tokens(self, text: str) -> int:
         return len(self._tokenizer.encode(text))
 
-    def warn_of_long(self, texts: Mapping[str, str]) -> None:
-        """``texts`` are by where they stand."""
-        if long := [where for where, text in texts.items() if self._tokenizer.encode(text).overflowing]:
+    def warn_of_unread(self, texts: Iterable[tuple[str, str]]) -> None:
+        """Names each text that the model cannot take in whole. ``texts`` has where each stands, and the text."""
+        long = []
+        misspelt = []
+        for where, text in texts:
+            encoding = self._tokenizer.encode(text)
+            if encoding.overflowing:
+                long.append(where)
+            if self.vocabulary.has_unknown(encoding.ids):
+                misspelt.append(where)
+        if long:
             log.warning(
                 "%d texts are over %d tokens, and only their start is read: %s", len(long), self._most, some(long)
             )
+        if misspelt:
+            log.warning("%d texts hold characters that the tokenizer lacks: %s", len(misspelt), some(misspelt))
 
     def logits(self, inputs: Inputs) -> Tensor:
         front = self.prefix.front(inputs, self._run_to, self.model.config.pad_token_id or 0)

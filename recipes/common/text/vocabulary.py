@@ -4,11 +4,12 @@ import copy
 import json
 import logging
 from collections.abc import Callable, Sequence
+from itertools import chain
 from pathlib import Path
 
 from tokenizers import Tokenizer
 
-from ....core.errors import InputError, located
+from ....core.errors import InputError, located, some
 from ....core.storage import store
 from ....core.training.ranks import on_first
 from ..config.saved import Inherited
@@ -17,6 +18,9 @@ from ..schema import Config, TokenizerConfig
 from .tokenizer import Defaults, load_tokenizer, train_tokenizer, with_dropout, without_dropout
 
 log = logging.getLogger(__name__)
+
+#: Up to this share of texts with letters that the tokenizer lacks are taken for foreign names and quotations.
+_MOST_MISSPELT = 0.1
 
 
 def earlier_tokenizer(config: Config, inherited: Inherited | None, layers: str | None) -> Tokenizer | None:
@@ -29,10 +33,9 @@ def earlier_tokenizer(config: Config, inherited: Inherited | None, layers: str |
         if store.is_checkpoint(folder) and (folder / store.TOKENIZER).is_file():
             return load_tokenizer(folder / store.TOKENIZER)
     if layers and config.tokenizer.path is None and layers not in str(config.keymap.skip):
-        log.warning(
-            "%s comes without its tokenizer, and fits no other. Unless the data is the same, "
-            "give tokenizer.path, or start the %s afresh with 'keymap.skip=[%s]'.",
-            *(config.init, layers, layers),
+        raise InputError(
+            f"init: {config.init} comes without its tokenizer, and its {layers} would fit no other. "
+            f"Give tokenizer.path=FILE, or start the {layers} afresh with 'keymap.skip=[{layers}]'."
         )
     return None
 
@@ -69,6 +72,7 @@ class Vocabulary:
         self._noisy = self.plain
         model = json.loads(tokenizer.to_str())["model"]
         self._unknown = model.get("unk_id", tokenizer.token_to_id(model.get("unk_token") or ""))
+        self._is_of_words = model["type"] == "WordLevel"
         self.dropout: float | None = getattr(tokenizer.model, "dropout", None)
         if self.dropout:
             self._noisy = copy.deepcopy(self.plain)
@@ -87,6 +91,17 @@ class Vocabulary:
 
     def has_unknown(self, tokens: Sequence[int]) -> bool:
         return self._unknown in tokens
+
+    def check_alphabet(self, texts: Sequence[str], way_out: str) -> None:
+        """Refuses training texts in a language that it cannot spell. A vocabulary of whole words spells nothing."""
+        letters = () if self._is_of_words else filter(str.isalpha, set(chain.from_iterable(texts)))
+        lacking = {letter for letter in letters if self.has_unknown(self.encode(letter))}
+        misspelt = sum(not lacking.isdisjoint(text) for text in texts) if lacking else 0
+        if misspelt > _MOST_MISSPELT * len(texts):
+            raise InputError(
+                f"{misspelt} of the {len(texts)} training examples hold letters that the tokenizer lacks, "
+                f"and that the model can therefore never learn: {some(sorted(lacking), 10)}.\n{way_out}"
+            )
 
     def decode(self, tokens: Sequence[int]) -> str:
         return " ".join(self.plain.decode(tokens).split())

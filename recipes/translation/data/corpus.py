@@ -24,6 +24,7 @@ def load_pairs(
         name and (languages.known_code(name) or name) for name in (data.source_language, data.target_language)
     )
     found = [source, target]
+    formats: set[str] = set()
 
     def demo() -> dict[str, list[str]]:
         require_choice("data.demo", data.demo, _DEMOS)
@@ -34,15 +35,19 @@ def load_pairs(
 
     def read(given: object) -> Pairs:
         pairs = read_pairs(given, data.columns, (found[0] or trained[0], found[1] or trained[1]))
+        if pairs.format not in formats:
+            log.info("%s: %s", given, pairs.format)
+        formats.add(pairs.format)
         for side, (role, named) in enumerate(zip(("source", "target"), pairs.languages, strict=True)):
             expected = found[side] or (None if "train" in splits else trained[side])
-            if named and expected and named != expected:
-                if (source, target)[side] is None or pairs.languages == (target, source):
-                    raise InputError(
-                        f"By its name the {role} of {given} is in {named!r}, not {expected!r}. "
-                        f"Give the source first, or set data.{role}_language."
-                    )
-                log.warning("By its name the %s of %s is in %r, and is taken as %r.", role, given, named, expected)
+            # A key overrules a chance match, as in my_source.txt, and can name a dialect that has no code here.
+            stated = (source, target)[side]
+            is_overruled = stated and not (all(pairs.languages) and languages.known_code(stated))
+            if named and expected and named != expected and not is_overruled:
+                raise InputError(
+                    f"By its name the {role} of {given} is in {named!r}, not {expected!r}. "
+                    f"Give the source first, set data.{role}_language={named}, or rename it."
+                )
             found[side] = found[side] or named
         return pairs
 

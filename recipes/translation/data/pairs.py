@@ -23,6 +23,7 @@ from ...common.data.tables import (
     usual_width,
 )
 from ...common.data.text_files import TextFile, check_text
+from ...common.data.unread import UnreadColumns
 from . import languages
 
 Languages = tuple[str | None, str | None]
@@ -140,6 +141,7 @@ def _table(file: Path, chosen: Mapping[str, str | None], wanted: Languages) -> P
     table = read_table(file, Layout(is_header, without_header, _ADVICE, is_doubtful=is_doubtful))
     pairs = Pairs(table.kind)
     recognised = None
+    unread = UnreadColumns()
     for number, row in _unnested(table.rows):
         try:
             if isinstance(row, str):
@@ -151,6 +153,7 @@ def _table(file: Path, chosen: Mapping[str, str | None], wanted: Languages) -> P
                 recognised = found
                 pairs.format = f"{table.kind}; source: {found[0]}, target: {found[1]}"
                 pairs.languages = languages.known_code(found[0]), languages.known_code(found[1])
+            unread.see(row, found)
             pairs.add(text_of(row, found[0]), text_of(row, found[1]), (str(file), str(file)), number)
         except InputError as error:
             pairs.faults.append(f"{file}:{number}: {error}")
@@ -161,6 +164,7 @@ def _table(file: Path, chosen: Mapping[str, str | None], wanted: Languages) -> P
         raise (UnknownColumnsError if is_foreign else InputError)(
             f"{pairs.faults[0] if pairs.faults else f'{file} has no rows'}.\n{_ADVICE}"
         )
+    pairs.format += unread.describe()
     return pairs
 
 

@@ -1,5 +1,6 @@
 import json
 import random
+import re
 from collections import Counter
 from pathlib import Path
 
@@ -10,9 +11,10 @@ import transformers
 from pyarrow import parquet
 
 from frostline.core import read_weights
-from frostline.recipes.classification.data import load_texts
+from frostline.recipes.classification.corpus import load_texts
 from frostline.recipes.common.schema import DataConfig
 from frostline.recipes.common.scoring import LabelScorer
+from frostline.recipes.common.text.tokenizer import train_tokenizer
 
 from clips import write
 from commands import checkpoint, hypotheses, lines, results
@@ -46,9 +48,9 @@ def test_it_learns_and_its_export_gives_the_same_labels(run, script):
         )
     assert "run is better" in script("compare", "run").out
     script("classification/average", "run=run", "merge.k=2")
-    write("new.csv", "Sentence;Intent\nhello;pay\nhelp;Cancel\n")
+    write("new.csv", "Sentence;Intent\nhello;pay\nhelp;cancl\n")
     assert (
-        "new.csv:3: 'Cancel'. Did you mean 'cancel'?"
+        "new.csv:3: 'cancl'. Did you mean 'cancel'?"
         in script("classification/evaluate", "run=run", "data.test=new.csv", status=1).err
     )
 
@@ -97,3 +99,33 @@ def test_macro_f1_is_the_mean_over_classes():
     precisions, recalls = ([pairs.count((c, c)) / max(side.count(c), 1) for c in "abcd"] for side in (given, wanted))
     f1 = [2 * p * r / (p + r) if p else 0 for p, r in zip(precisions, recalls, strict=True)]
     assert LabelScorer().scores(LabelScorer().totals(wanted, given))["macro_f1"] == pytest.approx(25 * sum(f1))
+
+
+def test_a_head_with_two_spellings_of_a_label_is_scored_as_it_is_and_replaced_in_training(script):
+    labels = ["Refund", "pay", "refund"]
+    base = transformers.AutoConfig.from_pretrained(encoder_folder("model"), id2label=dict(enumerate(labels)))
+    transformers.BertForSequenceClassification(base).save_pretrained("model")
+    write("a.csv", "text,label\n" + "".join(f"pay {n},{label}\n" for n, label in enumerate([*labels, "refund"] * 3)))
+    script("classification/evaluate", "model.name=model", "data.test=a.csv", "hydra.run.dir=scored")
+    assert {row["reference"] for row in lines("scored/predictions/test.jsonl")} == set(labels)
+    script("classification/train", "model.name=model", "data.train=a.csv", "trainer.max_steps=1", "hydra.run.dir=run")
+    assert json.loads((checkpoint("run", 1) / "config.json").read_text())["label2id"] == {"pay": 0, "refund": 1}
+
+
+def test_texts_that_the_model_cannot_take_in_whole_are_named_in_training_and_in_use(run, script):
+    texts = ["pay", "my " * 510, "my " * 509, "pay ☃"]
+    write("a.csv", "text,label\n" + "".join(f"{text},pay\n" for text in texts))
+    trained = run("data.test=a.csv", "trainer.max_steps=1", "hydra.run.dir=run")
+    assert "only their start is read: a.csv:3\n" in trained.err
+    done = script("classification/predict", "run=run", f"input={write('a.txt', chr(10).join(texts))}")
+    assert re.search(r"only their start is read: \S*a\.txt:2\n", done.err)
+    assert re.search(r"the tokenizer lacks: \S*a\.txt:4\n", done.err)
+    assert len(done.out.splitlines()) == len(texts)
+
+
+def test_a_language_that_the_tokenizer_cannot_spell_is_refused_and_a_foreign_name_is_not(run):
+    train_tokenizer(["pay 0123456789"], "char", None).save("base/tokenizer.json")
+    for foreign, status in [(1, 0), (20, 1)]:
+        write("a.csv", "text,label\n" + "".join(f"{'Яя' if n < foreign else 'pay'} {n},{n % 2}\n" for n in range(40)))
+        done = run("data.train=a.csv", "dry_run=true", status=status)
+    assert "Я, я" in done.err

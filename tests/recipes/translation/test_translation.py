@@ -2,6 +2,7 @@ import functools
 import gzip
 import http.server
 import json
+import re
 import shutil
 import threading
 from pathlib import Path
@@ -113,7 +114,9 @@ def test_empty_and_long_pairs_are_counted_and_every_line_is_translated(smoke, sc
     shutil.rmtree("run")
     smoke(f"data.valid={given}", "model.max_length=16", "hydra.run.dir=run")
     written = {row["id"]: row["hypothesis"] for row in lines("run/predictions/valid.jsonl")}
-    out = script("translation/translate", "run=run", "input=é.en").out.split("\n")
+    done = script("translation/translate", "run=run", "input=é.en")
+    assert re.search(r"in pieces: \S*é\.en:5\n", done.err)
+    out = done.out.split("\n")
     assert [out[n] for n in (0, 1, 3, 4, 5)] == [written["é.en:1"], "", written["é.en:4"], written["é.en:5"], ""]
     pieces = search.pieces(long, lambda text: len(text) < 50)
     assert (" ".join(pieces), {piece[-6:] for piece in pieces}) == (long.strip(), {"three."})
@@ -240,9 +243,36 @@ def test_another_tokenizer_and_bpe_dropout(smoke, script):
     tune = functools.partial(script, "translation/train", "+experiment=translation/finetune", "data=smoke", "init=run")
     assert "tokenizer.options.dropout changes" in tune("+freeze=encoder", "trainer.max_steps=1").out
     other = f"data.train={two_files('other', PAIRS)}"
-    assert "not repeatable" in tune(other, "tokenizer.options.dropout=0.3", "dry_run=true").err
+    assert "not repeatable" in tune("tokenizer.options.dropout=0.3", "dry_run=true").err
+    way_out = ["tokenizer.model=bpe", "keymap.skip=[embeddings]"]
+    refusal = tune(other, status=1).err
+    assert all(text in refusal for text in ["letters that the tokenizer lacks", *way_out])
+    tune(other, *way_out, "dry_run=true")
     assert "trained on en to de, and this is de to en" in tune("data.source_language=de", "dry_run=true").err
     assert "keymap.skip=[embeddings]" in tune("tokenizer.model=char", status=1).err
+
+
+def test_weights_translate_only_the_pairs_that_they_have_learned(smoke, script):
+    translate = functools.partial(script, "translation/translate", f"input={write('a', 'one ☃')}")
+    french = ["data.source_language=en", "data.target_language=fr"]
+    smoke("trainer.max_steps=1", "hydra.run.dir=run")
+    assert re.search(r"the tokenizer lacks: \S*a:1\n", translate("run=run").err)
+    assert "trained on en to de, and this is en to fr" in translate("run=run", *french, status=1).err
+    small_t5("t5", task_specific_params={"translation_en_to_fr": {}})
+    t5 = ["model=t5_small", "model.name=t5", "model.max_length=32"]
+    assert "trained on en to fr" in translate(*t5, "data.target_language=de", status=1).err
+    script("translation/train", *t5, "data=smoke", "trainer.max_steps=1", "hydra.run.dir=tuned")
+    translate("run=tuned")
+    translate("run=tuned", *french)
+    assert "overflows" in script("translation/train", *t5, "data=smoke", "trainer.precision=fp16", status=1).err
+
+
+def test_weights_without_their_tokenizer_are_refused(smoke):
+    smoke("trainer.max_steps=1", "hydra.run.dir=run")
+    torch.save(dict(read_weights("run")), "bare.pt")
+    assert "without its tokenizer" in smoke("init=bare.pt", status=1).err
+    for way_out in ("tokenizer.path=run", "keymap.skip=[embeddings]"):
+        smoke("init=bare.pt", way_out, "dry_run=true")
 
 
 def test_the_demo_corpus_from_its_makers(tmp_path, monkeypatch):
