@@ -3,6 +3,7 @@
 import copy
 import json
 import logging
+from collections import Counter
 from collections.abc import Callable, Sequence
 from itertools import chain
 from pathlib import Path
@@ -19,8 +20,9 @@ from .tokenizer import Defaults, load_tokenizer, train_tokenizer, with_dropout, 
 
 log = logging.getLogger(__name__)
 
-#: Up to this share of texts with letters that the tokenizer lacks are taken for foreign names and quotations.
-_MOST_MISSPELT = 0.1
+#: A tokenizer fits a language unless it misspells over both these shares. So foreign names and rare letters pass.
+_MOST_TEXTS_MISSPELT = 0.1
+_MOST_CHARACTERS_LACKING = 0.003
 
 
 def earlier_tokenizer(config: Config, inherited: Inherited | None, layers: str | None) -> Tokenizer | None:
@@ -94,10 +96,12 @@ class Vocabulary:
 
     def check_alphabet(self, texts: Sequence[str], way_out: str) -> None:
         """Refuses training texts in a language that it cannot spell. A vocabulary of whole words spells nothing."""
-        letters = () if self._is_of_words else filter(str.isalpha, set(chain.from_iterable(texts)))
-        lacking = {letter for letter in letters if self.has_unknown(self.encode(letter))}
-        misspelt = sum(not lacking.isdisjoint(text) for text in texts) if lacking else 0
-        if misspelt > _MOST_MISSPELT * len(texts):
+        counts = Counter(() if self._is_of_words else chain.from_iterable(texts))
+        lacking = {letter for letter in counts if letter.isalpha() and self.has_unknown(self.encode(letter))}
+        if sum(counts[letter] for letter in lacking) <= _MOST_CHARACTERS_LACKING * counts.total():
+            return
+        misspelt = sum(not lacking.isdisjoint(text) for text in texts)
+        if misspelt > _MOST_TEXTS_MISSPELT * len(texts):
             raise InputError(
                 f"{misspelt} of the {len(texts)} training examples hold letters that the tokenizer lacks, "
                 f"and that the model can therefore never learn: {some(sorted(lacking), 10)}.\n{way_out}"

@@ -35,7 +35,7 @@ def load_pairs(
 
     def read(given: object) -> Pairs:
         pairs = read_pairs(given, data.columns, (found[0] or trained[0], found[1] or trained[1]))
-        if pairs.format not in formats:
+        if not isinstance(given, list) and pairs.format not in formats:
             log.info("%s: %s", given, pairs.format)
         formats.add(pairs.format)
         for side, (role, named) in enumerate(zip(("source", "target"), pairs.languages, strict=True)):

@@ -30,7 +30,12 @@ def run(script):
 
 def test_it_learns_and_its_export_gives_the_same_labels(run, script):
     done = run(
-        "optim.lr=1e-2", "trainer.epochs=6", "data.batch_size=8", "trainer.validate_every=999", "hydra.run.dir=run"
+        "optim.lr=1e-2",
+        "model.head_lr=3e-5",
+        "trainer.epochs=6",
+        "data.batch_size=8",
+        "trainer.validate_every=999",
+        "hydra.run.dir=run",
     )
     assert "generated" in done.err
     assert "The head is new" in done.err

@@ -8,6 +8,7 @@ from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers,
 
 from frostline.core import InputError, save_checkpoint
 from frostline.recipes.common.text.tokenizer import OPTIONS, train_tokenizer, without_dropout
+from frostline.recipes.common.text.vocabulary import Vocabulary
 from frostline.tools import cli
 
 from commands import run_in_process
@@ -107,6 +108,13 @@ def test_a_byte_level_tokenizer_keeps_all_bytes():
     base.pre_tokenizer, base.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
     new = train_tokenizer(TEXTS, None, 300, base=base)
     assert new.decode(new.encode("the ☃").ids) == "the ☃"
+
+
+def test_a_rare_letter_does_not_rule_a_tokenizer_out_and_a_common_one_does():
+    vocabulary = Vocabulary(train_tokenizer(TEXTS, "char", None))
+    vocabulary.check_alphabet(["\u0153 ☃☃☃ " + " ".join(TEXTS)] * 10, "")
+    with pytest.raises(InputError, match="\u0159"):
+        vocabulary.check_alphabet([f"\u0159 {text}" for text in TEXTS], "")
 
 
 def test_the_tool_reads_text_and_manifests_alike(tmp_path, monkeypatch):
