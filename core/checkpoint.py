@@ -10,11 +10,12 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from .errors import Fix, InputError, located, require_int
-from .freezing.holds import check_unchanged, frozen_names
+from .freezing.holds import frozen_names
 from .loading.module_state import module_state
 from .loading.weights import LoadPlan, LoadReport, MisfitError
 from .names import Names
 from .optim import optim_state
+from .optim.model_check import check_model
 from .optim.rates import export_rates, restore_rates
 from .selectors import Selectors
 from .storage import store
@@ -56,6 +57,9 @@ class Restored:
     fresh: tuple[str, ...]
     parked: tuple[str, ...]
     dropped: tuple[str, ...]
+    #: The kind of the checkpoint's running average, and the ``average`` that the load was given.
+    stored_average: str | None = None
+    average: Average | None = None
 
     def __str__(self) -> str:
         return (
@@ -85,7 +89,7 @@ def save_checkpoint(
         if name in store.RESERVED or name in ("", "..") or Path(name).name != name:
             raise InputError(f"A checkpoint cannot hold a file named {name!r}. Use another plain file name.")
     frozen = frozen_names(index)
-    check_unchanged(index)
+    check_model(index, saving=True)
     tensors: dict[str, dict[str, Tensor]] = {name: {} for name in sorted(store.RESERVED - {store.META})}
     for name, tensor in index.unique().items():
         tensors[store.FROZEN if name in frozen else store.WEIGHTS][name] = tensor
@@ -169,6 +173,8 @@ def load_checkpoint(
         state=stored.unpacked(stored.state),
         weights=report,
         frozen=tuple(plan.routes[key] for key in stored.frozen if key in plan.routes),
+        stored_average=stored.average["kind"] if stored.average else None,
+        average=average,
         **{fate: tuple(getattr(moments, fate)) for fate in ("kept", "fresh", "parked", "dropped")},
     )
 

@@ -1,16 +1,28 @@
 """Checks that run on two gloo ranks. A failed assertion in either fails the test that started them."""
 
+import random
 import tempfile
 from datetime import timedelta
 from pathlib import Path
 
+import pytest
 import torch
 import torch.distributed as dist
+from torch.utils.data import DataLoader
 
-from frostline.core import FitOptions, FreezeRule, FreezeSchedule, build_optimizer, evaluate, fit, save_checkpoint
+from frostline.core import (
+    FitOptions,
+    FreezeRule,
+    FreezeSchedule,
+    InputError,
+    build_optimizer,
+    evaluate,
+    fit,
+    save_checkpoint,
+)
 
 from commands import FORKS
-from toy import Net, Toy, assert_same, changed, moments, staged_run, take_steps, weights
+from toy import Net, Points, Shuffled, Toy, assert_same, changed, mean_error, moments, staged_run, take_steps, weights
 
 
 def on_two_ranks(check, *arguments):
@@ -70,6 +82,25 @@ def match_one_rank(expected_weights, expected_scores):
     found = evaluate(task, "valid")
     assert [row["id"] for row in found.predictions] == ["valid0", "valid1", "valid2"]
     torch.testing.assert_close(found.scores, expected_scores, rtol=1e-5, atol=0)
+
+
+def loader_run(**options):
+    torch.manual_seed(0)
+    model = torch.nn.Linear(3, 1)
+    loaders = {"train": DataLoader(Points(), 3, shuffle=True), "valid": DataLoader(Points(5), 2)}
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    outcome = fit(model, optimizer, FitOptions(epochs=2, **options), loss=mean_error, **loaders)
+    return weights(model), outcome.validation.scores
+
+
+def loader_matches_one_rank(expected):
+    torch.testing.assert_close(loader_run(), expected, rtol=1e-5, atol=1e-6)
+
+
+def another_order_on_each_rank_is_refused():
+    task = Shuffled(lambda order: random.Random(dist.get_rank()).shuffle(order))
+    with pytest.raises(InputError, match="differ from call to call"):
+        fit(task, torch.optim.SGD(task.model.parameters()))
 
 
 def train_until(folder, step, resume):

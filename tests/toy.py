@@ -76,6 +76,46 @@ class Toy:
         return {"error": totals["error"] / totals["tokens"], "tokens": totals["tokens"]}
 
 
+class Shuffled:
+    """A task of 50 examples in batches of 2, which ``shuffle`` puts in order on each call."""
+
+    metric, higher_is_better = "error", False
+
+    def __init__(self, shuffle):
+        self.model, self.shuffle, self.seen = nn.Linear(1, 1), shuffle, []
+
+    def batch_count(self, split):
+        return 25 if split == "train" else 0
+
+    def batches(self, split, shard, epoch, position):
+        self.shuffle(order := list(range(50)))
+        return shard.take([order[start : start + 2] for start in range(0, 50, 2)], position)
+
+    def example_ids(self, batch):
+        return batch
+
+    def loss(self, batch):
+        self.seen += batch
+        return self.model(torch.tensor(batch)[:, None] / 50).square().sum(), len(batch)
+
+
+class Points(torch.utils.data.Dataset):
+    """Examples (index, x, the sum of x), for a DataLoader."""
+
+    def __init__(self, size=15):
+        self.x = torch.randn(size, 3, generator=torch.Generator().manual_seed(size))
+
+    def __len__(self):
+        return len(self.x)
+
+    def __getitem__(self, index):
+        return index, self.x[index], self.x[index].sum()
+
+
+def mean_error(model, batch):
+    return nn.functional.mse_loss(model(batch[1])[:, 0], batch[2])
+
+
 def staged_run(folder, resume=False, device="cpu", **options):
     """Accumulation, groups, a schedule and a gradual unfreeze. Returns the task, optimizer and metric rows."""
     task, rows = Toy(), []

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import Fix, InputError, some
-from ..loading.keymap import Renaming, log_renames, map_keys, parse_rules, propose_renames
+from ..loading.keymap import Renaming, check_rules, log_renames, map_keys, parse_rules, propose_renames
 from ..loading.reader import read_weights, safetensors_files
 from ..storage import store
 from ..storage.blocks import Entry, list_entries
@@ -81,9 +81,9 @@ def align(inputs: Sequence[Input], rename: Mapping[str, str] | None) -> dict[str
         except InputError as error:
             failure = failure or error
         else:
+            check_rules(mappings, rules)
             for mapping in mappings:
                 log_renames(mapping)
-            log_renames({}, set(rules) - {rule for m in mappings for to in m.values() for rule in to.rules})
             return table
     assert failure is not None
     raise failure

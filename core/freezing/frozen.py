@@ -1,6 +1,6 @@
 """Freezing tensors."""
 
-import logging
+from collections import Counter
 from collections.abc import Callable, Iterable
 
 from torch import nn
@@ -8,10 +8,8 @@ from torch import nn
 from ..errors import Fix, InputError, require_choice, some
 from ..names import Names, own_tensors
 from ..selectors import Selectors, as_selectors
-from .holds import HOLDS, Hold, holds_of
-from .pinning import pin_modes, warn_of_shared_dropout
-
-log = logging.getLogger(__name__)
+from .holds import FROZEN_NAMES, HOLDS, Hold, holds_of
+from .pinning import pin_modes, shared_dropout
 
 
 class Frozen:
@@ -28,7 +26,13 @@ class Frozen:
         for name in self.names:
             if index.tensors[name].is_leaf:
                 index.tensors[name].requires_grad_(False).grad = None
-        warn_of_shared_dropout(index, pin_modes(index))
+        _count_names(index.modules[""], self.names, 1)
+        if shared := shared_dropout(index, pin_modes(index)):
+            self.undo()
+            raise InputError(
+                f"{' and '.join(shared)} are one dropout module, so freezing would switch it off in the part that "
+                "trains too. Give each part its own."
+            )
 
     def undo(self) -> None:
         """Put back what was there. A tensor that another ``freeze`` call holds stays frozen."""
@@ -44,7 +48,15 @@ class Frozen:
                 own_tensors(module)[local].requires_grad_(True)
             if not holds:
                 del vars(module)[HOLDS]
+        _count_names(index.modules[""], self.names, -1)
         pin_modes(index.current())
+
+
+def _count_names(model: nn.Module, names: Iterable[str], change: int) -> None:
+    counts: Counter[str] = vars(model).pop(FROZEN_NAMES, Counter())
+    counts.update(dict.fromkeys(names, change))
+    if positive := +counts:
+        vars(model)[FROZEN_NAMES] = positive
 
 
 def freeze(model: nn.Module, patterns: Selectors, keep: Selectors = (), tied: str | None = None) -> Frozen:
@@ -70,7 +82,10 @@ def kept_names(index: Names, keep: Selectors, matched: Iterable[str]) -> set[str
     for selector in as_selectors(keep):
         names = index.tree.select(selector)
         if frozen and frozen.isdisjoint(names):
-            log.warning("keep %r has no effect: nothing that it matches is frozen.", selector)
+            raise InputError(
+                f"keep {selector!r} has no effect: nothing that it matches is frozen. "
+                "Leave it out, or freeze the part that it lies in."
+            )
         kept.update(names)
     return kept
 

@@ -1,19 +1,18 @@
-"""Which tensors are frozen, and the check that they stay as they are."""
+"""Which tensors are frozen, and whether they have stayed as they were."""
 
-import logging
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 
-from ..errors import some
+from ..errors import InputError, some
 from ..names import Names, is_dense, join
 
-log = logging.getLogger(__name__)
-
-# An attribute of the module, so that it follows it through deepcopy and .to().
+# Attributes of modules, so that they follow them through deepcopy and .to().
 HOLDS = "_frostline_holds"
+#: On the model that ``freeze`` was given: a Counter of the names that it froze. It outlasts a replaced layer.
+FROZEN_NAMES = "_frostline_frozen_names"
 _INTEGERS = {1: torch.int8, 2: torch.int16}
 
 
@@ -23,9 +22,8 @@ class Hold:
 
     trained: bool
     count: int = 0
-    #: The tensor's type and checksum when it was last looked at.
+    #: The tensor's type and checksum when it was first looked at.
     seen: tuple[torch.dtype, int] | None = None
-    has_moved: bool = False
 
 
 def holds_of(module: nn.Module) -> dict[str, Hold]:
@@ -45,23 +43,30 @@ def held_names(index: Names) -> set[str]:
     return set(_holds(index))
 
 
-def check_unchanged(index: Names) -> None:
-    """Warn, once, of each frozen tensor that differs from what it was at the last call."""
+def check_still_frozen(model: nn.Module) -> None:
+    """Refuse a model whose frozen layers were replaced, removed or switched back on."""
+    index = Names(model)
+    held = {join(path, local) for path, module in index.modules.items() for local in holds_of(module)}
+    frozen = held - index.with_aliases(name for name, p in index.parameters.items() if p.requires_grad)
+    asked = (join(path, name) for path, m in index.modules.items() for name in vars(m).get(FROZEN_NAMES, ()))
+    if lost := [name for name in asked if name not in frozen]:
+        raise InputError(
+            f"No longer frozen: {some(lost)}. The model was edited after it was frozen. "
+            "Edit it first, or call undo() on the result of freeze, edit, and freeze again."
+        )
+
+
+def moved_names(index: Names) -> list[str]:
+    """The frozen tensors that differ from what they were at the first call."""
     moved = []
     for name, hold in _holds(index).items():
         tensor = getattr(*index.owner(name))
-        if name in index.stored and is_dense(tensor) and not hold.has_moved:
-            before = hold.seen
-            hold.seen = tensor.dtype, _checksum(tensor)
-            if before is not None and before[0] == tensor.dtype and before != hold.seen:
-                hold.has_moved = True
+        if name in index.stored and is_dense(tensor):
+            if hold.seen is None or hold.seen[0] != tensor.dtype:
+                hold.seen = tensor.dtype, _checksum(tensor)
+            elif hold.seen[1] != _checksum(tensor):
                 moved.append(name)
-    if moved:
-        log.warning(
-            "Frozen, and yet changed: %s. Something writes to these, such as their module's forward or a hook. "
-            "Switch that off, or leave them unfrozen.",
-            some(moved),
-        )
+    return moved
 
 
 def accept_changes(index: Names, names: Iterable[str]) -> None:

@@ -6,18 +6,13 @@ All state lives in a module's own attributes, so that it follows the module thro
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from operator import attrgetter
 from typing import Any
 
 import torch
-from torch import Tensor, nn
-
-from ..names import Names
-from .holds import held_names
+from torch import nn
 
 #: On a pinned module: the mode that it was last told to be in.
 _ASKED = "_frostline_asked_mode"
-_SCRIPT_HOOKS = "_frostline_script_hooks"
 _FUSING = (nn.TransformerEncoder, nn.TransformerEncoderLayer)
 
 
@@ -63,7 +58,6 @@ def modes_restored(model: nn.Module) -> Iterator[None]:
 def set_guard(module: nn.Module, shielded: Collection[str]) -> None:
     """Call after pinning. ``shielded`` names frozen tensors that the module's forward might write to."""
     if isinstance(module, torch.jit.ScriptModule):
-        _guard_script(module)
         return
     attributes = vars(module)
     if getattr(attributes.get("forward"), "func", None) is _guarded_forward:
@@ -71,29 +65,6 @@ def set_guard(module: nn.Module, shielded: Collection[str]) -> None:
     has_pins = isinstance(module, (nn.RNNBase, *_FUSING)) and any(_ASKED in vars(m) for m in module.modules())
     if (shielded or has_pins) and "forward" not in attributes:
         attributes["forward"] = partial(_guarded_forward, module, tuple(shielded))
-
-
-def _guard_script(module: nn.Module) -> None:
-    """A trace keeps the mode that it was made in, so its frozen buffers are put back after each call."""
-    for handle in vars(module).pop(_SCRIPT_HOOKS, ()):
-        handle.remove()
-    index = Names(module)
-    if names := [name for name in held_names(index) if index.aliases[name][0] not in index.parameters]:
-        values: dict[str, Tensor] = {}
-        # A script's own methods of these names refuse every hook.
-        vars(module)[_SCRIPT_HOOKS] = [
-            nn.Module.register_forward_pre_hook(module, partial(_remember, names, values)),
-            nn.Module.register_forward_hook(module, partial(_put_back, values)),
-        ]
-
-
-def _remember(names: list[str], values: dict[str, Tensor], module: nn.Module, *given: object) -> None:
-    values.update({name: attrgetter(name)(module).clone() for name in names})
-
-
-def _put_back(values: dict[str, Tensor], module: nn.Module, *given: object) -> None:
-    for name, value in values.items():
-        attrgetter(name)(module).data.copy_(value)
 
 
 def _guarded_forward(module: nn.Module, shielded: tuple[str, ...], *args: Any, **kwargs: Any) -> Any:

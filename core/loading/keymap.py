@@ -87,15 +87,31 @@ def route_keys(keys: Iterable[str], targets: Iterable[str], rules: Sequence[Rule
     return {key: _route(key, known, rules) for key in keys}
 
 
-def log_renames(mapping: Mapping[str, Renaming], rules: Iterable[Rule] = ()) -> None:
-    """Log each rename, and warn of any of ``rules`` that renamed nothing."""
+def log_renames(mapping: Mapping[str, Renaming], rules: Sequence[Rule] = ()) -> None:
+    """Log each rename, once ``rules`` have passed ``check_rules``."""
+    check_rules([mapping], rules)
     for key, renaming in mapping.items():
         if renaming.rules:
             log.info("renamed %s -> %s (%s)", key, renaming.key, "; ".join(map(str, renaming.rules)))
-    used = {rule for renaming in mapping.values() for rule in renaming.rules}
-    for rule in rules:
-        if rule not in used:
-            log.warning("The %s renamed nothing.", rule)
+
+
+def check_rules(
+    mappings: Sequence[Mapping[str, Renaming]], rules: Sequence[Rule], model_names: Collection[str] = ()
+) -> None:
+    """Refuse a rule that renames nothing, unless there is nothing left for it to do.
+
+    So one key map serves a legacy file and the checkpoints that follow it. ``model_names`` are those of
+    a model that the keys are known to fill.
+    """
+    renamings = [renaming for mapping in mappings for renaming in mapping.values()]
+    used = {rule for renaming in renamings for rule in renaming.rules}.intersection(rules)
+    names = [f".{name}." for name in model_names or (renaming.key for renaming in renamings)]
+    for rule in (rule for rule in rules if rule not in used):
+        is_done = bool(rule.new) and any(f".{'.'.join(rule.new)}." in name for name in names)
+        only_unwraps = rule.old[len(rule.old) - len(rule.new) :] == rule.new
+        if not (is_done or (only_unwraps and (used or model_names))):
+            raise InputError(f"The {rule} renames nothing. Correct it, or leave it out.")
+        log.warning("The %s was not needed: the keys have their new names without it.", rule)
 
 
 def _all_at_once(key: _Key, rules: Sequence[Rule]) -> tuple[_Key, tuple[Rule, ...]]:

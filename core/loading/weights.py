@@ -1,8 +1,9 @@
 """Strict loading of weights into a model, through the key map."""
 
+import copy
 import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -19,7 +20,7 @@ from ..selectors import NameTree, Selectors, as_selectors, cover
 from ..storage import store
 from ..storage.store import PathLike
 from ..storage.stored import Checkpoint
-from .keymap import Rule, log_renames, map_keys, parse_rules, propose_renames, route_keys
+from .keymap import Rule, check_rules, log_renames, map_keys, parse_rules, propose_renames, route_keys
 from .module_state import restore_added_state
 from .reader import read_weights
 
@@ -58,11 +59,15 @@ class LoadPlan:
         self._extras = {to.key: tensors[key] for key, to in extras.items()}
         self._tensors, adapters = split_adapters({key: value for key, value in tensors.items() if key not in extras})
         self._skip = as_selectors(skip)
-        self._skipped, unwanted = self._resolve_skips()
         added = index.added_state()
+        self._skipped, unwanted = self._resolve_skips(added)
         wanted_keys = [key for key in self._tensors if key not in unwanted]
         self._mapping = map_keys(wanted_keys, [*index.stored, *added], self._rules)
-        self._added = self._take_added_state(added)
+        # A module's own state is left as it is where skip names it, or one of the module's tensors.
+        untouched = {name.rpartition(".")[0] for name in self._skipped if name not in added}
+        left = self._skipped | {key for key in added if key.rpartition(".")[0] in untouched}
+        self._added = {key: value for key, value in self._take_added_state(added).items() if key not in left}
+        self._lacking = [key for key in added if key not in self._added and key not in left]
         #: Source key -> model name, for the keys that will be loaded.
         wanted = index.stored.keys() - self._skipped
         self.routes = {key: to.key for key, to in self._mapping.items() if to.key in wanted}
@@ -70,22 +75,19 @@ class LoadPlan:
         self._blank = set(adapted_layers(index))
         self._merged = [path for path, stored in adapters.items() if self._place_adapter(path, Update(*stored))]
         self._check(rename or {})
+        check_rules([self._mapping, extras], self._rules, model_names=index.stored)
 
     def apply(self) -> LoadReport:
-        log_renames(self._mapping, self._rules)
+        log_renames(self._mapping)
         # A source that is the model's own state_dict must not be overwritten while it is read.
         own = {tensor.untyped_storage().data_ptr() for tensor in self._index.stored.values()}
         values = {name: self._tensors[key] for key, name in self.routes.items()}
         values = {n: v.clone() if v.untyped_storage().data_ptr() in own else v for n, v in values.items()}
-        with torch.no_grad():
-            for name, value in values.items():
-                self._index.stored[name].copy_(value)
-            for name in {join(path, B) for path in self._blank} - self._skipped:
-                self._index.stored[name].zero_()
+        blank = {join(path, B) for path in self._blank} - self._skipped
+        self._write(values | {name: torch.zeros_like(self._index.stored[name]) for name in blank})
         accept_changes(self._index, self._index.stored)
         if self._merged:
             log.info("The adapters of %d layers were merged into their weights.", len(self._merged))
-        restore_added_state(self._index, self._added, {name.rpartition(".")[0] for name in self._skipped})
         for key, module in self._index.stateful().items():
             tensors = self._index.tree.find(key.rpartition(".")[0] or "**")
             if key in self._extras and self._skipped.isdisjoint(tensors):
@@ -97,6 +99,25 @@ class LoadPlan:
             skipped=tuple(name for name in self._index.stored if name in self._skipped),
             ignored=tuple(key for key in self._tensors if key not in self.routes),
         )
+
+    @torch.no_grad()
+    def _write(self, values: Mapping[str, Tensor]) -> None:
+        """Whether a module takes its own state back shows only by trying, so that case keeps a copy to go back to."""
+        index = self._index
+        earlier = {name: index.stored[name].to("cpu", copy=True) for name in values} if self._added else {}
+        added = index.added_state() if self._added else {}
+        earlier_state = {key: v.clone() if isinstance(v, Tensor) else copy.copy(v) for key, v in added.items()}
+        for name, value in values.items():
+            index.stored[name].copy_(value)
+        if self._added and (refused := restore_added_state(index, self._added)):
+            for name, value in earlier.items():
+                index.stored[name].copy_(value)
+            restore_added_state(index, earlier_state)
+            raise InputError(
+                f"The model did not take back {some(refused)}, so nothing was loaded. Give their module a "
+                "_load_from_state_dict, or leave them out: pass ",
+                Fix("skip", [*self._skip, *refused]),
+            )
 
     def _take_added_state(self, added: Mapping[str, Any]) -> dict[str, Any]:
         """Move what modules have added by themselves out of the tensors."""
@@ -132,26 +153,35 @@ class LoadPlan:
     def _of_blank_adapters(self) -> set[str]:
         return {join(path, name) for path in self._blank for name in TENSORS}
 
-    def _resolve_skips(self) -> tuple[set[str], set[str]]:
+    def _resolve_skips(self, added: Collection[str]) -> tuple[set[str], set[str]]:
         """The model's names, and the source's keys, that ``skip`` takes out of the load."""
         index = self._index
         source = NameTree(self._tensors)
         skipped: set[str] = set()
         unwanted: set[str] = set()
+        named: set[str] = set()
         shared: list[str] = []
         for selector in self._skip:
             names = index.tree.find(selector)
             keys = source.find(selector)
-            if not names and not keys:
+            own_state = NameTree(added).find(selector)
+            if not (names or keys or own_state):
                 advice = index.tree.advice(selector)
                 raise InputError(Fix("skip", [selector]), f" matches no tensor of the model or the source.{advice}")
-            skipped |= index.with_aliases(names)
-            if tied := sorted(index.with_aliases(names).difference(names)):
-                log.warning("skip %r also leaves %s unloaded: they are tied.", selector, some(tied))
+            skipped |= index.with_aliases(names).union(own_state)
+            named.update(names)
             if names:
                 shared += keys
             else:
                 unwanted.update(keys)
+        # A tie goes by its first name: skipping an embedding takes the output layer along, but not the other way.
+        mains = {index.aliases[name][0]: name for name in sorted(named)}
+        if unasked := [main for main in mains if main not in named]:
+            raise InputError(
+                f"{mains[unasked[0]]} is tied to {unasked[0]}, which skip would leave unloaded too. "
+                "Narrow the selector to load both, or to leave both as they are, pass ",
+                Fix("skip", [*self._skip, *unasked]),
+            )
         # A key that a rule takes elsewhere is wanted there, though its old name is reused.
         landings = route_keys(shared, index.stored, self._rules)
         return skipped, unwanted | {key for key, to in landings.items() if to.key not in index.stored}
@@ -160,7 +190,7 @@ class LoadPlan:
         index = self._index
         tensors = self._tensors
         filled = index.with_aliases(self.routes.values()) | self._of_blank_adapters()
-        missing = [name for name in index.stored if name not in filled and name not in self._skipped]
+        missing = [name for name in index.stored if name not in filled and name not in self._skipped] + self._lacking
         unexpected = [key for key, to in self._mapping.items() if to.key not in index.stored]
         faults = {name: _misfit(tensors[key], index.stored[name]) for key, name in self.routes.items()}
         misfits = {name: fault for name, fault in faults.items() if fault}
@@ -188,7 +218,9 @@ class LoadPlan:
             model = {name: tuple(tensor.shape) for name, tensor in self._index.stored.items()}
             if proposed := propose_renames(source, model, rename):
                 pieces += ["\nIf a layer was renamed, pass ", Fix("rename", {**rename, **proposed})]
-        skip = cover([*missing, *misfits], self._index.stored) + cover(unexpected, self._mapping)
+        unloaded = [*missing, *misfits]
+        mains = [self._index.aliases[name][0] for name in misfits]
+        skip = cover([*unloaded, *mains], self._index.stored) + cover(unexpected, self._mapping)
         if len(skip) <= 12 and self.routes:
             pieces += ["\nTo leave them out, pass ", Fix("skip", list(dict.fromkeys([*self._skip, *skip])))]
         elif len(pieces) <= 4:

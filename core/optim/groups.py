@@ -14,8 +14,8 @@ from ..errors import InputError, did_you_mean, located, some
 from ..names import Names
 from ..selectors import Selectors, as_selectors, layer_depths
 from .lbfgs import forget_frozen
+from .model_check import CheckBeforeStep
 from .rates import BUILT_RATES
-from .watching import ModelWatch
 
 OptimizerT = TypeVar("OptimizerT", bound=Optimizer)
 
@@ -99,7 +99,7 @@ def build_optimizer(
         param_groups[key]["params"].append(index.parameters[name])
     optimizer = _construct(optimizer_class, list(param_groups.values()), defaults)
     setattr(optimizer, BUILT_RATES, {place: group.get("lr") for place, group in enumerate(optimizer.param_groups)})
-    optimizer.register_step_pre_hook(ModelWatch(index))
+    optimizer.register_step_pre_hook(CheckBeforeStep(index))
     return optimizer
 
 

@@ -1,6 +1,6 @@
 """LBFGS keeps one history for all parameters, as flat vectors. This ties it to their names."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -28,6 +28,13 @@ def forget_frozen(optimizer: Optimizer) -> None:
     parameters = optimizer.param_groups[0]["params"]
     if reaches_frozen(optimizer.state.get(parameters[0], {}), parameters):
         optimizer.state.clear()
+
+
+def step(optimizer: Optimizer, loss: float, recompute: Callable[[], float]) -> None:
+    """The gradients of ``loss`` are there already, so the closure's first call needs no pass through the model."""
+    known = [loss]
+    forget_frozen(optimizer)
+    optimizer.step(lambda: known.pop() if known else recompute())
 
 
 def reorder(state: Mapping[str, Any], sizes: Sequence[int], order: Sequence[int]) -> dict[str, Any]:

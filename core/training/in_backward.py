@@ -1,5 +1,6 @@
 """Updating each tensor as its gradient arrives, so that the gradients are never all in memory."""
 
+import math
 from contextlib import ExitStack
 from functools import partial
 from typing import Any
@@ -8,8 +9,12 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
+from ..errors import Fix, InputError, some
+from .batches import MicroBatch
 from .precision import Precision
 from .ranks import current_shard
+from .step import StepResult, seed_all
+from .task import Task
 
 
 def obstacle(optimizer: Optimizer, precision: Precision) -> str | None:
@@ -22,8 +27,25 @@ def obstacle(optimizer: Optimizer, precision: Precision) -> str | None:
     return None
 
 
-def update(loss: Tensor, optimizer: Optimizer) -> float | None:
-    """The backward pass and the update. Returns the gradient's norm, or None if nothing has a gradient."""
+def step(task: Task[Any], optimizer: Optimizer, precision: Precision, micro: MicroBatch) -> StepResult:
+    task.model.zero_grad()
+    seed_all(*micro.seed)
+    with precision.autocast():
+        summed, size = task.loss(micro.batch)
+    if not math.isfinite(loss := summed.item() / (float(size) or 1)):
+        return StepResult(loss, math.nan, applied=False, failed=True)
+    norm = _backward_and_update(summed.float() / max(float(size), 1), optimizer)
+    if norm is not None and not math.isfinite(norm):
+        raise InputError(
+            f"The gradient is not finite on {some(map(str, task.example_ids(micro.batch)), 32)}, "
+            "and the step is already made. No checkpoint has it. To skip such steps, pass ",
+            Fix("step_in_backward", False),
+        )
+    return StepResult(loss, norm or 0.0, applied=norm is not None, failed=False)
+
+
+def _backward_and_update(loss: Tensor, optimizer: Optimizer) -> float | None:
+    """Returns the gradient's norm, or None if nothing has a gradient."""
     groups = optimizer.param_groups
     norms = []
 

@@ -1,38 +1,49 @@
-"""The training loop. It knows a Task, and nothing of what the task is about."""
+"""The training loop: forward, backward, clip, step, validate and save."""
 
 import logging
 import math
 import time
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+import torch
+from torch import Tensor, nn
 from torch.optim import Optimizer
+from torch.utils.data import DataLoader
 
 from ..averaging.running_average import RunningAverage
-from ..checkpoint import Restored
+from ..checkpoint import Restored, save_checkpoint
 from ..errors import InputError, some
-from ..freezing.holds import check_unchanged
+from ..freezing.holds import accept_changes
 from ..freezing.stages import FreezeSchedule
 from ..names import Names
+from ..optim import lbfgs
+from ..optim.model_check import check_model
 from ..optim.schedule import Schedule
 from ..storage import store
-from .closing import Closer, Outputs
-from .evaluation import Evaluation
+from ..storage.retention import prune
+from . import in_backward
+from .batches import SCORING, MicroBatch, check_order, step_batches
+from .closing import Outputs, best_checkpoint, check_finite
+from .evaluation import Evaluation, evaluate_unless
+from .learning_rates import LearningRates
+from .loaders import as_task
 from .options import FitOptions
-from .ranks import add_up, current_shard, gather, on_first
+from .precision import Precision
+from .ranks import add_up, copy_from_first, current_shard, gather, on_first
 from .sharding import Layout
 from .signals import StopRequest
-from .start import check_sharding, check_start, claim_folder, starting_point
-from .step import MicroBatch, Stepper, StepResult, seed_all
-from .task import Shard, Task
+from .start import check_sharding, check_start, claim_folder, resume_average, starting_point
+from .step import ParallelLoss, StepResult, seed_all, unscaled_gradients
+from .task import Task
 
 logger = logging.getLogger(__name__)
 
 #: A run stops after this many steps in a row whose loss or gradient is not finite.
-MOST_FAILING = 3
-_READING, _FORWARD, _SCORING = range(3)
+MAX_FAILED_STEPS = 3
 
 
 @dataclass(frozen=True)
@@ -48,17 +59,20 @@ class Outcome:
     skipped: int
     seconds: float
     checkpoint: Path | None
-    #: The validation of the final weights and of their running average, where there was one.
+    #: The validation of the last weights and of their running average, where there was one.
     validation: Evaluation | None
     averaged: Evaluation | None
     best: Path | None = None
 
 
 def fit(
-    task: Task[Any],
+    task: Task[Any] | nn.Module,
     optimizer: Optimizer,
     options: FitOptions | None = None,
     *,
+    train: DataLoader[Any] | None = None,
+    loss: Callable[[Any, Any], Tensor] | None = None,
+    valid: DataLoader[Any] | None = None,
     schedule: Callable[[int, int], float] | None = None,
     freezing: FreezeSchedule | None = None,
     average: RunningAverage | None = None,
@@ -69,21 +83,22 @@ def fit(
     data_id: str = "",
     log: Callable[[dict[str, float]], None] | None = None,
 ) -> Outcome:
-    """Train ``task.model`` on the device that it is on, on every rank of any process group.
+    """Train a ``Task``, or a model on the loader ``train`` with the mean loss ``loss(model, batch)``.
 
-    Checkpoints go into ``folder``, each with ``files``. ``resume`` is the result of
-    ``load_checkpoint``; its epoch starts again if ``data_id`` has changed. ``log`` gets one row of
-    metrics per step, on rank 0.
+    It trains on the model's device, on every rank of any process group. Checkpoints go into ``folder``,
+    each with ``files``. ``resume`` is the result of ``load_checkpoint``; its epoch starts again if
+    ``data_id`` or ``seed`` has changed. ``log`` gets one row of metrics per step, on rank 0.
     """
-    freezing = freezing or FreezeSchedule(task.model)
-    run = Run(task, optimizer, options or FitOptions(), freezing, average, resume, seed, data_id)
     parent = None if folder is None else store.as_path(folder)
+    task, order_id = as_task(task, train, loss, valid, seed, resumable=bool(parent or resume))
+    freezing = freezing or FreezeSchedule(task.model)
+    run = Run(task, optimizer, options or FitOptions(), freezing, average, resume, seed, data_id + order_id)
     return run.train(schedule or Schedule(), Outputs(parent, files or {}, log))
 
 
 @dataclass
 class Run:
-    """A run that has passed every check, with its model in the stage of its first step. ``train`` carries it out."""
+    """A run that has passed its checks, with the model frozen as for its first step. ``train`` carries it out."""
 
     task: Task[Any]
     optimizer: Optimizer
@@ -93,147 +108,249 @@ class Run:
     resume: Restored | None
     seed: int
     data_id: str
-    #: Given, the ranks shard the model. Otherwise each has all of it.
+    #: Given, the ranks shard the model with FSDP. Otherwise each has all of it.
     layout: Layout | None = None
 
     def __post_init__(self) -> None:
         self.index = Names(self.task.model)
         self.shard = current_shard()
         self.batches = self.task.batch_count("train")
-        self.stepper = Stepper(self.task, self.optimizer, self.options)
-        self.progress = starting_point(self.batches, self.resume, self.data_id, self.task.higher_is_better)
+        self.precision = Precision(self.task.model, self.options.precision)
+        self.scaler = torch.amp.GradScaler(self.precision.device.type, enabled=self.precision.name == "fp16")
+        self.progress = starting_point(self.task, self.resume, self.data_id, self.seed)
         self.total = self.progress.total_steps(self.options, self.batches, self.shard.size)
-        self.frozen = self.index.with_aliases(self.resume.frozen if self.resume else ())
         check_start(self.task, self.optimizer, self.options, self.freezing, self.progress.step, self.total)
         if self.layout:
             check_sharding(self.task, self.optimizer, self.options, self.average is not None)
+        if self.average and self.resume:
+            resume_average(self.average, self.resume)
+        self._frozen = self.index.with_aliases(self.resume.frozen if self.resume else ())
+        self._stop = StopRequest()
+        #: The signal that the ranks have agreed on, the last checkpoint, and the last step's validations.
+        self._signal = 0
+        self._checkpoint: Path | None = None
+        self._validations: dict[str, Evaluation] = {}
 
     @property
     def is_over(self) -> bool:
         return self.progress.step >= self.total or self.progress.idle >= (self.options.patience or math.inf)
 
     def train(self, schedule: Callable[[int, int], float], outputs: Outputs) -> Outcome:
-        self._begin(outputs.parent)
+        self._set_up(schedule, outputs)
         progress = self.progress
         first = progress.step
         end = min(self.total, self.options.stop_at or self.total)
-        windows = self._windows()
-        with StopRequest() as stop:
-            closer = Closer(
-                self.task, self.optimizer, self.options, self.average, self.stepper, progress, outputs, stop
-            )
+        stream = step_batches(self.task, progress, self.options.accumulate, padded=self.layout is not None)
+        with self._stop, closing(stream):
             if progress.unlogged:
-                closer.close(progress.unlogged, self.total, (self.seed, _SCORING))
-            while progress.step < end and not (closer.signal or self.is_over):
+                self._validate_and_save(progress.unlogged)
+            while progress.step < end and not (self._signal or self.is_over):
                 started = time.perf_counter()
-                row = self._step(windows, schedule(progress.step, self.total))
+                self._follow_freeze_schedule()
+                batches = next(stream)
+                metrics = self._record(self._step(batches), batches)
                 progress.seconds += time.perf_counter() - started
-                if progress.step == first + 1:
-                    check_unchanged(self.index)
-                closer.close(row, self.total, (self.seed, _SCORING))
-        if self.stepper.sharding:
-            self.stepper.sharding.gather()
-            self.optimizer.state.clear()
+                if progress.step in (first + 1, end):
+                    check_model(self.index)
+                self._validate_and_save(metrics)
+        self._loss.unshard()
         return Outcome(
-            progress.step,
-            self.is_over and not closer.signal,
-            closer.signal,
-            progress.skipped,
-            progress.seconds,
-            closer.checkpoint,
-            closer.scores.get("valid"),
-            closer.scores.get("valid_averaged"),
-            closer.best_checkpoint(),
+            step=progress.step,
+            finished=self.is_over and not self._signal,
+            signal=self._signal,
+            skipped=progress.skipped,
+            seconds=progress.seconds,
+            checkpoint=self._checkpoint,
+            validation=self._validations.get("valid"),
+            averaged=self._validations.get("valid_averaged"),
+            best=best_checkpoint(outputs.parent, progress, self.task.higher_is_better),
         )
 
-    def _begin(self, parent: Path | None) -> None:
-        if parent is not None and not on_first(lambda: claim_folder(parent, self.resume)):
-            self.progress.saved = {}
-            self.progress.interim = []
-            self.progress.forget_scores()
+    def _step(self, batches: Sequence[MicroBatch]) -> StepResult:
+        """One update. A step whose loss or gradient is not finite changes nothing, buffers included."""
+        buffers = [buffer.clone() for buffer in self._loss.buffers()]
+        if self.options.step_in_backward:
+            with self._learning_rates.applied():
+                result = in_backward.step(self.task, self.optimizer, self.precision, batches[0])
+        else:
+            result = self._backward_and_step(batches)
+        if not result.is_finite:
+            for buffer, before in zip(self._loss.buffers(), buffers, strict=True):
+                buffer.copy_(before)
+        copy_from_first(self._loss.buffers())
+        if result.applied and self.average is not None:
+            self.average.update()
+        return result
+
+    def _backward_and_step(self, batches: Sequence[MicroBatch]) -> StepResult:
+        loss, norm = self._clipped_gradients(batches)
+        is_finite = math.isfinite(loss) and math.isfinite(norm)
+        overflowed = not is_finite and math.isfinite(loss) and self.scaler.get_scale() > 1
+        has_gradients = any(p.grad is not None for group in self.optimizer.param_groups for p in group["params"])
+        if is_finite and isinstance(self.optimizer, torch.optim.LBFGS):
+            with self._learning_rates.applied(by_parameter=False):
+                lbfgs.step(self.optimizer, loss, lambda: self._clipped_gradients(batches)[0])
+        elif is_finite:
+            with self._learning_rates.applied():
+                self.optimizer.step()
+        if has_gradients:
+            self.scaler.update()
+        self.task.model.zero_grad()
+        return StepResult(loss, norm, applied=is_finite and has_gradients, failed=not (is_finite or overflowed))
+
+    def _clipped_gradients(self, batches: Sequence[MicroBatch]) -> tuple[float, float]:
+        """Forward, backward and clip. Returns the mean loss over all ranks' batches, and its gradient's norm."""
+        device = self.precision.device
+        self.task.model.zero_grad()
+        total = torch.zeros((), device=device)
+        count = 0.0
+        expected_count = 0.0
+        for micro in batches:
+            seed_all(*micro.seed)
+            with self._loss.gradient_sync(micro is batches[-1]):
+                with self.precision.autocast():
+                    summed, size = self._loss(micro.batch)
+                weight = 0.0 if micro.is_padding else 1.0
+                total = total + summed.detach().float() * weight
+                count = count + float(size) * weight
+                # The true count is known only after the last batch. Until then a guess keeps
+                # the gradients in the range that fp16 can hold.
+                expected_count = expected_count or max(add_up([count], device)[0], 1) * self.options.accumulate
+                if summed.requires_grad:
+                    self.scaler.scale(summed.float() * weight * self.shard.size / expected_count).backward()
+
+        gradients = unscaled_gradients(self.optimizer, self.scaler)
+        own_norm = nn.utils.get_total_norm(gradients).to(total) if gradients else torch.zeros_like(total)
+        # The step's one wait for the device: the loop must know whether to skip it.
+        own_loss, norm = torch.stack([total, own_norm]).tolist()
+        loss, count, squares = add_up([own_loss, count, norm * norm], device)
+        scale = expected_count / (count or 1)
+        norm = (math.sqrt(squares) if self.layout else norm) * scale
+        if self.options.clip is not None and norm > self.options.clip:
+            scale *= self.options.clip / (norm + 1e-6)
+        if gradients and scale != 1 and math.isfinite(norm):
+            torch._foreach_mul_(gradients, scale)
+        return loss / (count or 1), norm
+
+    def _validate_and_save(self, metrics: dict[str, float]) -> None:
+        """What follows each step: any validation that is due, the row of metrics, and any checkpoint."""
+        progress, options, outputs = self.progress, self.options, self._outputs
+        validates = self._is_due(options.validate_every or options.save_every) and self.task.batch_count("valid")
+        found = self._validate() if validates else {}
+        self._validations = found or {}
+        progress.unlogged = metrics if found is None and outputs.parent else {}
+        for kind, evaluation in self._validations.items():
+            metrics = metrics | {f"{kind}/{name}": value for name, value in evaluation.scores.items()}
+        score = metrics.get(f"valid/{self.task.metric}", math.nan)
+        if found:
+            progress.note_score(score, self.task.higher_is_better)
+        if outputs.log and self.shard.rank == 0 and not progress.unlogged:
+            outputs.log(metrics)
+        if progress.step == self.total == progress.skipped:
+            raise InputError(
+                f"None of the {self.total} steps changed the model: the gradients were absent or not finite. "
+                "Check that the loss depends on what trains; with fp16, run more steps or use bf16."
+            )
+
+        self._signal = int(max(gather(self._stop.signal)))
+        is_last = self.is_over or progress.step == options.stop_at
+        is_scheduled = is_last or (self._is_due(options.save_every) and not progress.failing)
+        is_best = score == progress.best and not progress.failing
+        if outputs.parent and (is_scheduled or is_best or self._signal):
+            progress.note_checkpoint(score, is_scheduled)
+            self._save(outputs.parent)
+
+    def _is_due(self, every: int | None) -> bool:
+        step = self.progress.step
+        return step == self.total or (step % every == 0 if every else self.progress.position == 0)
+
+    def _validate(self) -> dict[str, Evaluation] | None:
+        """The scores of the live weights and of any running average. None if a signal left no time for them."""
+
+        def score() -> Evaluation | None:
+            seed_all(self.seed, SCORING)
+            report = self._outputs.validating
+            return evaluate_unless(self._stop.is_overdue, self.task, "valid", self.options.precision, report)
+
+        with self._loss.gathered():
+            if (live := score()) is None:
+                return None
+        if self.average is None or not self.average.updates:
+            return {"valid": live}
+        with self.average.applied():
+            averaged = score()
+        return None if averaged is None else {"valid": live, "valid_averaged": averaged}
+
+    def _save(self, parent: Path) -> None:
+        started = time.perf_counter()
+        model, progress, options = self.task.model, self.progress, self.options
+        folder = store.step_folder(parent, progress.step)
+        progress.learning_rates = self._learning_rates.of_groups(progress.step - 1)
+        state = {"progress": asdict(progress), "scaler": self.scaler.state_dict()}
+        keep_best = max(options.keep_best, 1)
+
+        def write() -> None:
+            check_finite(model)
+            files = self._outputs.files
+            save_checkpoint(
+                folder, model, self.optimizer, average=self.average, step=progress.step, state=state, files=files
+            )
+            prune(parent, progress.saved, progress.interim, options.keep_last, keep_best, self.task.higher_is_better)
+
+        with self._loss.gathered(to_save=True):
+            on_first(write)
+        progress.seconds += time.perf_counter() - started
+        self._checkpoint = folder
+
+    def _set_up(self, schedule: Callable[[int, int], float], outputs: Outputs) -> None:
+        progress = self.progress
+        self._outputs = outputs
+        if (parent := outputs.parent) is not None and not on_first(lambda: claim_folder(parent, self.resume)):
+            progress.forget_checkpoints()
         state = self.resume.state if self.resume else {}
         if state.get("scaler"):
-            self.stepper.scaler.load_state_dict(state["scaler"])
-        if state.get("progress", {}).get("position", 0) > self.progress.position:
-            logger.warning("The training batches have changed, so epoch %d starts again.", self.progress.epoch + 1)
-        if self.layout:
-            self.stepper.shard(self.layout)
+            self.scaler.load_state_dict(state["scaler"])
+        if state.get("progress", {}).get("position", 0) > progress.position:
+            logger.warning("The training batches have changed, so epoch %d starts again.", progress.epoch + 1)
+        self._learning_rates = LearningRates(self.optimizer, schedule, self.total, progress, self.freezing.warmup)
+        if not self.is_over:
+            check_order(self.task, progress, is_identified=bool(self.data_id))
+            self._learning_rates.warm_up_after_a_rise()
+        self._loss = ParallelLoss(self.task, self.optimizer, self.precision.device, self.layout)
         self.task.model.train()
         self._enter_stage()
 
-    def _windows(self) -> Iterator[list[MicroBatch]]:
-        """This rank's batches for each step. Seeds follow a batch's place in the step, not its rank."""
-        progress = self.progress
-        shard = self.shard
-        while True:
-            stream = iter(self.task.batches("train", shard, progress.epoch, progress.position))
-            while progress.position < self.batches:
-                size = min(self.options.accumulate * shard.size, self.batches - progress.position)
-                window = []
-                for place in shard.take(range(size)):
-                    seed_all(self.seed, _READING, progress.step, place)
-                    if (batch := next(stream, stream)) is stream:
-                        raise InputError(f"The task gave fewer than the {self.batches} batches of its batch_count.")
-                    window.append(MicroBatch(batch, (self.seed, _FORWARD, progress.step, place)))
-                # A sharded model needs every rank in every forward pass, and DDP in the last.
-                while len(window) < (math.ceil(size / shard.size) if self.layout else 1):
-                    batch = next(iter(self.task.batches("train", Shard(), progress.epoch, 0)))
-                    window.append(MicroBatch(batch, (self.seed,), spare=True))
-                progress.position += size
-                if last := progress.position == self.batches:
-                    progress.epoch = progress.epoch + 1
-                    progress.position = 0
-                yield window
-                if last:
-                    break
+    def _follow_freeze_schedule(self) -> None:
+        if self.progress.step and self.progress.step in self.freezing.stages:
+            check_model(self.index)  # the last look at what is about to be unfrozen
+        if self.freezing.apply(self.progress.step):
+            self._enter_stage()
 
     def _enter_stage(self) -> None:
+        """Follow a change of the frozen set."""
         self.index = self.index.current()
         frozen = {name for name, parameter in self.index.parameters.items() if not parameter.requires_grad}
-        released = [name for name in self.index.parameters if name in self.frozen and name not in frozen]
-        if released and self.shard.rank == 0:
-            logger.info("step %d: unfroze %d tensors (%s)", self.progress.step, len(released), some(released, 1))
-        self.progress.released.update(dict.fromkeys(released, self.progress.step))
-        self.frozen = frozen
-        self.stepper.rewrap()
-        check_unchanged(self.index)
+        unfrozen = [name for name in self.index.parameters if name in self._frozen and name not in frozen]
+        if unfrozen and self.shard.rank == 0:
+            logger.info("step %d: unfroze %d tensors (%s)", self.progress.step, len(unfrozen), some(unfrozen, 1))
+        self._frozen = frozen
+        self._learning_rates.warm_up_unfrozen(unfrozen, self.index)
+        self._loss.wrap(self.index)
+        accept_changes(self.index, self.index.tensors)  # DDP has given every rank the first one's weights
+        check_model(self.index, saving=self._outputs.parent is not None)
 
-    def _step(self, windows: Iterator[list[MicroBatch]], factor: float) -> dict[str, float]:
+    def _record(self, result: StepResult, batches: Sequence[MicroBatch]) -> dict[str, float]:
+        """Count the step. Returns its row of metrics."""
         progress = self.progress
-        parameters = self.index.parameters
-        warmup = self.freezing.warmup
-        if self.freezing.apply(progress.step):
-            self._enter_stage()
-        recent = ((name, step) for name, step in progress.released.items() if progress.step - step < warmup)
-        progress.released = {name: step for name, step in recent if name in parameters}
-        ramps = {id(parameters[name]): (progress.step - step + 1) / warmup for name, step in progress.released.items()}
-        window = next(windows)
-        result = self.stepper.step(window, factor, ramps)
-        if result.applied and self.average is not None:
-            self.average.update()
-        ids = [str(name) for micro in window if not micro.spare for name in self.task.example_ids(micro.batch)]
+        learning_rates = self._learning_rates.metrics()
+        ids = [str(name) for micro in batches if not micro.is_padding for name in self.task.example_ids(micro.batch)]
         progress.step += 1
-        progress.samples += int(add_up([len(ids)], self.stepper.device)[0])
+        progress.samples += int(add_up([len(ids)], self.precision.device)[0])
         progress.skipped += not result.applied
         progress.failing = progress.failing + 1 if result.failed else 0
         if result.failed:
             self._report_failure(result, [name for names in gather(ids) for name in names])
-        return self._row(result, factor, ramps)
-
-    def _report_failure(self, result: StepResult, ids: list[str]) -> None:
-        fault = f"loss is {result.loss:g} and the gradient norm {result.grad_norm:g}"
-        text = f"At step {self.progress.step} the {fault}, on the examples {some(ids, 32)}."
-        if self.progress.failing >= MOST_FAILING:
-            raise InputError(
-                f"{text}\nThat is {MOST_FAILING} such steps in a row, so training stopped. No checkpoint has them. "
-                "Lower the learning rate, or check those examples."
-            )
-        if self.shard.rank == 0:
-            logger.warning("%s The step was skipped.", text)
-
-    def _row(self, result: StepResult, factor: float, ramps: Mapping[int, float]) -> dict[str, float]:
-        progress = self.progress
-        row = {
+        return {
             "step": progress.step,
             "epoch": progress.epoch + progress.position / self.batches,
             "samples": progress.samples,
@@ -241,12 +358,17 @@ class Run:
             "train/grad_norm": result.grad_norm,
             "skipped_steps": progress.skipped,
             "trainable": sum(p.numel() for p in self.index.parameters.values() if p.requires_grad),
+            **({"loss_scale": self.scaler.get_scale()} if self.scaler.is_enabled() else {}),
+            **learning_rates,
         }
-        if self.stepper.scaler.is_enabled():
-            row["loss_scale"] = self.stepper.scaler.get_scale()
-        for place, group in enumerate(self.optimizer.param_groups):
-            name = group.get("name", place)
-            row[f"lr/{name}"] = float(group["lr"]) * factor
-            if warming := [ramps[id(parameter)] for parameter in group["params"] if id(parameter) in ramps]:
-                row[f"ramp/{name}"] = min(warming)
-        return row
+
+    def _report_failure(self, result: StepResult, ids: list[str]) -> None:
+        fault = f"loss is {result.loss:g} and the gradient norm {result.grad_norm:g}"
+        text = f"At step {self.progress.step} the {fault}, on the examples {some(ids, 32)}."
+        if self.progress.failing >= MAX_FAILED_STEPS:
+            raise InputError(
+                f"{text}\nThat is {MAX_FAILED_STEPS} such steps in a row, so training stopped. No checkpoint has them. "
+                "Lower the learning rate, or check those examples."
+            )
+        if self.shard.rank == 0:
+            logger.warning("%s The step was skipped.", text)

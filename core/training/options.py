@@ -52,10 +52,16 @@ class Progress:
     #: Steps in a row whose loss or gradient was not finite.
     failing: int = 0
     seconds: float = 0.0
-    #: What the position refers to.
+    #: What the position refers to: the data's id, the seed, and a digest of the epoch's first batch.
     data: str = ""
-    #: The step at which each still warming parameter was unfrozen.
+    seed: int = 0
+    first_batch: str = ""
+    #: The step at which each parameter that still warms up was unfrozen.
     released: dict[str, int] = field(default_factory=dict)
+    #: Each group's learning rate in the last step before a checkpoint.
+    learning_rates: dict[str, float] = field(default_factory=dict)
+    #: For each group whose learning rate a resume raised: that step, and the fraction from which it warms up.
+    rewarming: dict[str, tuple[int, float]] = field(default_factory=dict)
     #: The step of each checkpoint of this run, kept or not, with its validation score or NaN.
     saved: dict[int, float] = field(default_factory=dict)
     #: Those of them that were not scheduled: a signal or a best score called for them.
@@ -70,6 +76,15 @@ class Progress:
         is_gain = math.isnan(self.best) or (score > self.best if higher_is_better else score < self.best)
         self.idle = 0 if is_gain and not math.isnan(score) else self.idle + 1
         self.best = self.best if self.idle else score
+
+    def note_checkpoint(self, score: float, is_scheduled: bool) -> None:
+        self.saved[self.step] = score
+        self.interim = [step for step in self.interim if step != self.step] + ([] if is_scheduled else [self.step])
+
+    def forget_checkpoints(self) -> None:
+        self.saved = {}
+        self.interim = []
+        self.forget_scores()
 
     def forget_scores(self) -> None:
         self.saved = dict.fromkeys(self.saved, math.nan)

@@ -11,7 +11,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from ..errors import InputError, require_choice
+from ..errors import Fix, InputError, require_choice
 from .task import Shard
 
 log = logging.getLogger(__name__)
@@ -45,13 +45,13 @@ def pick_device(name: str) -> torch.device:
 
 
 def _has_working_gpu() -> bool:
-    """Says why not, if there is a GPU. torch tells of an old driver only once, in a Python warning."""
+    """A GPU that does not work is an error. torch tells of an old driver only once, in a Python warning."""
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         works = torch.cuda.is_available()
     if not works and (caught or torch.cuda.device_count()):
         reason = str(caught[0].message) if caught else "Its driver may be too old for this torch."
-        log.warning("The GPU cannot be used. %s", reason)
+        raise InputError(f"The GPU cannot be used. {reason}\nTo run on the CPU, pass ", Fix("device", "cpu"))
     return works
 
 

@@ -8,12 +8,16 @@ from typing import Any
 import torch
 from torch.optim import Optimizer
 
+from ..averaging.running_average import RunningAverage
 from ..checkpoint import Restored
-from ..errors import Fix, InputError, some
+from ..errors import Fix, InputError
+from ..freezing.holds import check_still_frozen
 from ..freezing.stages import FreezeSchedule
 from ..names import Names
 from ..optim.groups import check_trainable
+from ..optim.model_check import check_optimized, parameter_ids
 from ..storage import store
+from ..storage.retention import best_first
 from ..storage.writing import remove_drafts
 from . import in_backward, sharding
 from .options import FitOptions, Progress
@@ -21,21 +25,34 @@ from .precision import Precision
 from .task import Task
 
 
-def starting_point(batches: int, resume: Restored | None, data_id: str, higher_is_better: bool) -> Progress:
-    if not batches:
+def starting_point(task: Task[Any], resume: Restored | None, data_id: str, seed: int) -> Progress:
+    if not (batches := task.batch_count("train")):
         raise InputError("The task has no training batches.")
     data = f"{data_id}/{batches}"
     if resume is None:
-        return Progress(data=data)
-    if "progress" not in resume.state:
+        return Progress(data=data, seed=seed)
+    if "progress" not in resume.state:  # saved by the user's own loop
         epoch, position = divmod(resume.step, batches)
-        return Progress(step=resume.step, epoch=epoch, position=position, data=data)
-    saved = Progress(**resume.state["progress"])
-    if "best" not in resume.state["progress"]:  # the first runs kept only their checkpoints' scores
-        for score in filter(math.isfinite, saved.saved.values()):
-            saved.note_score(score, higher_is_better)
-    released = {resume.weights.renamed.get(name, name): step for name, step in saved.released.items()}
-    return replace(saved, data=data, released=released, position=saved.position if saved.data == data else 0)
+        return Progress(step=resume.step, epoch=epoch, position=position, data=data, seed=seed)
+    saved = Progress(**{"seed": seed} | resume.state["progress"])
+    ranked = best_first(saved.saved, task.higher_is_better)
+    return replace(
+        saved,
+        data=data,
+        seed=seed,
+        position=saved.position if (saved.data, saved.seed) == (data, seed) else 0,
+        released={resume.weights.renamed.get(name, name): step for name, step in saved.released.items()},
+        best=saved.saved[ranked[0]] if ranked else math.nan,
+    )
+
+
+def resume_average(average: RunningAverage, resume: Restored) -> None:
+    """A new average that the load has passed by would still start from the weights that the load replaced."""
+    if average is resume.average or average.updates:
+        return
+    if resume.stored_average == average.kind:
+        raise InputError(f"The running average in {resume.folder} would be lost. Pass average= to load_checkpoint too.")
+    average.restore(None, {}, resume.step)
 
 
 def check_start(
@@ -55,14 +72,12 @@ def check_start(
     is_half = any(p.dtype == torch.float16 and p.requires_grad for p in index.parameters.values())
     if is_half and precision.name == "fp16":
         raise InputError("Mixed precision keeps its trained weights in fp32. Call model.float() first.")
-    held = {id(parameter) for group in optimizer.param_groups for parameter in group["params"]}
+    check_still_frozen(task.model)
     for start in [*(start for start in freezing.stages if step < start < total), step]:
         freezing.apply(start)
-        training = [name for name, parameter in index.parameters.items() if parameter.requires_grad]
-        if not training:
+        if not any(parameter.requires_grad for parameter in index.parameters.values()):
             raise InputError(f"Everything is frozen at step {start}. Freeze less, or name exceptions with keep.")
-        if absent := [name for name in training if id(index.parameters[name]) not in held]:
-            raise InputError(f"The optimizer lacks {some(absent)}. Freeze them, or use build_optimizer.")
+        check_optimized(index, parameter_ids(optimizer))
         check_trainable(index, type(optimizer))
 
 

@@ -1,9 +1,8 @@
-"""One optimizer step over a window of micro-batches, in mixed precision, on any number of ranks."""
+"""The tools of one step: seeding, the loss under DDP or FSDP, and its gradients."""
 
 import math
 import random
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,14 +12,10 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 from torch.optim import Optimizer
 
-from ..errors import Fix, InputError, some
+from ..errors import InputError
 from ..freezing.holds import frozen_names
 from ..names import Names
-from ..optim import lbfgs
-from . import in_backward
-from .options import FitOptions
-from .precision import Precision
-from .ranks import add_up, copy_from_first, current_shard
+from .ranks import current_shard
 from .sharding import Layout, Sharding, local_part
 from .task import Task
 
@@ -38,14 +33,6 @@ def seed_all(*key: int) -> None:
 
 
 @dataclass(frozen=True)
-class MicroBatch:
-    batch: Any
-    seed: tuple[int, ...]
-    #: A rank with no data left still has to join the others' backward pass.
-    spare: bool = False
-
-
-@dataclass(frozen=True)
 class StepResult:
     loss: float
     grad_norm: float
@@ -53,180 +40,81 @@ class StepResult:
     #: Not finite, for a reason that a lower loss scale cannot cure.
     failed: bool
 
+    @property
+    def is_finite(self) -> bool:
+        return math.isfinite(self.loss) and math.isfinite(self.grad_norm)
 
-class _Loss(nn.Module):
-    """DDP sees only what passes through ``forward``, and a task calls its model in its own way."""
 
-    def __init__(self, task: Task[Any], device: torch.device) -> None:
+class _LossModule(nn.Module):
+    """DDP and FSDP see only what passes through ``forward``, and a task calls its model in its own way."""
+
+    def __init__(self, task: Task[Any]) -> None:
         super().__init__()
         self.model = task.model
         self.loss = task.loss
-        # DDP must look for unused parameters (layer drop leaves some), and complains if it finds none.
-        self.unused = nn.Parameter(torch.zeros(1, device=device))
 
     def forward(self, batch: Any) -> tuple[Tensor, int]:
         return self.loss(batch)
 
 
-class Stepper:
-    def __init__(self, task: Task[Any], optimizer: Optimizer, options: FitOptions) -> None:
+class ParallelLoss:
+    """A task's loss: plain in one process, under DDP on several ranks, and under FSDP with a ``layout``."""
+
+    def __init__(self, task: Task[Any], optimizer: Optimizer, device: torch.device, layout: Layout | None) -> None:
         self._task = task
         self._optimizer = optimizer
-        self._options = options
-        self._precision = Precision(task.model, options.precision)
-        self.device = self._precision.device
-        self._ranks = current_shard().size
-        self.scaler = torch.amp.GradScaler(self.device.type, enabled=self._precision.name == "fp16")
-        self._forward: nn.Module | None = None
-        self.sharding: Sharding | None = None
-        self._changing: list[str] = []
-        self._index = Names(task.model)
+        self._device = device
+        self._module: nn.Module = _LossModule(task)
+        self._sharding = Sharding(self._module, layout, optimizer, device) if layout else None
+        self._buffers: list[tuple[nn.Module, str]] = []
 
-    @property
-    def _parameters(self) -> list[Tensor]:
-        return [parameter for group in self._optimizer.param_groups for parameter in group["params"]]
+    def __call__(self, batch: Any) -> tuple[Tensor, int]:
+        summed, count = self._module(batch)
+        return summed, count
 
-    def shard(self, layout: Layout) -> None:
-        self._forward = _Loss(self._task, self.device)
-        del self._forward.unused
-        self.sharding = Sharding(self._forward, layout, self._optimizer, self.device)
+    def wrap(self, index: Names) -> None:
+        """Call after each change of the frozen set. Under an earlier DDP wrapper, ranks would drift apart silently."""
+        fixed = frozen_names(index) | index.with_aliases(index.parameters)
+        self._buffers = [index.owner(name) for name in index.stored if name not in fixed]
+        if self._sharding is None and current_shard().size > 1:
+            self._module = _LossModule(self._task)  # the earlier wrapper's hooks must go before new ones are added
+            # DDP must look for unused parameters (layer drop leaves some), and complains if it finds none.
+            self._module.unused = nn.Parameter(torch.zeros(1, device=self._device))
+            self._module = DistributedDataParallel(
+                self._module, find_unused_parameters=True, forward_sync_buffers=False
+            )
+
+    def buffers(self) -> list[Tensor]:
+        """Those that are not frozen. They are looked up each time, since a module may replace its buffer."""
+        return [getattr(module, name) for module, name in self._buffers]
+
+    def gradient_sync(self, enabled: bool) -> AbstractContextManager[None]:
+        """DDP needs to add up the ranks' gradients only in a step's last backward pass."""
+        if isinstance(self._module, DistributedDataParallel) and not enabled:
+            return self._module.no_sync()
+        return nullcontext()
 
     def gathered(self, to_save: bool = False) -> AbstractContextManager[None]:
-        return self.sharding.gathered(to_save) if self.sharding else nullcontext()
+        """Inside, the model is whole."""
+        return self._sharding.gathered(to_save) if self._sharding else nullcontext()
 
-    def rewrap(self) -> None:
-        """Follow a change of the frozen set. Under an old DDP wrapper, ranks would drift apart silently."""
-        self._index = self._index.current()
-        frozen = frozen_names(self._index)
-        parameters = self._index.with_aliases(self._index.parameters)
-        self._changing = [name for name in self._index.stored if name not in frozen and name not in parameters]
-        if self.sharding:
-            return
-        self._forward = None  # the old wrapper's hooks must go before the new one adds its own
-        self._forward = _Loss(self._task, self.device)
-        if self._ranks > 1:
-            self._forward = DistributedDataParallel(
-                self._forward, find_unused_parameters=True, forward_sync_buffers=False
-            )
-
-    def step(self, window: Sequence[MicroBatch], factor: float, ramps: Mapping[int, float]) -> StepResult:
-        """Update once, at each group's rate times ``factor``, and times ``ramps[id(parameter)]``."""
-        before = [buffer.clone() for buffer in self._buffers()]
-        if self._options.step_in_backward:
-            with _rates(self._optimizer, factor, ramps):
-                return self._step_in_backward(window[0], before)
-        loss, norm = self._gradients(window)
-        finite = math.isfinite(loss) and math.isfinite(norm)
-        overflowed = not finite and math.isfinite(loss) and self.scaler.get_scale() > 1
-        has_gradients = any(parameter.grad is not None for parameter in self._parameters)
-        if finite and isinstance(self._optimizer, torch.optim.LBFGS):
-            known = [loss]
-            lbfgs.forget_frozen(self._optimizer)
-            with _rates(self._optimizer, factor, {}):
-                self._optimizer.step(lambda: known.pop() if known else self._gradients(window)[0])
-        elif finite:
-            with _rates(self._optimizer, factor, ramps):
-                self._optimizer.step()
-        else:
-            self._restore(before)
-        if has_gradients:
-            self.scaler.update()
-        self._task.model.zero_grad()
-        copy_from_first(self._buffers())
-        return StepResult(loss, norm, applied=finite and has_gradients, failed=not (finite or overflowed))
-
-    def _step_in_backward(self, micro: MicroBatch, before: list[Tensor]) -> StepResult:
-        self._task.model.zero_grad()
-        seed_all(*micro.seed)
-        with self._precision.autocast():
-            summed, size = self._task.loss(micro.batch)
-        if not math.isfinite(loss := summed.item() / (float(size) or 1)):
-            self._restore(before)
-            return StepResult(loss, math.nan, applied=False, failed=True)
-        norm = in_backward.update(summed.float() / max(float(size), 1), self._optimizer)
-        if norm is not None and not math.isfinite(norm):
-            raise InputError(
-                f"The gradient is not finite on {some(map(str, self._task.example_ids(micro.batch)), 32)}, "
-                "and the step is already made. No checkpoint has it. To skip such steps, pass ",
-                Fix("step_in_backward", False),
-            )
-        return StepResult(loss, norm or 0.0, applied=norm is not None, failed=False)
-
-    def _restore(self, values: list[Tensor]) -> None:
-        for buffer, value in zip(self._buffers(), values, strict=True):
-            buffer.copy_(value)
-
-    def _buffers(self) -> list[Tensor]:
-        # Looked up each time: a module may replace its buffer rather than write into it.
-        return [getattr(*self._index.owner(name)) for name in self._changing]
-
-    def _gradients(self, window: Sequence[MicroBatch]) -> tuple[float, float]:
-        """Leave the clipped gradient of the window's mean loss. Returns that loss and the gradient's norm."""
-        assert self._forward is not None
-        self._task.model.zero_grad()
-        total = torch.zeros((), device=self.device)
-        count = 0.0
-        estimate = 0.0
-        for micro in window:
-            seed_all(*micro.seed)
-            waits = isinstance(self._forward, DistributedDataParallel) and micro is not window[-1]
-            with self._forward.no_sync() if waits else nullcontext():  # type: ignore[operator]
-                with self._precision.autocast():
-                    summed, size = self._forward(micro.batch)
-                weight = 0.0 if micro.spare else 1.0
-                total = total + summed.detach().float() * weight
-                count = count + float(size) * weight
-                # The true count is known only after the last batch. Until then a guess keeps
-                # the gradients in the range that fp16 can hold.
-                estimate = estimate or max(add_up([count], self.device)[0], 1) * self._options.accumulate
-                if summed.requires_grad:
-                    self.scaler.scale(summed.float() * weight * self._ranks / estimate).backward()
-        gradients = self._unscaled()
-        norm = nn.utils.get_total_norm(gradients).to(total) if gradients else torch.zeros_like(total)
-        # The step's one wait for the device: the loop must know whether to skip it.
-        summed_loss, raw_norm = torch.stack([total, norm]).tolist()
-        loss, count, squares = add_up([summed_loss, count, raw_norm * raw_norm], self.device)
-        if self.sharding:
-            raw_norm = math.sqrt(squares)
-        correction = estimate / (count or 1)
-        true_norm = raw_norm * correction
-        if self._options.clip is not None and true_norm > self._options.clip:
-            correction *= self._options.clip / (true_norm + 1e-6)
-        if gradients and correction != 1 and math.isfinite(true_norm):
-            torch._foreach_mul_(gradients, correction)
-        return loss / (count or 1), true_norm
-
-    def _unscaled(self) -> list[Tensor]:
-        trained = [parameter for parameter in self._parameters if parameter.grad is not None]
-        if trained and self.scaler.is_enabled():
-            self.scaler.unscale_(self._optimizer)
-        gradients = []
-        for parameter in trained:
-            assert parameter.grad is not None
-            if parameter.grad.is_sparse:
-                parameter.grad = parameter.grad.coalesce()
-            elif isinstance(self._optimizer, torch.optim.SparseAdam):
-                raise InputError("SparseAdam takes only sparse gradients, and this model's are dense. Use Adam.")
-            gradients.append(parameter.grad.values() if parameter.grad.is_sparse else local_part(parameter.grad))
-        return gradients
+    def unshard(self) -> None:
+        """Leave the model whole for good."""
+        if self._sharding:
+            self._sharding.gather()
+            self._optimizer.state.clear()
 
 
-@contextmanager
-def _rates(optimizer: Optimizer, factor: float, ramps: Mapping[int, float]) -> Iterator[None]:
-    """Scale the rates for one update. The groups keep their own, so no schedule state needs saving."""
-    groups = optimizer.param_groups
-    pairs = []
-    for group in groups:
-        by_ramp: dict[float, list[Tensor]] = {}
-        for parameter in group["params"]:
-            by_ramp.setdefault(ramps.get(id(parameter), 1.0), []).append(parameter)
-        for ramp, members in by_ramp.items():
-            pairs.append((group, group | {"params": members, "lr": group["lr"] * factor * ramp}))
-    optimizer.param_groups = [scaled for _, scaled in pairs]
-    try:
-        yield
-    finally:
-        optimizer.param_groups = groups
-        # Some optimizers keep counters in their groups.
-        for group, scaled in pairs:
-            group.update({key: value for key, value in scaled.items() if key not in ("params", "lr")})
+def unscaled_gradients(optimizer: Optimizer, scaler: torch.amp.GradScaler) -> list[Tensor]:
+    """This rank's gradient values, without fp16's loss scale. Writing to them changes the gradients."""
+    trained = [p for group in optimizer.param_groups for p in group["params"] if p.grad is not None]
+    if trained and scaler.is_enabled():
+        scaler.unscale_(optimizer)
+    gradients = []
+    for parameter in trained:
+        if parameter.grad.is_sparse:
+            parameter.grad = parameter.grad.coalesce()
+        elif isinstance(optimizer, torch.optim.SparseAdam):
+            raise InputError("SparseAdam takes only sparse gradients, and this model's are dense. Use Adam.")
+        gradients.append(parameter.grad.values() if parameter.grad.is_sparse else local_part(parameter.grad))
+    return gradients

@@ -1,4 +1,4 @@
-"""State comes back as it was, frozen means unchanged, and an edit of the model is followed or reported."""
+"""State comes back as it was, frozen means unchanged, and a model that would train wrongly is refused."""
 
 import copy
 import errno
@@ -26,7 +26,6 @@ from frostline.core import (
     load_weights,
     read_weights,
     save_checkpoint,
-    selectors,
 )
 
 from toy import Toy, assert_same, changed, weights
@@ -149,27 +148,62 @@ def test_state_that_a_frozen_module_saves_by_itself_comes_back(tmp_path, caplog,
         load(other := two_parts(kind(1.0)))
         assert other.encoder.scale == 3
     assert not warnings_in(caplog)
-    load_weights(other, two_parts(nn.Linear(4, 4)).state_dict())
-    assert "encoder.scale" in caplog.text
+    plain = two_parts(nn.Linear(4, 4)).state_dict()
+    with pytest.raises(InputError, match=r"skip=\['encoder.scale'\]"):
+        load_weights(other, plain)
+    assert_same(other.head.weight, model.head.weight)
+    load_weights(other, plain, skip=["encoder.scale"])
+    assert_same((other.encoder.weight.data, float(other.encoder.scale)), (plain["encoder.weight"], 3.0))
+
+
+class Forgetful(Calibrated):
+    """It saves a number, and has no code that loads it."""
+
+    def _save_to_state_dict(self, destination, prefix, keep_vars):
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        destination[prefix + "scale"] = float(self.scale)
+
+
+def test_state_that_its_module_does_not_take_back_fails_the_load_and_changes_nothing(tmp_path):
+    save_checkpoint(tmp_path / "saved", model := two_parts(Forgetful(3.0)))
+    other = two_parts(Forgetful(1.0))
+    before = copy.deepcopy(other.state_dict())
+    with pytest.raises(InputError, match=r"skip=\['encoder.scale'\]"):
+        load_checkpoint(tmp_path / "saved", other)
+    assert_same(other.state_dict(), before)
+    load_checkpoint(tmp_path / "saved", other, skip=["encoder.scale"])
+    assert_same(other.state_dict(), model.state_dict() | {"encoder.scale": 1.0})
+
+
+def test_state_that_cannot_be_saved_is_refused_before_any_training(tmp_path):
+    task = Toy()
+    task.model.decoder = Calibrated(1.0)
+    task.model.decoder.scale = torch.eye(2).to_sparse()
+    with pytest.raises(InputError, match=r"decoder\.scale"):
+        save_checkpoint(tmp_path / "saved", task.model)
+    with pytest.raises(InputError, match=r"decoder\.scale"):
+        fit(task, adamw(task.model), folder=tmp_path)
+    assert not task.seen
+    assert not list(tmp_path.iterdir())
+    assert fit(task, adamw(task.model)).finished
 
 
 @pytest.mark.parametrize("selector", ["encoder", "encoder.1"])
-def test_frozen_statistics_outlast_a_conversion_of_the_norms(caplog, selector):
+def test_norms_are_converted_before_they_are_frozen(selector):
     frozen = freeze(model := two_parts(), selector)
-    model = nn.SyncBatchNorm.convert_sync_batchnorm(model).train()
-    before = weights(model)
-    step(model, adamw(model))
-    assert not any(name.startswith(selector) for name in changed(before, weights(model)))
-    assert not warnings_in(caplog)
+    model = nn.SyncBatchNorm.convert_sync_batchnorm(model)
+    with pytest.raises(InputError, match=r"encoder\.1\.running_mean"):
+        model.train()
     frozen.undo()
+    freeze(model, selector)
+    before = weights(model)
     step(model.train(), adamw(model))
-    assert {"encoder.1.weight", "encoder.1.running_mean"} <= changed(before, weights(model))
+    assert not any(name.startswith(selector) for name in changed(before, weights(model)))
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("compiled", [torch.jit.script, lambda module: torch.jit.trace(module, torch.randn(8, 4))])
-def test_a_frozen_script_keeps_its_statistics(compiled):
-    model = two_parts(compiled(nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4))))
+def test_a_frozen_script_keeps_its_statistics():
+    model = two_parts(torch.jit.script(nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4))))
     frozen = freeze(model, "encoder")
     before = weights(model)
     step(model.train(), adamw(model))
@@ -177,6 +211,15 @@ def test_a_frozen_script_keeps_its_statistics(compiled):
     frozen.undo()
     step(model.train(), adamw(model))
     assert "encoder.1.running_mean" in changed(before, weights(model))
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_frozen_trace_whose_statistics_move_is_refused():
+    model = two_parts(torch.jit.trace(nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4)), torch.randn(8, 4)))
+    freeze(model, "encoder")
+    step(model, optimizer := adamw(model))
+    with pytest.raises(InputError, match=r"encoder\.1\.running_mean"):
+        step(model, optimizer)
 
 
 def test_two_parameters_on_one_storage_are_a_tie():
@@ -188,31 +231,42 @@ def test_two_parameters_on_one_storage_are_a_tie():
     assert freeze(model, "0", tied="freeze").names == ("0.weight", "0.bias", "1.weight")
 
 
-@pytest.mark.parametrize(("shared", "said"), [(nn.Dropout(), 1), (nn.ReLU(), 0)])
-def test_a_dropout_that_a_frozen_part_shares_is_named(caplog, shared, said):
-    model = nn.Sequential(*(nn.Sequential(nn.Linear(4, 4), shared) for _ in range(2)))
-    freeze(model, "0")
-    assert sum("0.1 and 1.1" in text for text in warnings_in(caplog)) == said
+def test_a_dropout_that_a_frozen_part_shares_is_refused_and_an_activation_is_not():
+    def sharing(shared):
+        return nn.Sequential(*(nn.Sequential(nn.Linear(4, 4), shared) for _ in range(2)))
+
+    with pytest.raises(InputError, match=r"0\.1 and 1\.1"):
+        freeze(model := sharing(nn.Dropout()), "0")
+    assert all(module.training for module in model.modules())
+    assert all(parameter.requires_grad for parameter in model.parameters())
+    assert freeze(sharing(nn.ReLU()), "0").names == ("0.0.weight", "0.0.bias")
 
 
-@pytest.mark.parametrize("loop", ["own", "saves", "fit"])
-def test_a_frozen_tensor_that_moves_is_named_once(tmp_path, caplog, loop):
+@pytest.mark.parametrize("loop", ["own", "saves", "fit", "fit, late"])
+def test_a_frozen_tensor_that_moves_stops_the_training(tmp_path, loop):
     task = Toy()
-    layer = task.model.encoder[0][0]
-    layer.register_forward_hook(lambda module, given, output: module.bias.data.add_(1).sum() * 0 + output)
-    if loop == "fit":
-        freezing = FreezeSchedule(task.model, [FreezeRule("encoder")])
-        fit(task, torch.optim.SGD(task.model.parameters()), FitOptions(max_steps=1), freezing=freezing)
-    else:
+
+    def move(module, given, output):
+        module.bias.data.add_(loop != "fit, late" or len(task.seen) == 7)
+
+    def train():
+        if loop.startswith("fit"):
+            freezing = FreezeSchedule(task.model, [FreezeRule("encoder")])
+            fit(task, torch.optim.SGD(task.model.parameters()), FitOptions(), freezing=freezing)
+            return
         freeze(task.model, "encoder")
         optimizer = adamw(task.model)
-        for _ in range(4):
+        for _ in range(2):
             task.model(torch.arange(4)).sum().backward()
             optimizer.step() if loop == "own" else save_checkpoint(tmp_path / "saved", task.model)
-    assert ["encoder.0.0.bias." in text for text in warnings_in(caplog)] == [True]
+
+    task.model.encoder[0][0].register_forward_hook(move)
+    with pytest.raises(InputError, match=r"encoder\.0\.0\.bias\."):
+        train()
+    assert len(task.seen) == {"fit": 1, "fit, late": 7}.get(loop, 0)
 
 
-def test_loading_and_averaging_into_frozen_tensors_draw_no_warning(tmp_path, caplog):
+def test_loading_and_averaging_into_frozen_tensors_are_no_fault(tmp_path):
     model = two_parts()
     optimizer, average = adamw(model), RunningAverage(model, 0.9)
     step(model, optimizer)
@@ -224,15 +278,46 @@ def test_loading_and_averaging_into_frozen_tensors_draw_no_warning(tmp_path, cap
     save_checkpoint(tmp_path / "c", model)
     load_weights(model, two_parts().state_dict())
     save_checkpoint(tmp_path / "d", model.double())
-    assert not warnings_in(caplog)
+    assert_same(read_weights(tmp_path / "d"), weights(model))
 
 
-def test_a_layer_that_is_replaced_is_reported_by_freeze_and_by_the_optimizer(caplog):
-    freeze(model := two_parts(), "encoder")
-    optimizer = adamw(model)
-    model.encoder[0] = nn.Linear(4, 4)
-    step(model.train(), optimizer)
-    assert ["encoder.0.weight" in text for text in warnings_in(caplog)] == [True, True]
+EDITS = {
+    "layer": lambda model: model.encoder.__setitem__(0, nn.Linear(4, 4)),
+    "part": lambda model: setattr(model, "encoder", nn.Linear(4, 4)),
+    "parameter": lambda model: setattr(model.encoder[0], "weight", nn.Parameter(torch.ones(4, 4))),
+    "flag": lambda model: model.requires_grad_(True),
+}
+USES = {
+    "train": lambda model, folder: model.train(),
+    "step": lambda model, folder: step(model, adamw(model)),
+    "save": lambda model, folder: save_checkpoint(folder / "saved", model),
+}
+
+
+@pytest.mark.parametrize("use", USES)
+@pytest.mark.parametrize("edit", EDITS)
+def test_what_replaced_a_frozen_layer_is_refused_before_it_trains(tmp_path, edit, use):
+    frozen = freeze(model := two_parts(), "encoder")
+    EDITS[edit](model)
+    before = copy.deepcopy(dict(model.named_parameters()))
+    with pytest.raises(InputError, match=r"encoder\.0\.weight"):
+        USES[use](model, tmp_path)
+    assert_same(dict(model.named_parameters()), before)
+    frozen.undo()
+    USES[use](model, tmp_path)
+
+
+def test_a_layer_that_the_optimizer_lacks_is_refused_until_it_is_added():
+    step(model := two_parts(), optimizer := adamw(model))
+    step(model, optimizer)
+    model.last = nn.Linear(2, 2)
+    for _ in range(2):
+        with pytest.raises(InputError, match=r"last\.weight"):
+            step(model, optimizer)
+    optimizer.add_param_group({"params": model.last.parameters()})
+    before = weights(model)
+    step(model, optimizer)
+    assert "last.weight" in changed(before, weights(model))
 
 
 def test_an_average_stores_only_what_can_change(tmp_path):
@@ -284,23 +369,9 @@ def test_saving_works_where_a_folder_cannot_be_synced(tmp_path, monkeypatch):
     assert_same(read_weights(save_checkpoint(tmp_path / "saved", model := two_parts())), weights(model))
 
 
-@pytest.mark.parametrize(
-    "call", [freeze, lambda model, names: adamw(model, groups=[Group(names, lr=1.0)])], ids=["freeze", "group"]
-)
-def test_an_exact_name_is_looked_up_and_not_searched_for(monkeypatch, call):
-    walks = []
-
-    class Counting(list):
-        def __iter__(self):
-            walks.append(1)
-            return super().__iter__()
-
-    build = selectors.NameTree.__init__
-
-    def counting(tree, *arguments):
-        build(tree, *arguments)
-        tree.names = Counting(tree.names)
-
-    monkeypatch.setattr(selectors.NameTree, "__init__", counting)
-    call(nn.ModuleList(nn.Linear(1, 1) for _ in range(50)), [f"{number}.weight" for number in range(50)])
-    assert len(walks) < 5
+def test_exact_names_select_their_tensors_and_no_others():
+    model = nn.ModuleList(nn.Linear(1, 1) for _ in range(50))
+    names = [f"{number}.weight" for number in range(1, 50, 3)]
+    assert list(freeze(model, names).names) == names
+    own = next(group for group in adamw(model, groups=[Group(names, lr=1.0)]).param_groups if group["lr"] == 1)
+    assert list(map(id, own["params"])) == [id(model.get_parameter(name)) for name in names]

@@ -1,7 +1,9 @@
 import json
 import random
+import re
+import sys
+from pathlib import Path
 
-import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
@@ -39,15 +41,22 @@ def test_equals_a_float64_reference_within_the_rounding_of_the_output(tmp_path, 
     assert [path.read_bytes() for path in paths] == contents
 
 
-def test_no_more_than_a_block_of_each_input_is_made_at_once(tmp_path, monkeypatch):
-    paths, sizes, empty = (
-        files(tmp_path, *({"w": torch.randn(1, 3 * blocks.BLOCK + 5)} for _ in range(2))),
-        [],
-        np.empty,
-    )
-    monkeypatch.setattr(np, "empty", lambda size, kind: sizes.append(size) or empty(size, kind))
-    merge(paths, tmp_path / "out.safetensors")
-    assert sizes == [4 * blocks.BLOCK] * 3 + [20]
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the peak memory from /proc")
+def test_a_merge_needs_far_less_memory_than_one_of_its_tensors(tmp_path):
+    def resident(kind):
+        return 1024 * int(re.search(rf"{kind}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+
+    merge(files(tmp_path, *[{"w": torch.ones(9)}] * 2), tmp_path / "first.safetensors")  # loads the code
+    size = 2**26
+    paths = files(tmp_path, *({"w": torch.full((size // 4,), value)} for value in (1.0, 3.0)))
+    try:
+        Path("/proc/self/clear_refs").write_text("5")  # the peak starts again from here
+    except OSError:
+        pytest.skip("the peak memory cannot be reset here")
+    before = resident("VmRSS")
+    out = merge(paths, tmp_path / "out.safetensors")
+    assert resident("VmHWM") - before < size / 2
+    assert (load_file(out)["w"] == 2).all()
 
 
 def test_counters_and_masks_come_from_the_newest_and_constants_stay_exact(tmp_path):
@@ -128,3 +137,10 @@ def test_bad_arguments_and_outputs_that_would_cost_something(tmp_path):
     ]:
         with pytest.raises(InputError, match=message):
             merge(*arguments)
+
+
+def test_a_rule_that_renames_nothing_is_refused(tmp_path):
+    paths = files(tmp_path, *({"fc.weight": torch.ones(1)} for _ in range(2)))
+    with pytest.raises(InputError, match="'fcc'"):
+        merge(paths, tmp_path / "out.safetensors", rename={"fcc": "head"})
+    assert not (tmp_path / "out.safetensors").exists()

@@ -175,3 +175,12 @@ def test_a_frozen_embedding_is_not_renormalised_in_place():
     freeze(table, "**")
     assert table(torch.tensor(1)).norm() == pytest.approx(0.1, rel=1e-4)
     assert not changed(before, weights(table))
+
+
+def test_a_keep_outside_what_is_frozen_is_refused():
+    model = Net()
+    with pytest.raises(InputError, match="keep 'decoder'"):
+        freeze(model, "encoder", keep="decoder")
+    with pytest.raises(InputError, match="keep 'decoder'"):
+        FreezeSchedule(model, [FreezeRule("encoder")], keep=["encoder.0", "decoder"])
+    assert all(parameter.requires_grad for parameter in model.parameters())

@@ -4,6 +4,7 @@ import copy
 
 import pytest
 import torch
+from safetensors.torch import load_file
 from torch import nn
 
 from frostline.core import (
@@ -11,6 +12,7 @@ from frostline.core import (
     RunningAverage,
     add_lora,
     build_optimizer,
+    freeze,
     load_checkpoint,
     load_weights,
     merge,
@@ -91,6 +93,23 @@ def test_a_merge_is_the_mean_of_the_updates(tmp_path, out):
     torch.testing.assert_close(weights(as_plain(merge(inputs, tmp_path / out, [1, 2, 1]))), wanted)
 
 
-def test_a_running_average_holds_only_the_adapters():
-    model = adapted()[0]
-    assert all("lora_A" in name or "lora_B" in name for name in RunningAverage(model, 0.9).export()[1])
+def test_a_running_average_holds_only_the_adapters(tmp_path):
+    model, adapters, optimizer = adapted()
+    average, history = RunningAverage(model), []
+    for _ in range(3):
+        take_steps(model, optimizer, 1)
+        average.update()
+        history.append(weights(model))
+    stored = load_file(save_checkpoint(tmp_path / "saved", model, average=average) / "average.safetensors")
+    names = [f"{path}.lora_{side}" for path in adapters.layers for side in "AB"]
+    means = {name: torch.stack([step[name] for step in history]).double().mean(0) for name in names}
+    torch.testing.assert_close(stored, means)
+
+
+def test_adapters_merge_under_another_freeze():
+    model, adapters, _ = adapted()
+    freeze(model, "encoder")
+    logits = model(TOKENS)
+    adapters.merge()
+    torch.testing.assert_close(model.eval()(TOKENS), logits)
+    assert not any(parameter.requires_grad for parameter in model.encoder.parameters())

@@ -7,7 +7,7 @@ from torch import nn
 
 from frostline.core import InputError, accept_legacy_keys, load_weights, read_weights
 
-from toy import Net, assert_same, weights
+from toy import Net, assert_same, changed, weights
 
 
 def modules(*names):
@@ -101,12 +101,29 @@ def test_loading_is_strict_unless_skipped(spoil, message, skip):
     assert torch.equal(model.decoder.bias, source["decoder.bias"] if skip == "extra" else bias)
 
 
-def test_a_skip_or_a_rule_that_does_nothing_is_reported(caplog):
+def test_a_skip_or_a_rule_that_does_nothing_is_refused():
     model = Net()
+    before = weights(model)
     with pytest.raises(InputError, match="Did you mean 'head'"):
-        load_weights(model, weights(model), skip=["haed"])
-    load_weights(model, weights(model), rename={"old": "new"})
-    assert "renamed nothing" in caplog.text
+        load_weights(model, weights(Net()), skip=["haed"])
+    for rename in ({"old": "new"}, {"decoder": "decodr"}):
+        with pytest.raises(InputError, match=next(iter(rename))):
+            load_weights(model, weights(Net()), rename=rename)
+    assert not changed(before, weights(model))
+
+
+@pytest.mark.parametrize("rename", [{"fc": "decoder"}, {"wrapper": ""}, {"model.proj_out": "proj_out"}])
+def test_a_key_map_also_loads_weights_that_have_their_new_names(rename):
+    load_weights(model := Net(), source := weights(Net()), rename=rename)
+    assert not changed(source, weights(model))
+
+
+def test_skipping_an_output_layer_does_not_cost_the_embedding_unasked():
+    source, model = weights(Net()), Net()
+    with pytest.raises(InputError, match=r"skip=\['head', 'embed.weight'\]"):
+        load_weights(model, source, skip=["head"])
+    assert load_weights(model, source, skip=["head", "embed.weight"]).skipped == ("embed.weight", "head.weight")
+    assert changed(source, weights(model)) == {"embed.weight", "head.weight"}
 
 
 def test_a_tie_needs_one_alias_and_refuses_two_values():

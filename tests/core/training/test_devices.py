@@ -11,11 +11,11 @@ from frostline.core import InputError
 from frostline.core.training import precision, ranks
 
 
-def test_an_old_driver_is_reported(monkeypatch, caplog):
+def test_a_gpu_that_cannot_be_used_is_an_error_unless_the_cpu_is_asked_for(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: bool(warnings.warn("The driver is too old", stacklevel=1)))
-    with warnings.catch_warnings(action="ignore"):
-        assert ranks.pick_device("auto").type == "cpu"
-    assert "driver is too old" in caplog.text
+    with warnings.catch_warnings(action="ignore"), pytest.raises(InputError, match=r"(?s)too old.*device='cpu'"):
+        ranks.pick_device("auto")
+    assert ranks.pick_device("cpu").type == "cpu"
 
 
 def test_a_gpu_is_used_without_cudnns_attention(monkeypatch):
