@@ -54,7 +54,7 @@ class LearningRates:
             now = float(group["lr"]) * self._factor(name, last)
             was = before.get(name, max(before.values()))
             if now > was and not math.isclose(now, was):
-                risen[name] = (progress.step, was / scheduled)
+                risen[name] = (progress.step, was / scheduled or 1 / self._resume_warmup)  # no step is spent at 0
         progress.rewarming |= risen
         if risen and current_shard().rank == 0:
             log.info("The learning rate is higher than at the stop, and warms up over %d steps.", self._resume_warmup)

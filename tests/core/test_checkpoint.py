@@ -154,7 +154,7 @@ def test_the_frozen_file_is_written_anew_when_it_cannot_be_shared(tmp_path, monk
     model, _ = trained(["encoder"])
     save_checkpoint(tmp_path / "a", model)
     if trouble == "changed":
-        model.encoder[0][0].bias.data += 1
+        load_weights(model, weights(model) | {"encoder.0.0.bias": torch.ones(4)})
     elif trouble == "damaged":
         flip_a_bit(tmp_path / "a/frozen.safetensors")
     else:

@@ -4,6 +4,7 @@ import copy
 import os
 import random
 import signal
+import subprocess
 
 import numpy as np
 import pytest
@@ -158,7 +159,8 @@ def signalled_run(folder):
     os.setpgrp()
 
     def loss(model, batch):
-        os.killpg(os.getpid(), signal.SIGTERM)
+        # From another process, as a scheduler sends it: a worker takes its parent's SIGTERM as a request to exit.
+        subprocess.run(["sh", "-c", f"kill -TERM -{os.getpid()}"], start_new_session=True, check=True)
         return mean_error(model, batch)
 
     model = network()
