@@ -98,7 +98,9 @@ def test_a_dataset_on_the_hub_is_fetched_split_by_split(script, monkeypatch):
             files = [{"type": "file", "path": name, "size": 1, "oid": "0"} for name in names]
             is_listing = "/tree/" in self.path
             content = (
-                json.dumps(files).encode() if is_listing else Path("served", self.path.partition("/main/")[2]).read_bytes()
+                json.dumps(files).encode()
+                if is_listing
+                else Path("served", self.path.partition("/main/")[2]).read_bytes()
             )
             self.send_response(200)
             for name, value in {
