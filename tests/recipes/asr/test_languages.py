@@ -19,9 +19,25 @@ from clips import tone, write
 from commands import lines
 
 WRITTEN = {
-    "nb": "no", "nb-NO": "no", "nn-NO": "nn", "jv": "jw", "iw": "he", "fil": "tl", "fra": "fr", "GER": "de",
-    "cmn_hans_cn": "zh", "zh-yue": "yue", "es-419": "es", "en-orig": "en", "swh": "sw", "hr": "hr",
-    "Mandarin Chinese": "zh", "Cantonese Chinese": "yue", "Français": "fr", "Farsi": "fa", "Filipino": "tl",
+    "nb": "no",
+    "nb-NO": "no",
+    "nn-NO": "nn",
+    "jv": "jw",
+    "iw": "he",
+    "fil": "tl",
+    "fra": "fr",
+    "GER": "de",
+    "cmn_hans_cn": "zh",
+    "zh-yue": "yue",
+    "es-419": "es",
+    "en-orig": "en",
+    "swh": "sw",
+    "hr": "hr",
+    "Mandarin Chinese": "zh",
+    "Cantonese Chinese": "yue",
+    "Français": "fr",
+    "Farsi": "fa",
+    "Filipino": "tl",
 }
 
 
