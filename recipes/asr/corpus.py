@@ -2,13 +2,12 @@
 
 import logging
 import os
-import re
 from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from ...core.errors import InputError, require_choice, some
+from ...core.errors import InputError, require_choice
 from ..common.data.corpus import Corpus, Reading, load_corpus
 from ..common.data.sources import check_paths, find_parts, uses_demo
 from ..common.schema import SPLITS
@@ -20,9 +19,6 @@ from .scoring import ErrorRates, choose_metric
 from .splitting import CHOOSERS, log_what_is_familiar, same_speech
 
 log = logging.getLogger(__name__)
-
-
-_MARKUP = re.compile(r"<\|[^<>]*\|>|</?[A-Za-z][^<>]*>|\[[^\[\]]+\]|\{[^{}]+\}|&(\w+|#\d+);")
 
 
 def check_data(data: AsrDataConfig, splits: Collection[str]) -> None:
@@ -59,19 +55,11 @@ def load_clips(data: AsrDataConfig, splits: Collection[str], limits: Limits) -> 
     parts = find_parts(data, splits, demo)
     corpus = load_corpus(data, splits, parts, read, "clips", CHOOSERS[data.hold_out], same_speech)
     log_what_is_familiar(corpus.splits)
-    if note := describe_markup(corpus.splits.get("train", [])):
-        log.warning("%s Whisper is taught it as text, and no score counts it. Remove it, unless that is meant.", note)
     if clips := [example.clip for examples in corpus.splits.values() for example in examples]:
         resampled = sum(c.rate != RATE for c in clips)
         mixed = sum(c.channels > 1 and c.channel is None for c in clips)
         log.info("Audio: %s. Resampled to 16 kHz: %d. Mixed down: %d.", describe_rates(clips), resampled, mixed)
     return corpus
-
-
-def describe_markup(examples: Iterable[Example]) -> str | None:
-    marked = [(example, found[0]) for example in examples if (found := _MARKUP.search(example.text))]
-    samples = some({kind: f"{kind!r:.40} at {example.source}" for example, kind in marked[::-1]}.values(), 3)
-    return f"{len(marked)} transcripts hold markup: {samples}." if marked else None
 
 
 def scorer_for(corpus: Corpus[Example]) -> ErrorRates:

@@ -38,8 +38,9 @@ def read_label(row: Mapping[str, Any], column: str) -> str:
 
 
 def label_key(label: str) -> str:
-    """Equal for the spellings of one class: in any case or Unicode form, and 1 as 1.0."""
-    return _plain_number(unicodedata.normalize("NFKC", label).casefold())
+    """Equal for the spellings of one class: in any case or Unicode form, with a final period, and 1 as 1.0."""
+    folded = unicodedata.normalize("NFKC", label).casefold()
+    return _plain_number(folded.rstrip(".") or folded)
 
 
 def choose_spellings(written: Iterable[str], known: Sequence[str]) -> dict[str, str]:

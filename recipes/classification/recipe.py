@@ -23,7 +23,7 @@ def build_task(config: Config, inherited: Inherited | None, splits: Collection[s
     return Classifier(config, inherited, splits)
 
 
-def predict_all(task: Any, config: Config, lines: list[str]) -> None:
+def predict_all(task: Any, config: Any, lines: list[str]) -> None:
     task.encoder.warn_of_unread((f"{config.input}:{number}", line) for number, line in enumerate(lines, 1))
     for start in range(0, len(lines), config.data.batch_size):
         texts = lines[start : start + config.data.batch_size]

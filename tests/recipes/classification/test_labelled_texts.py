@@ -60,7 +60,7 @@ def test_scored_texts_and_their_twins_leave_training():
 @pytest.mark.parametrize(
     ("labels", "classes"),
     [
-        (["refund", "Refund", "REFUND", " refund"], {"refund"}),
+        (["refund", "Refund", "REFUND", "refund.", " refund"], {"refund"}),
         (["1", "1.0", 1, 1.0, "1,0", [1], "[1]"], {"1"}),
         (["caf\u00e9", "caf\u00e9", "cafe\u0301"], {"caf\u00e9"}),
         ([True, True, "TRUE"], {"True"}),
