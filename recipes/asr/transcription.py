@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from ...core.errors import InputError, require_choice
+from ...core.errors import InputError, require_choice, some
 from ...core.storage.atomic import replacing
 from ...core.storage.store import expanded
 from ..common.cli.console import print_error, progress
@@ -18,10 +18,13 @@ from .transcripts import FORMATS, SUBTITLES, Segment, Transcript
 log = logging.getLogger(__name__)
 
 _BATCHES_AT_ONCE = 4
+_PLACES_NAMED = 10
 Outcomes = Iterator[Transcript | InputError]
 
 
 class Transcriber(Protocol):
+    """One may also have ``flaws``: what has gone wrong in its transcripts so far, each with a list of where."""
+
     #: The longest clip that the model takes, and the longest piece to cut from a recording past that.
     max_seconds: float
     piece_seconds: float
@@ -102,6 +105,8 @@ def transcribe_all(task: Transcriber, config: TranscribeConfig, recordings: Reco
             else:
                 print(FORMATS[config.format](outcome), end="", flush=True)
             update(done, "")
+    for flaw, places in getattr(task, "flaws", {}).items():
+        log.warning("%s (%d): %s", flaw, len(places), some(places, _PLACES_NAMED))
     if failed:
         raise InputError(f"{failed} of the {len(recordings.files)} files could not be read.")
 
@@ -143,5 +148,5 @@ def _together(task: Transcriber, group: list[tuple[str, list[Clip]]]) -> Outcome
         return
     texts = iter(found)
     for file, clips in group:
-        segments = [Segment.of(clip, next(texts)) for clip in clips]
-        yield Transcript(file, language, [segment for segment in segments if segment.text])
+        pieces = [(clip, next(texts)) for clip in clips]
+        yield Transcript(file, language, [Segment.spoken_in(clip, text) for clip, text in pieces if text.strip()])

@@ -7,7 +7,9 @@ from dataclasses import asdict, dataclass
 
 from ..common.data.text_files import one_line
 from ..common.run.folder import json_line
-from .audio import Clip
+from ..common.text.spacing import join_text
+from .audio import Clip, read
+from .audio.activity import speech_span
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,11 @@ class Segment:
         end = clip.seconds if end is None else min(end, clip.seconds)
         return cls(round(offset + start, 3), round(offset + end, 3), one_line(text))
 
+    @classmethod
+    def spoken_in(cls, clip: Clip, text: str) -> "Segment":
+        """For a text without times of its own: those of the clip's speech."""
+        return cls.of(clip, text, *speech_span(read(clip)))
+
 
 @dataclass(frozen=True)
 class Transcript:
@@ -33,7 +40,7 @@ class Transcript:
 
     @property
     def text(self) -> str:
-        return " ".join(segment.text for segment in self.segments)
+        return join_text(segment.text for segment in self.segments)
 
 
 def _text(transcript: Transcript) -> str:

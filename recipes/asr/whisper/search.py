@@ -53,6 +53,8 @@ class Hypothesis:
     #: The model's own belief that nobody speaks.
     no_speech: float = 0.0
     loops: bool = False
+    #: It reached the decoder's length without a loop, so the speech may go on.
+    is_unfinished: bool = False
 
     def means_silence(self) -> bool:
         """By the rule of Whisper's makers."""
@@ -84,6 +86,8 @@ class Search:
             if (length := self._without_loop(hypothesis.tokens)) is not None:
                 hypothesis.loops = True
                 hypothesis.tokens = hypothesis.tokens[:length] if self.cut_loops else hypothesis.tokens
+            else:
+                hypothesis.is_unfinished = self._is_at_limit(hypothesis.tokens)
         return found
 
     @cached_property

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from .. import audio
 from ..audio import RATE, Clip, pauses
+from ..audio.activity import first_pause, speech_span
 from ..audio.silence import SHORT_SECONDS, may_hold_speech
 from ..transcripts import Segment
 from .files import MARKS_A_SECOND, WhisperFiles
@@ -15,6 +16,8 @@ _SCRAP = 0.1
 _LEAST_STEP = 0.5
 _MARGIN = 1.0
 _PIECE_SECONDS = 10
+#: No segment spans a pause of so many seconds.
+_LONG_PAUSE = 2.5
 
 
 def walk(
@@ -31,7 +34,8 @@ def walk(
         segments, done = _in_window(window, text, with_marks, plainly)
         yield from (segment for segment in segments if segment.text and segment.end > segment.start)
         start += min(round(done * recording.rate), window.frames)
-        least = _SCRAP if segments else SHORT_SECONDS  # a short rest of noise cannot be told from a word
+        # A short rest of noise cannot be told from a word. After a pause that was skipped, it is one.
+        least = _SCRAP if segments or done < window.seconds else SHORT_SECONDS
 
 
 def _in_window(
@@ -42,9 +46,17 @@ def _in_window(
 ) -> tuple[list[Segment], float]:
     """Its segments, and the seconds that they cover."""
     samples = audio.read(window)
-    if not may_hold_speech(samples) or (found := with_marks(window)).means_silence():
+    if not may_hold_speech(samples):
+        return [], window.seconds
+    # Whisper's first timestamp lies in the window's first second, so a window must begin with its speech.
+    if (pause := speech_span(samples)[0]) and not may_hold_speech(samples[: round(pause * RATE)]):
+        return [], pause
+    if (found := with_marks(window)).means_silence():
         return [], window.seconds
     spans, is_finished = parse(found.tokens, text)
+    for start, end, _ in spans:
+        if cut := first_pause(samples[round(start * RATE) : round(end * RATE)], _LONG_PAUSE):
+            return _in_window(replace(window, frames=round((start + cut) * window.rate)), text, with_marks, plainly)
     done = max((end for _, end, _ in spans), default=0)
     rest = samples[round((done + _MARGIN) * RATE) :]
     stopped_early = spans and len(rest) >= SHORT_SECONDS * RATE and may_hold_speech(rest)
@@ -52,11 +64,12 @@ def _in_window(
         done = window.seconds
     if done < min(_LEAST_STEP, window.seconds):  # the marks lead nowhere, and the window's speech must not be lost
         pieces = pauses.pieces(window, _PIECE_SECONDS)
-        return list(map(Segment.of, pieces, plainly(pieces))), window.seconds
+        return list(map(Segment.spoken_in, pieces, plainly(pieces))), window.seconds
     segments = []
     for start, end, words in spans:
         if may_hold_speech(samples[round(max(start - _MARGIN, 0) * RATE) : round((end + _MARGIN) * RATE)]):
-            segments.append(Segment.of(window, text.decode(words), start, end))
+            first, last = speech_span(samples[round(start * RATE) : round(end * RATE)])
+            segments.append(Segment.of(window, text.decode(words), start + first, start + last))
     return segments, done
 
 
