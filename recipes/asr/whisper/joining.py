@@ -23,6 +23,8 @@ _NEIGHBOUR_GAP = 10.0
 _SHORTEST_WINDOW = 8.0
 #: The share of marked windows that are a recording's last, and so are not full.
 _LAST_SHARE = 0.25
+#: The windows are made of the examples of one epoch, which has this seed, and of their neighbours.
+POOL_SEED = "joined"
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,8 @@ class _Link:
 class Joiner:
     corpus: Corpus[Example]
     text: WhisperFiles
+    #: Training examples whose text must not be taught, even as a neighbour's.
+    left_out: frozenset[Example] = frozenset()
 
     def window(self, seed: str, marked: bool, with_context: bool) -> tuple[Samples, Lesson]:
         rng = random.Random(seed)
@@ -104,7 +108,7 @@ class Joiner:
 
     @cached_property
     def _pool(self) -> list[Example]:
-        return self.corpus.epoch("train", "joined", seconds_of)
+        return self.corpus.epoch("train", POOL_SEED, seconds_of)
 
     @cached_property
     def _by_language(self) -> dict[str, list[Example]]:
@@ -127,6 +131,7 @@ class Joiner:
                 between = replace(one.clip, start=end, frames=other.clip.start - end)
                 if (
                     split == next_split == "train"
+                    and other not in self.left_out
                     and one.language == other.language
                     and -0.01 <= between.seconds <= _NEIGHBOUR_GAP
                 ):

@@ -2,10 +2,10 @@
 
 import copy
 import json
-import logging
-from collections.abc import Collection, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Self
 
@@ -17,12 +17,19 @@ from torch.optim import Optimizer
 from ....core.averaging.merge_inputs import vocabulary
 from ....core.errors import InputError
 from ....core.freezing.modes import modes_restored
+from ....core.names import Names
+from ....core.storage.writing import content_digest
+from ....core.training.precision import Precision
 from ....core.training.ranks import current_shard, gather
+from ...common.cli.console import progress
 from ...common.config.saved import Inherited
+from ...common.data.batching import prefetch
 from ...common.models import hub
 from ...common.models.prefix import FrozenPrefix, code_digest, digest_of, send
 from ...common.recipe import Published
+from ...common.run import starting_weights
 from ...common.schema import TokenizerConfig
+from ...common.text.spacing import join_text
 from ..audio import Clip, pauses, read
 from ..audio.silence import may_hold_speech
 from ..corpus import load_clips, scorer_for
@@ -35,49 +42,55 @@ from .batches import WhisperBatch, WhisperBatcher
 from .files import TOKENIZER, WhisperFiles, find_files
 from .joining import Joiner, Lesson
 from .model import Heard, Whisper, stock_model
+from .restyling import Restyler, Teacher, starts_trained
 from .rows import limit_rows
 from .search import Hypothesis, Search
 from .stored import PIECE, record_marks
 from .walking import spoken_windows, walk
 from .window import Window
 
-log = logging.getLogger(__name__)
-
 _CLIPS_FOR_LANGUAGE = 8
+#: A detected language with a lower probability is in doubt.
+_SURE = 0.5
+#: A model whose best language is less than so many times as likely as a blind guess knows none.
+_BETTER_THAN_BLIND = 3
+_LOOP = "Hypotheses that repeated without end, and were cut"
+_UNFINISHED = "Clips with more text than the model can write, whose end may be missing"
+_DOUBTED = "Recordings whose language is in doubt, which data.language=CODE settles"
+_USUAL_MELS = 80
+#: Decoding keeps no activations, so it has room for so many training batches at once.
+_DRAFT_BATCHES = 2
+_SPARE_TOKENS = 16
 
 
 class WhisperTask(SpeechTask):
     model: Whisper
     batcher: WhisperBatcher
     prefix: FrozenPrefix
-    _loops = 0
 
     def __init__(self, config: AsrConfig, inherited: Inherited | None, splits: Collection[str]) -> None:
         if config.tokenizer != TokenizerConfig():
             raise InputError("Whisper keeps its own tokenizer. The tokenizer keys are for CTC models.")
         files = find_files(config.model.name, inherited)
         self.config = config
+        self._inherited = inherited
+        self.flaws: dict[str, list[str]] = defaultdict(list)
         self._given_text = text = WhisperFiles(files, config.model.name)
         self._known_language = languages.known_language(config, inherited, splits, text)
         limits = Limits(text.max_seconds, text.encode, language=languages.code_of_rows(text))
         self.corpus = load_clips(config.data, splits, limits)
         self.scorer = scorer_for(self.corpus)
         self.metric = self.scorer.metric
-        train = self.corpus.splits.get("train", [])
-        transcripts = [text.encode(example.text) for example in train]
-        self._rows = {token for tokens in transcripts for token in tokens}
-        self.text = text = text.taught(transcripts)
-        record_marks(text, config, train, inherited)
         self.max_seconds = text.max_seconds
+        self._restyler = Restyler(config, self.corpus, inherited)
+        self._teach({})
+        text = self.text
         self.piece_seconds: float = text.generation.get(PIECE, pauses.MOST)
         self.has_marks = text.first_mark is not None and PIECE not in text.generation
         self.model = model = Whisper(stock_model(text.config, config.model.dropout, config.model.layerdrop))
         if model.config.encoder_layerdrop or model.config.decoder_layerdrop:
             self.irregular = "this model drops layers at random. Pass model.layerdrop=0."
         self.layers = [*model.model.encoder.layers, *model.model.decoder.layers]
-        window = Window(config.model.window, text.max_seconds, model.config.num_mel_bins)
-        joiner = Joiner(self.corpus, text) if config.model.long_audio else None
-        self.batcher = WhisperBatcher(config.data, self.corpus, view=window, text=text, joiner=joiner)
         self.prefix = FrozenPrefix(
             config.cache,
             model.model.encoder,
@@ -101,7 +114,16 @@ class WhisperTask(SpeechTask):
         if "" not in taught:  # among several, each clip's is detected
             return ("", "") if len(taught) > 1 else (taught.pop(), "that of the training rows")
         code, chance = self._detect_language(clips)
-        return code, f"detected, {chance:.0%} sure"
+        if self._is_in_doubt(chance):  # short clips tell little
+            code, chance = self._detect_language(sorted(clips, key=lambda clip: clip.seconds)[-_CLIPS_FOR_LANGUAGE:])
+        if not self._is_in_doubt(chance):
+            return code, f"detected, {chance:.0%} sure"
+        if "train" not in self.corpus.splits:
+            return "", ""
+        raise InputError(
+            f"The model cannot tell the language of the training clips: its best guess is {code!r}, {chance:.0%} sure. "
+            f"Name it, as in data.language={code}, or give each row its own in a column named language."
+        )
 
     @cached_property
     def trained_languages(self) -> list[str]:
@@ -126,6 +148,8 @@ class WhisperTask(SpeechTask):
         return other
 
     def attach(self, optimizer: Optimizer) -> None:
+        if self._restyler.faults:
+            self._teach(self._restyler.restyle(self._teacher, self._given_text, self._language_of_row))
         if self.config.model.embedding_rows == "corpus":
             limit_rows(self.model, self._rows, optimizer, self._is_sharded())
 
@@ -178,7 +202,7 @@ class WhisperTask(SpeechTask):
 
         def predict(batch: WhisperBatch) -> list[str]:
             found = self._guarded(batch, language, marked=False)
-            return ["" if hypothesis.means_silence() else self.text.decode(hypothesis.tokens) for hypothesis in found]
+            return [self._whole_text(e.clip, own, language) for e, own in zip(batch.examples, found, strict=True)]
 
         texts = dict(zip(spoken, self.batcher.transcribe(spoken, predict), strict=True))
         return [texts.get(clip, "") for clip in clips], language or None
@@ -202,6 +226,9 @@ class WhisperTask(SpeechTask):
         )
 
     def files(self) -> dict[str, bytes]:
+        return self._model_files() | self._restyler.files()
+
+    def _model_files(self) -> dict[str, bytes]:
         has_own = any(example.language for example in self.corpus.splits.get("train", ()))
         if "train" not in self.corpus.splits:
             return self.text.to_files(self.only_language)
@@ -213,8 +240,8 @@ class WhisperTask(SpeechTask):
         return digest_of(own, more_beams)[:16] if more_beams and split != "train" else own
 
     def scoring_key(self, split: str) -> object:
-        manner = self.batcher.view.kind, self.config.decode, self.files(), self.language[0], self.naming(split)
-        return digest_of(self.prefix.settings, self.batcher.content(split), manner)
+        manner = self.batcher.view.kind, self.config.decode, self._model_files(), self.language[0]
+        return digest_of(self.prefix.settings, self.batcher.content(split), manner, self.naming(split))
 
     def describe(self) -> list[str]:
         code, source = self.language
@@ -222,7 +249,7 @@ class WhisperTask(SpeechTask):
         if named := sorted({e.language for examples in self.corpus.splits.values() for e in examples} - {""}):
             language = f"{', '.join(named)} by row" + (f", else {language}" if code else "")
         model = f"Model: {self.config.model.name}, window {self.batcher.view.kind}, language {language}"
-        return [model, *self._describe_training(), *self.batcher.describe()]
+        return [model, *self._describe_training(), *self.batcher.describe(), *self._restyler.describe()]
 
     def _describe_training(self) -> list[str]:
         notes = []
@@ -230,10 +257,70 @@ class WhisperTask(SpeechTask):
             marks = "without marks, which the tokenizer lacks" if self.text.first_mark is None else "with marks"
             notes.append(f"{windows} joined windows an epoch, {marks}")
         if self._rows and self.config.model.embedding_rows == "corpus" and self.model.proj_out.weight.requires_grad:
-            notes.append(
-                f"only the corpus's {len(self._rows)} of the embedding's {self.model.config.vocab_size} rows train"
-            )
+            is_known = not (self._restyler.faults and self.config.dry_run)
+            rows = len(self._rows) if is_known else "own"
+            notes.append(f"only the corpus's {rows} of the embedding's {self.model.config.vocab_size} rows train")
         return [f"       {'; '.join(notes)}"] if notes else []
+
+    def _teach(self, restyled: Mapping[Example, Example | None]) -> None:
+        """Set all that depends on the training text. Only the batcher's corpus has the restyled examples."""
+        config = self.config
+        train = self.corpus.splits.get("train", [])
+        left_out = frozenset(example for example, taught in restyled.items() if taught is None)
+        taught = [restyled.get(example) or example for example in train]
+        transcripts = [self._given_text.encode(example.text) for example in taught if example not in left_out]
+        self._rows = {token for tokens in transcripts for token in tokens}
+        self.text = text = self._given_text.taught(transcripts)
+        record_marks(text, config, train, self._inherited)
+        corpus = replace(self.corpus, splits=self.corpus.splits | {"train": taught}) if restyled else self.corpus
+        window = Window(config.model.window, text.max_seconds, text.config.get("num_mel_bins", _USUAL_MELS))
+        joiner = Joiner(corpus, text, left_out) if config.model.long_audio else None
+        self.batcher = WhisperBatcher(config.data, corpus, view=window, text=text, joiner=joiner)
+
+    def _teacher(self) -> Teacher:
+        """On a resume the starting model is loaded beside the tuned one."""
+        task = self
+        if self._inherited and self._inherited.continued:
+            task = WhisperTask(self.config, self._inherited, ())
+            try:
+                starting_weights.reload(task, self._inherited.checkpoint, "Restyling further transcripts")
+            except InputError as error:
+                raise InputError(f"{error}\nOr teach all text as it is written, with data.restyle=false.") from None
+            encoder_trains = any(parameter.requires_grad for parameter in self.model.model.encoder.parameters())
+            task.model.requires_grad_(encoder_trains).to(self.device)  # a frozen one fills the cache for training
+        mixed = Precision(task.model, self.config.trainer.precision)
+        manner = self.prefix.settings, self.config.model.window, mixed.name, mixed.device.type
+        key = digest_of(content_digest(Names(task.model).unique()), manner, self.content("train"))
+
+        def transcribe(examples: Sequence[Example]) -> list[str]:
+            with torch.no_grad(), modes_restored(task.model), mixed.autocast():
+                task.model.eval()
+                return task._drafts([replace(e, language=self._language_of_row(e)) for e in examples])
+
+        return Teacher(key, transcribe)
+
+    def _drafts(self, examples: Sequence[Example]) -> list[str]:
+        """Greedy hypotheses, each at most about twice as long as its transcript. The ranks share the work."""
+        shard = current_shard()
+        data = replace(self.config.data, batch_size=_DRAFT_BATCHES * self.config.data.batch_size)
+        loaders = shard.take(replace(self.batcher, data=data).loaders(examples, None))
+        work = (partial(load, self.prefix.latest) for load in loaders)
+        text = copy.copy(self._given_text)
+        found: dict[Example, str] = {}
+        with progress("restyling", len(examples)) as update:
+            for batch in prefetch(work, data.workers, self.device.type == "cuda"):
+                assert isinstance(batch, WhisperBatch)
+                longest = max(len(lesson.tokens) for lesson in batch.lessons)
+                text.max_length = min(2 * longest + _SPARE_TOKENS, self._given_text.max_length)
+                codes = [example.language for example in batch.examples]
+                hypotheses = Search(self.model, text, codes[0], cut_loops=True)(self.heard(batch), codes)
+                found |= zip(batch.examples, (text.decode(hypothesis.tokens) for hypothesis in hypotheses), strict=True)
+                update(min(len(found) * shard.size, len(examples)), "")
+        found = {example: draft for part in gather(found) for example, draft in part.items()}
+        return [found[example] for example in examples]
+
+    def _language_of_row(self, example: Example) -> str:
+        return example.language or self.language[0]
 
     def _sequence(self, lesson: Lesson) -> tuple[list[int], list[int]]:
         """All its tokens, and the places of those that are taught. Among several languages, the clip's is one."""
@@ -250,13 +337,31 @@ class WhisperTask(SpeechTask):
         found = search(self.heard(batch))
         for example, hypothesis in zip(batch.examples, found, strict=True):
             if hypothesis.loops:
-                self._loops += 1
-                where = f"{example.clip.path}, after {example.clip.start / example.clip.rate:.0f} s"
-                log.warning("%s: cut a hypothesis that repeats without end (%d so far).", where, self._loops)
+                self.flaws[_LOOP].append(_place_of(example.clip))
         return found
 
+    def _whole_text(self, clip: Clip, hypothesis: Hypothesis, language: str) -> str:
+        """A clip with more text than the decoder has room for is transcribed again, in pieces."""
+        if hypothesis.means_silence():
+            return ""
+        if hypothesis.is_unfinished and clip.seconds > pauses.LEAST:
+            return join_text(self.transcribe(pauses.pieces(clip, clip.seconds * 2 / 3), language)[0])
+        if hypothesis.is_unfinished:
+            self.flaws[_UNFINISHED].append(_place_of(clip))
+        return self.text.decode(hypothesis.tokens)
+
     def _language_of(self, clips: Sequence[Clip]) -> str:
-        return self.language[0] or (self._detect_language(clips)[0] if clips else "")
+        if self.language[0] or not clips:
+            return self.language[0]
+        code, chance = self._detect_language(clips)
+        if self._is_in_doubt(chance):
+            self.flaws[_DOUBTED].append(f"{clips[0].path} (taken for {code})")
+        return code
+
+    def _is_in_doubt(self, chance: float) -> bool:
+        """Never for a model that knows no languages, as with random weights: any one serves it alike."""
+        is_random = "train" in self.corpus.splits and not starts_trained(self.config, self._inherited)
+        return not is_random and _BETTER_THAN_BLIND / len(self.text.languages()) < chance < _SURE
 
     def _sent(self, values: Sequence[object]) -> Tensor:
         return send(torch.tensor(values), self.device)
@@ -274,7 +379,8 @@ class WhisperTask(SpeechTask):
             self.model.eval()
             known, chances = languages.chances(self.model, self.text, self.heard(batch))
         chance, place = chances.mean(0).max(0)
-        code = known[int(place)]
-        if chance < 0.5:
-            log.warning("The language may not be %r. Set it with data.language=CODE.", code)
-        return code, float(chance)
+        return known[int(place)], float(chance)
+
+
+def _place_of(clip: Clip) -> str:
+    return f"{clip.path} at {clip.start / clip.rate:.0f} s"

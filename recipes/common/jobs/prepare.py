@@ -76,7 +76,6 @@ def prepare(
     freezing = settings.freezing(config.freeze, model)
     freezing.apply(step)
     optimizer = settings.optimizer(config, model)
-    task.attach(optimizer)
 
     restored = starting_config = None
     if checkpoint is not None:
@@ -108,6 +107,8 @@ def prepare(
     data_id = f"{identity(task, 'train')}/{config.data.batch_size}/{config.seed}"
     layout = sharding_layout(config, task, freezing)
     run = Run(task, optimizer, options, freezing, average, restored, config.seed, data_id, layout)
+    if not config.dry_run:  # a task may run its model here, so the weights and every check come first
+        task.attach(optimizer)
     return Prepared(task, run, config, start, starting_config)
 
 

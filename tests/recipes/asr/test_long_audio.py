@@ -6,6 +6,7 @@ import soundfile
 from whispers import make_task, marked_folder
 
 from frostline.core import Shard, read_weights
+from frostline.recipes.asr.demos import smoke
 from frostline.recipes.asr.whisper.walking import parse
 
 from clips import manifest, tone
@@ -71,7 +72,7 @@ def test_an_epoch_has_each_kind_of_lesson_and_no_loss_on_previous_text(model):
 def test_a_transcript_at_the_limit_fits_in_a_joined_window(model, tmp_path):
     tone(tmp_path / "a.wav")
     rows = str(manifest(tmp_path / "a.jsonl", ("a.wav", "do " * 444)))
-    task = make_task(model, "merged", data={"train": rows, "valid": rows})
+    task = make_task(model, "merged", data={"train": rows, "valid": str(smoke.corpus() / "valid.jsonl")})
     for epoch in range(3):
         (batch,) = task.batches("train", Shard(), epoch, 0)
         assert task.loss(batch)[1] == 2 * 445

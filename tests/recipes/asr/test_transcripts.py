@@ -1,18 +1,21 @@
 """transcribe.py on recordings: the walk by marks, silence, and the formats."""
 
 import json
+from itertools import pairwise
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import soundfile
 import webvtt
-from whispers import marked_folder, marked_text
+from whispers import make_task, marked_folder, marked_text
 
-from frostline.recipes.asr.audio import Prober
+from frostline.recipes.asr.audio import Prober, read
 from frostline.recipes.asr.audio.silence import may_hold_speech
+from frostline.recipes.asr.transcription import _together
 from frostline.recipes.asr.transcripts import FORMATS, Segment, Transcript
-from frostline.recipes.asr.whisper.search import Hypothesis
+from frostline.recipes.asr.whisper.search import Hypothesis, Search
 from frostline.recipes.asr.whisper.walking import walk
 
 
@@ -44,6 +47,81 @@ def test_a_model_that_stops_early_is_asked_again(tmp_path):
     hasty = Hypothesis([text.mark_at(0), *text.encode("do")[:-1], text.mark_at(4)])
     found = walk(bursts(tmp_path / "a.wav", 40), text, lambda _: hasty, None)
     assert [segment.start for segment in found] == list(range(0, 40, 4))
+
+
+def speech_in_noise(file, starts, seconds=60, level=0.003):
+    """Three seconds of bursts at each start, over the rumble of a room."""
+    time = np.arange(seconds * 16000) / 16000
+    noise = np.convolve(np.random.default_rng(0).normal(0, level, len(time)), np.hanning(9) / 2, "same")
+    speaks = sum((start <= time) & (time < start + 3) for start in starts) * (time % 0.5 < 0.4)
+    soundfile.write(file, noise + 0.2 * np.sin(2 * np.pi * 440 * time) * speaks, 16000)
+    return Prober().clip(str(file))
+
+
+@pytest.mark.parametrize("level", [0, 0.003, 0.03])
+@pytest.mark.parametrize("starts", [(12, 42), (5, 20, 56)])
+def test_cues_lie_where_the_speech_is(tmp_path, starts, level):
+    text = marked_text()
+
+    def stretching(window):
+        """As Whisper does, it starts each segment at the window's start, or where the last one ended."""
+        ends = [end for start in starts if 0 < (end := start + 3 - window.start / 16000) <= window.seconds]
+        spans = pairwise([0, *ends])
+        return Hypothesis([t for a, b in spans for t in (text.mark_at(a), *text.encode("do")[:-1], text.mark_at(b))])
+
+    found = list(walk(speech_in_noise(tmp_path / "a.wav", starts, level=level), text, stretching, None))
+    assert [(cue.start, cue.end) for cue in found] == [pytest.approx((start, start + 3), abs=0.7) for start in starts]
+
+
+def test_no_cue_spans_a_long_pause(tmp_path):
+    text = marked_text()
+
+    def in_one_segment(window):
+        return Hypothesis([text.mark_at(0), *text.encode("do")[:-1], text.mark_at(window.seconds)])
+
+    found = walk(speech_in_noise(tmp_path / "a.wav", (2, 20)), text, in_one_segment, None)
+    assert [(cue.start, cue.end) for cue in found] == [pytest.approx(span, abs=0.7) for span in ((2, 5), (20, 23))]
+
+
+def test_a_model_without_timestamps_gets_the_times_of_the_speech(tmp_path):
+    task = SimpleNamespace(transcribe=lambda clips: (["do"], None))
+    (transcript,) = _together(task, [("a.wav", [speech_in_noise(tmp_path / "a.wav", [12], 25)])])
+    assert [(cue.start, cue.end) for cue in transcript.segments] == [pytest.approx((12, 15), abs=0.7)]
+
+
+def test_segments_are_joined_as_their_script_is_written():
+    segments = [Segment(0, 1, text) for text in ("コンピュー", "ターです。", "It is", "one.")]
+    assert Transcript("a.wav", "ja", segments).text == "コンピューターです。It is one."
+
+
+def test_many_cut_loops_give_one_warning_with_their_count(script, monkeypatch):
+    monkeypatch.setattr(Search, "__call__", lambda _, heard: [Hypothesis([5], loops=True) for _ in heard.lengths])
+    for number in range(12):
+        bursts(f"in/{number}.wav", 2)
+    err = script("asr/transcribe", f"model.name={marked_folder('marked')}", "data.language=fr", "audio=in").err
+    (warning,) = (line for line in err.splitlines() if line.startswith("warning"))
+    assert "(12)" in warning
+    assert "0.wav" in warning
+
+
+def test_a_clip_with_more_text_than_the_decoder_holds_is_cut_up_or_named(tmp_path, monkeypatch):
+    task = make_task()
+
+    def one_word_a_burst(batch, language, marked):
+        found = []
+        for example in batch.examples:
+            loud = np.abs(read(example.clip)).reshape(-1, 160).max(1) > 0.1
+            count = int(np.sum(np.diff(loud.astype(int), prepend=0) == 1))
+            found.append(Hypothesis(task.text.encode("do " * min(count, 6))[:-1], is_unfinished=count >= 6))
+        return found
+
+    with monkeypatch.context() as patch:
+        patch.setattr(task, "_guarded", one_word_a_burst)
+        assert task.transcribe([bursts(tmp_path / "long.wav", 20)])[0] == [" ".join(["do"] * 20)]
+    assert not task.flaws
+    task.text.max_length = len(task.text.prompt("fr")) + 1
+    task.transcribe([bursts(tmp_path / "short.wav", 2)])
+    assert list(task.flaws.values()) == [[f"{tmp_path / 'short.wav'} at 0 s"]]
 
 
 def test_a_short_rest_of_noise_is_not_decoded(tmp_path):

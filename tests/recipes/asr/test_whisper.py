@@ -12,12 +12,12 @@ import pytest
 import torch
 from transformers import AutoTokenizer, WhisperFeatureExtractor, WhisperForConditionalGeneration
 from transformers.models.whisper.english_normalizer import BasicTextNormalizer
-from whispers import make_task
+from whispers import make_task, marked_folder
 
 from frostline.core import Shard, load_weights, read_weights
 from frostline.recipes.asr import audio, scoring
 from frostline.recipes.asr.demos import smoke
-from frostline.recipes.asr.whisper import model as whisper
+from frostline.recipes.asr.whisper import languages, model as whisper
 
 from commands import TRAIN, lines, results, run_python
 from toy import changed
@@ -104,6 +104,23 @@ def test_a_hugging_face_folder_as_the_model(train):
     Path("mine").rename("gone")
     train("resume=run", "trainer.max_steps=2")
     train("init=run", "data=smoke", "trainer.max_steps=1")
+
+
+def test_a_doubtful_language_is_never_trained_on(train, script, monkeypatch):
+    beliefs = torch.tensor([0.45, 0.4, 0.15])
+    monkeypatch.setattr(
+        languages, "chances", lambda model, text, heard: (["es", "fr", "en"], beliefs.expand(len(heard.lengths), -1))
+    )
+    data = [f"data.{split}={smoke.corpus() / split}.jsonl" for split in ("train", "valid")]
+    model = f"model.name={marked_folder('marked')}"
+    assert "data.language=es" in train(model, *data, "hydra.run.dir=run", status=1).err
+    assert not Path("run/checkpoints").exists()
+    train(model, *data, "data.language=fr", "dry_run=true")
+    train("model=whisper_smoke", *data, "dry_run=true")  # random weights know no language
+    err = script("asr/transcribe", model, f"audio={smoke.corpus() / 'test-0.wav'}").err
+    assert "test-0.wav (taken for es)" in err
+    beliefs[:] = torch.tensor([0.1, 0.8, 0.1])
+    assert "language fr (detected, 80% sure)" in train(model, *data, "dry_run=true").out
 
 
 def test_a_model_that_cannot_be_downloaded(tmp_path):
