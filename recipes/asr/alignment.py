@@ -1,16 +1,18 @@
 """Word alignment of two transcripts of the same speech, whatever their case and punctuation."""
 
+import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
+from itertools import pairwise
 
 import jiwer
 
 from .scoring import as_words
 
-_APOSTROPHES = "'\N{RIGHT SINGLE QUOTATION MARK}"
-#: These are part of a word if no space stands beside them, as in "it's", "a.m" and "10:30".
-_INNER_MARKS = f"{_APOSTROPHES}.:"
+#: Over the characters' kinds. Some marks are part of a word, as in "it's", "a.m", "10:30" and "1,000".
+_WORD = re.compile(r"UM*|[LMN]+(?:(?:['\N{RIGHT SINGLE QUOTATION MARK}.:]|(?<=N),(?=N))[LMN]+)*")
 
 
 @dataclass(frozen=True)
@@ -23,25 +25,19 @@ class Words:
 
 
 def split_words(text: str) -> Words:
-    words: list[str] = []
-    gaps = [""]
-    for character in text:
-        kind = unicodedata.category(character)[0]
-        if kind not in "LMN":
-            gaps[-1] += character
-        elif words and ((kind == "M" and not gaps[-1]) or _is_one_word(words[-1], gaps[-1], character)):
-            words[-1] += gaps[-1] + character
-            gaps[-1] = ""
-        else:
-            words.append(character)
-            gaps.append("")
-    return Words(words, gaps)
+    spans = [word.span() for word in _WORD.finditer("".join(map(_kind, text)))]
+    borders = [0, *(border for span in spans for border in span), len(text)]
+    pieces = [text[start:end] for start, end in pairwise(borders)]
+    return Words(pieces[1::2], pieces[::2])
 
 
-def _is_one_word(word: str, gap: str, following: str) -> bool:
-    is_number = gap == "," and word[-1].isdigit() and following.isdigit()
-    is_joined = not gap or (len(gap) == 1 and gap in _INNER_MARKS) or is_number
-    return is_joined and " " not in as_words(word[0] + following)
+@cache
+def _kind(character: str) -> str:
+    """For _WORD: a letter (L), one of a script without spaces (U), a number (N), a combining mark (M), or itself."""
+    kind = unicodedata.category(character)[0]
+    if kind == "L" and " " in as_words(2 * character):
+        return "U"
+    return kind if kind in "LMN" else character
 
 
 def align(reference: Sequence[str], hypothesis: Sequence[str], language: str | None = None) -> dict[int, int]:

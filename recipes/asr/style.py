@@ -65,12 +65,13 @@ class _Traits:
     @classmethod
     def of(cls, text: str) -> "_Traits":
         split = split_words(text)
-        letters = [c for c in text if c.isalpha()]
-        upper = sum(c != c.lower() for c in letters)
-        lower = sum(c != c.title() for c in letters)
+        letters = list(filter(str.isalpha, text))
+        counts = Counter(letters).items()
+        upper = sum(count for letter, count in counts if letter != letter.lower())
+        lower = sum(count for letter, count in counts if letter != letter.title())
         takes_case = 2 * (upper + lower) > len(letters)
         is_in_capitals = takes_case and upper >= 9 * lower  # which leaves room for "McDONALD" and "ß"
-        long_words = sum(sum(map(str.isalpha, word)) > 1 for word in split.words)
+        long_words = sum(len(word) > 1 and word[0].isalpha() for word in split.words)
         return cls(
             words=len(split.words),
             takes_case=takes_case,
@@ -78,7 +79,7 @@ class _Traits:
                 split.words and not unicodedata.name(split.words[0][0], "").startswith(_SCRIPTS_WITHOUT_MARKS)
             ),
             has_capital=upper > 0,
-            has_mark=any(map(is_mark, "".join(split.gaps))),
+            has_mark=any(map(is_mark, set("".join(split.gaps)))),
             starts_with_capital=takes_case and letters[0].isupper(),
             is_in_capitals=is_in_capitals,
             is_sentence_in_capitals=is_in_capitals and long_words >= _SENTENCE_WORDS,

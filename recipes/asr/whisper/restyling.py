@@ -4,18 +4,18 @@ import gzip
 import json
 import logging
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 from ....core.errors import InputError
 from ....core.storage import store
 from ....core.training.options import Progress
-from ....core.training.ranks import current_shard, on_first
+from ....core.training.ranks import current_shard
 from ...common.config.saved import Inherited
 from ...common.data.corpus import Corpus
-from ...common.models.prefix import digest_of, open_cache
+from ...common.models.prefix import digest_of
 from ..batches import seconds_of
 from ..formats.manifest import Example
 from ..patterns import Draft, apply_pattern, copy_patterns
@@ -23,20 +23,12 @@ from ..schema import AsrConfig
 from ..style import Fault, describe_faults, find_faults
 from .files import WhisperFiles
 from .joining import POOL_SEED
+from .teacher import Teacher
 
 log = logging.getLogger(__name__)
 
 #: In a checkpoint: each restyled row's pattern, under a digest of the row.
 PATTERNS = "style.json.gz"
-
-
-@dataclass(frozen=True)
-class Teacher:
-    """The starting model."""
-
-    #: Cache key for its hypotheses, besides the clips: its weights and how it is run.
-    key: str
-    transcribe: Callable[[Sequence[Example]], list[str]]
 
 
 def starts_trained(config: AsrConfig, inherited: Inherited | None) -> bool:
@@ -85,7 +77,8 @@ class Restyler:
         stored = self._stored()
         self._patterns = {key: stored[key] for key in keys.values() if key in stored}
         if missing := [example for example in self._drawn() if keys[example] not in stored]:
-            hypotheses = self._hypotheses(teacher(), missing, language)
+            log.info("To restyle them, the starting model transcribes %d clips.", len(missing))
+            hypotheses = teacher().transcribe([replace(e, language=language(e)) for e in missing])
             pairs = zip(missing, hypotheses, strict=True)
             patterns = copy_patterns([Draft(e.text, self.faults[e], written, language(e)) for e, written in pairs])
             self._patterns |= zip((keys[example] for example in missing), patterns, strict=True)
@@ -120,21 +113,6 @@ class Restyler:
         steps_an_epoch = math.ceil(math.ceil(self._corpus.epoch_size() / self._config.data.batch_size) / batches_a_step)
         steps = trainer.max_steps - done.step + math.ceil(done.position / batches_a_step)
         return range(done.epoch, done.epoch + math.ceil(steps / steps_an_epoch))
-
-    def _hypotheses(
-        self, teacher: Teacher, examples: Sequence[Example], language: Callable[[Example], str]
-    ) -> list[str]:
-        """The jobs of a sweep find the first one's in the cache."""
-        disk = open_cache(self._config.cache)
-        key = digest_of("hypotheses", teacher.key, [(e.name, e.text, language(e)) for e in examples])
-        if disk and (known := on_first(lambda: bytes(disk.read(key) or b""))):
-            log.info("The starting model's transcripts for restyling come from the cache.")
-            return list(json.loads(known))
-        log.info("Restyling: the starting model transcribes %d clips. data.restyle=false skips this.", len(examples))
-        found = teacher.transcribe(examples)
-        if disk:
-            on_first(lambda: disk.write(key, json.dumps(found).encode()))
-        return found
 
 
 def _restyled(example: Example, pattern: str, language: str, text: WhisperFiles) -> Example:

@@ -5,7 +5,7 @@ import json
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
@@ -17,13 +17,8 @@ from torch.optim import Optimizer
 from ....core.averaging.merge_inputs import vocabulary
 from ....core.errors import InputError
 from ....core.freezing.modes import modes_restored
-from ....core.names import Names
-from ....core.storage.writing import content_digest
-from ....core.training.precision import Precision
 from ....core.training.ranks import current_shard, gather
-from ...common.cli.console import progress
 from ...common.config.saved import Inherited
-from ...common.data.batching import prefetch
 from ...common.models import hub
 from ...common.models.prefix import FrozenPrefix, code_digest, digest_of, send
 from ...common.recipe import Published
@@ -42,10 +37,11 @@ from .batches import WhisperBatch, WhisperBatcher
 from .files import TOKENIZER, WhisperFiles, find_files
 from .joining import Joiner, Lesson
 from .model import Heard, Whisper, stock_model
-from .restyling import Restyler, Teacher, starts_trained
+from .restyling import Restyler, starts_trained
 from .rows import limit_rows
 from .search import Hypothesis, Search
 from .stored import PIECE, record_marks
+from .teacher import Teacher
 from .walking import spoken_windows, walk
 from .window import Window
 
@@ -58,9 +54,6 @@ _LOOP = "Hypotheses that repeated without end, and were cut"
 _UNFINISHED = "Clips with more text than the model can write, whose end may be missing"
 _DOUBTED = "Recordings whose language is in doubt, which data.language=CODE settles"
 _USUAL_MELS = 80
-#: Decoding keeps no activations, so it has room for so many training batches at once.
-_DRAFT_BATCHES = 2
-_SPARE_TOKENS = 16
 
 
 class WhisperTask(SpeechTask):
@@ -288,36 +281,7 @@ class WhisperTask(SpeechTask):
                 raise InputError(f"{error}\nOr teach all text as it is written, with data.restyle=false.") from None
             encoder_trains = any(parameter.requires_grad for parameter in self.model.model.encoder.parameters())
             task.model.requires_grad_(encoder_trains).to(self.device)  # a frozen one fills the cache for training
-        mixed = Precision(task.model, self.config.trainer.precision)
-        manner = self.prefix.settings, self.config.model.window, mixed.name, mixed.device.type
-        key = digest_of(content_digest(Names(task.model).unique()), manner, self.content("train"))
-
-        def transcribe(examples: Sequence[Example]) -> list[str]:
-            with torch.no_grad(), modes_restored(task.model), mixed.autocast():
-                task.model.eval()
-                return task._drafts([replace(e, language=self._language_of_row(e)) for e in examples])
-
-        return Teacher(key, transcribe)
-
-    def _drafts(self, examples: Sequence[Example]) -> list[str]:
-        """Greedy hypotheses, each at most about twice as long as its transcript. The ranks share the work."""
-        shard = current_shard()
-        data = replace(self.config.data, batch_size=_DRAFT_BATCHES * self.config.data.batch_size)
-        loaders = shard.take(replace(self.batcher, data=data).loaders(examples, None))
-        work = (partial(load, self.prefix.latest) for load in loaders)
-        text = copy.copy(self._given_text)
-        found: dict[Example, str] = {}
-        with progress("restyling", len(examples)) as update:
-            for batch in prefetch(work, data.workers, self.device.type == "cuda"):
-                assert isinstance(batch, WhisperBatch)
-                longest = max(len(lesson.tokens) for lesson in batch.lessons)
-                text.max_length = min(2 * longest + _SPARE_TOKENS, self._given_text.max_length)
-                codes = [example.language for example in batch.examples]
-                hypotheses = Search(self.model, text, codes[0], cut_loops=True)(self.heard(batch), codes)
-                found |= zip(batch.examples, (text.decode(hypothesis.tokens) for hypothesis in hypotheses), strict=True)
-                update(min(len(found) * shard.size, len(examples)), "")
-        found = {example: draft for part in gather(found) for example, draft in part.items()}
-        return [found[example] for example in examples]
+        return Teacher(self.config, task.model, self._given_text, task.batcher, task.prefix, task.heard)
 
     def _language_of_row(self, example: Example) -> str:
         return example.language or self.language[0]

@@ -17,7 +17,7 @@ from frostline.core import read_weights
 from frostline.core.training.ranks import current_shard
 from frostline.recipes.asr.demos import smoke
 from frostline.recipes.asr.whisper.restyling import PATTERNS
-from frostline.recipes.asr.whisper.task import WhisperTask
+from frostline.recipes.asr.whisper.teacher import Teacher
 
 from clips import manifest
 from commands import checkpoint, lines, results, run_in_process
@@ -70,7 +70,7 @@ def last(run):
 
 @pytest.fixture
 def no_decoding(monkeypatch):
-    return lambda: monkeypatch.setattr(WhisperTask, "_drafts", None)
+    return lambda: monkeypatch.setattr(Teacher, "_decode", None)
 
 
 @pytest.mark.parametrize("style", [str.upper, str.lower])
