@@ -26,7 +26,7 @@ _TAG = re.compile(rf"<\|[^<>|]*\|>|</?[A-Za-z][\w-]*{_ATTRIBUTES}>|[♩♪♫♬
 #: GigaSpeech writes its punctuation as tags.
 _PUNCTUATION = {"<COMMA>": ",", "<PERIOD>": ".", "<QUESTIONMARK>": "?", "<EXCLAMATIONPOINT>": "!"}
 _BRACKETED = re.compile(
-    r"\[[^\[\]]*\]|\{[^{}]*\}|\([^()]*\)|（[^（）]*）|【[^【】]*】|<[^<>]*>|\*+[^*]+\*+|\+\+\w+\+\+"
+    r"\[[^\[\]]*\]|\{[^{}]*\}|\([^()]*\)|（[^（）]*）|【[^【】]*】|<[^<>]*>|\*{1,2}[^*]+\*{1,2}|\+\+\w+\+\+"
 )
 #: As corpora mark noises of their own: [spk], {LG}, [vocalized-noise].
 _CODE = re.compile(r"[\[{]/?[^\W\d][\w-]+/?[\]}]")
@@ -40,7 +40,7 @@ _LEAST_LABELLED_CUES = 3
 def spoken(text: str) -> str:
     """Without its markup. A text that has none is returned as it is."""
     marked = _NUMBERED_SPEAKER.sub(_GAP, _without_tags(text))
-    marked = _BRACKETED.sub(lambda found: _GAP if _is_note(found) else found[0], marked)
+    marked = _without_notes(marked)
     return text if marked == text else _closed(marked)
 
 
@@ -67,8 +67,18 @@ def _character(entity: re.Match[str]) -> str:
     return character if len(character) == 1 else html.unescape(entity[0]) if "&amp;" in entity[0] else entity[0]
 
 
+def _without_notes(text: str) -> str:
+    """Also those inside brackets that are said."""
+
+    def kept(found: re.Match[str]) -> str:
+        whole = found[0]
+        return _GAP if _is_note(found) else whole[0] + _without_notes(whole[1:-1]) + whole[-1]
+
+    return _BRACKETED.sub(kept, text)
+
+
 def _is_note(found: re.Match[str]) -> bool:
-    inside = found[0][1:-1]
+    inside = re.sub(r"\[.*\]", "", found[0][1:-1])  # a note within is judged on its own
     is_attached = found.string[: found.start()][-1:].isalnum()
     return is_sound(inside) or bool(_CODE.fullmatch(found[0]) and not (inside.istitle() or is_attached))
 

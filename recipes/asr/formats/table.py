@@ -65,6 +65,7 @@ _ADVICE = (
 )
 #: Names that are a segment's times only together, and only if they hold times.
 _TIME_PAIRS = (*zip(_time_names("from"), _time_names("to"), strict=True), ("t0", "t1"), ("in", "out"))
+_THOUSANDS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 _AUDIO_NAME = re.compile(rf"\S({'|'.join(map(re.escape, SUFFIXES))})\b", re.IGNORECASE)
 # A file whose first rows are all of another format is refused without reading the rest.
 _FOREIGN_ROWS = 20
@@ -244,7 +245,10 @@ def _time(cells: Mapping[str, Any], column: str | None) -> float | None:
     """In seconds, from the unit that the column's name gives. Samples stay samples."""
     if column is None or (time := seconds(cells[column], column)) is None:
         return None
-    return time / 1000 if column_key(column).endswith(_MILLISECONDS) else time
+    unit, cell = column_key(column), cells[column]
+    if unit.endswith(_MILLISECONDS + _SAMPLES) and isinstance(cell, str) and _THOUSANDS.fullmatch(cell):
+        raise InputError(f"{column!r} is {cell}, which may be thousands; write it as a whole number without separators")
+    return time / 1000 if unit.endswith(_MILLISECONDS) else time
 
 
 def _row(file: str, number: int, cells: dict[str, Any], columns: _Columns) -> Row:

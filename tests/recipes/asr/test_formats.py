@@ -375,11 +375,12 @@ def test_each_format_that_names_speakers_gives_them():
     [
         ("clips/d.wav|hello there|0\nclips/d.wav|good day|1\n", "data.columns"),
         ("audio,text\nclips/d.wav,schöne Mädchen\n".encode("mac-roman"), "not UTF-8"),
+        ("audio;start_ms;end_ms;text\nclips/d.wav;1.500;30.000;x\n", "may be thousands"),
         ("audio,text,notes\nclips/d.wav,hello, world,\n", "4 cells, not 3"),
         (json.dumps({"audio": "AA/" * 9999, "text": "x"}), "no path"),
         (json.dumps({"audio": "clips/d.wav", "text": "", "raw_text": "x"}), "'text' is empty"),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_what_would_be_misread_is_refused(content, cause):
     try:

@@ -22,6 +22,7 @@ MARKED = {
     "Yes, [Laughter], no": "Yes, no",
     "YES <COMMA> IT IS <PERIOD>": "YES, IT IS.",
     "SPEAKER_01: oui (rires) bien sûr": "oui bien sûr",
+    "a tax (ten [noise] percent) **too** **laughs**": "a tax (ten percent) **too**",
     "♪ la la ♪": "la la",
     "&lrm;one<br>two": "one two",
     "今日は（笑）天気が[音楽]いい": "今日は天気がいい",
