@@ -1,7 +1,7 @@
 """What Hydra knows about the job in hand, and how the job ended."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, cast
@@ -11,7 +11,7 @@ from hydra.core.override_parser.types import Override
 from hydra.types import RunMode
 from omegaconf import OmegaConf
 
-from .overrides import parse
+from .overrides import parse, spell
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Job:
             task=task,
             folder=Path(runtime["output_dir"]),
             timestamped="${now:" in str(where["dir"]),
-            overrides=[parsed for override in hydra.overrides.task if (parsed := parse(override))],
+            overrides=_overrides(hydra),
             sweep=Path(runtime["cwd"], hydra.sweep.dir) if sweeping else None,
             number=hydra.job.num if sweeping else 0,
             no_score=math.nan if not direction else -math.inf if "max" in direction else math.inf,
@@ -55,12 +55,26 @@ class Job:
         """True if the jobs of this sweep differ in ``key``, or in a group that holds it."""
         if self.sweep is None or not (self.sweep / "multirun.yaml").is_file():
             return False
-        overrides = filter(None, map(parse, OmegaConf.load(self.sweep / "multirun.yaml").hydra.overrides.task))
+        overrides = _overrides(OmegaConf.load(self.sweep / "multirun.yaml").hydra)
         return any(o.is_sweep_override() and f"{key}.".startswith(f"{o.key_or_group}.") for o in overrides)
 
     def settings(self) -> dict[str, str]:
         """As typed. The sweeper escapes each colon, which no selector needs."""
         return {o.key_or_group: (o.input_line or "").partition("=")[2].replace(r"\:", ":") for o in self.overrides}
+
+
+def _overrides(hydra: Any) -> list[Override]:
+    return list(_dotted(cast(list[str], OmegaConf.to_container(hydra.overrides.task))))  # not interpolated
+
+
+def _dotted(overrides: Iterable[str]) -> Iterator[Override]:
+    """Parsed, with ``trainer={epochs:1}`` as ``trainer.epochs=1``."""
+    for override in filter(None, map(parse, overrides)):
+        key, value = override.key_or_group, override.value()
+        if "." not in key and isinstance(value, dict):
+            yield from _dotted(f"{key}.{name}={spell(item)}" for name, item in value.items())
+        else:
+            yield override
 
 
 @dataclass(frozen=True)

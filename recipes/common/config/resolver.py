@@ -1,9 +1,7 @@
-"""The one resolver: defaults < the saved run < the command line."""
+"""The one merge: the schema < the saved run, or else the presets < the command line."""
 
 import os
 from collections.abc import Mapping
-from contextlib import suppress
-from functools import reduce
 from typing import Any
 
 from omegaconf import DictConfig, OmegaConf
@@ -11,9 +9,9 @@ from omegaconf import DictConfig, OmegaConf
 from ..cli.job import Job
 from ..cli.keys import flatten
 from ..cli.overrides import WHOLE_KEYS
-from ..schema import SPLITS, ConfigT
+from ..schema import SPLITS, Config, ConfigT
 from .learning_rate import with_learning_rate
-from .values import assign, literal, plain, to_config
+from .values import assign, changed, literal, merged, plain
 
 #: A saved run has no say over these.
 FORGOTTEN: dict[str, object] = {"trainer.stop_at": None, "trainer.reset_optimizer": False, "dry_run": False}
@@ -28,20 +26,42 @@ def resolve(
     defaults: Mapping[str, object] | None = None,
 ) -> ConfigT:
     """``defaults`` are dotted keys that count over the presets and over ``saved``, unless the command names them."""
-    defaults = job.unnamed(defaults or {})
-    composed = composed.copy()
-    # Before interpolation, so that what depends on these keys follows.
-    for key, value in (defaults if saved is None else {}).items():
-        OmegaConf.update(composed, key, literal(value), merge=False)
-    values: Any = OmegaConf.to_container(composed, resolve=True)
-    if saved is not None:
-        values = _over_saved(schema, saved, FORGOTTEN | defaults, values, job)
-    for key in _PATHS:
-        with suppress(KeyError):
-            assign(values, key, absolute(_get(values, key)))
-    if os.path.isfile(os.path.join(values["model"]["name"], "config.json")):
-        values["model"]["name"] = absolute(values["model"]["name"])
-    return with_learning_rate(to_config(schema, values))
+    presets: Any = OmegaConf.to_container(composed)  # with the overrides, and not yet interpolated
+    values = presets if saved is None else literal(saved)
+    implied = {**({} if saved is None else FORGOTTEN), **(defaults or {})}
+    if job.names("trainer.epochs"):
+        implied["trainer.max_steps"] = None
+    for key, value in literal(job.unnamed(implied)).items():
+        assign(values, key, value)
+    for override in job.overrides:
+        key, given = override.key_or_group, override.value()
+        if key in WHOLE_KEYS and isinstance(given, dict):
+            assign(values, key, given)
+        elif saved is not None and _changes_a_saved_run(key, presets, saved):
+            for leaf in flatten({key: given}) or [key]:
+                _copy(leaf, presets, values)
+    config: ConfigT = merged(schema, values)
+    return with_learning_rate(changed(config, _absolute_paths(config)))
+
+
+def _changes_a_saved_run(key: str, presets: Mapping[str, Any], saved: Mapping[str, Any]) -> bool:
+    """An experiment does not, and naming the run's own kind of adapter again must not reset its sizes."""
+    is_same_adapter = key == "adapter" and presets["adapter"]["name"] == _get(saved, "adapter.name")
+    return key.partition(".")[0] in presets and not is_same_adapter
+
+
+def _copy(key: str, source: Any, target: Any) -> None:
+    assign(target, key, _get(source, key))
+    parent, _, name = key.rpartition(".")
+    if parent and name not in (_get(source, parent) or {}):  # the command has deleted it, with ~
+        del _get(target, parent)[name]
+
+
+def _absolute_paths(config: Config) -> dict[str, object]:
+    values = plain(config)
+    is_folder = os.path.isfile(os.path.join(config.model.name, "config.json"))
+    paths = {key: _get(values, key) for key in [*_PATHS, *(["model.name"] if is_folder else [])]}
+    return {key: absolute(path) for key, path in paths.items() if path is not None}
 
 
 def absolute(path: Any) -> Any:
@@ -55,37 +75,8 @@ def absolute(path: Any) -> Any:
     return os.path.abspath(os.path.expanduser(path)) if isinstance(path, str) else path
 
 
-def _over_saved(
-    schema: type[ConfigT], saved: Mapping[str, Any], defaults: Mapping[str, object], composed: Any, job: Job
-) -> Any:
-    to_config(schema, composed)  # a wrong key is refused even where the saved run's value would count
-    values = plain(to_config(schema, saved))
-    for key, value in defaults.items():
-        assign(values, key, value)
-    if job.names("trainer.epochs"):
-        values["trainer"]["max_steps"] = None
-    # Naming the run's own kind of adapter again must not reset its sizes.
-    unchanged = ["adapter"] if composed["adapter"]["name"] == values["adapter"]["name"] else []
-    for override in (override for override in job.overrides if override.key_or_group not in unchanged):
-        given = None if override.key_or_group in WHOLE_KEYS else override.value()
-        for key in flatten({override.key_or_group: given}) or [override.key_or_group]:
-            if key.split(".")[0] in values:
-                _copy(key, composed, values)
-    return values
-
-
-def _copy(key: str, source: Any, target: Any) -> None:
-    try:
-        assign(target, key, _get(source, key))
-    except KeyError:  # the command has deleted it, with ~
-        assign(target, key, None)
-        *parents, last = key.split(".")
-        del reduce(dict.__getitem__, parents, target)[last]
-
-
 def _get(values: Any, key: str) -> Any:
+    """None for a key that is absent."""
     for segment in key.split("."):
-        if not isinstance(values, dict):
-            raise KeyError(key)
-        values = values[segment]
+        values = values.get(segment) if isinstance(values, dict) else None
     return values
