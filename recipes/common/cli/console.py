@@ -4,17 +4,28 @@ import io
 import logging
 import operator
 import os
+import re
 import sys
 import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 from ....core.errors import Fix, InputError
 
 log = logging.getLogger(__name__)
 _SECONDS_BETWEEN_LINES = 10
-_QUIET_LIBRARIES = {"TRANSFORMERS_VERBOSITY": "error", "HF_HUB_VERBOSITY": "error"}
+#: Python itself shows these only to those who write the code.
+_FOR_DEVELOPERS = (DeprecationWarning, PendingDeprecationWarning, ImportWarning, ResourceWarning)
+#: Other libraries' messages that say nothing about the user's run. Every other one is shown.
+_KNOWN_NOISE = re.compile(
+    # Whisper's generate says these two of the settings that it passes to itself.
+    r"Passing `generation_config` together with generation-related arguments"
+    r"|Both `max_new_tokens` \(=\d+\) and `max_length`"
+    # Public models need no token.
+    r"|You are sending unauthenticated requests to the HF Hub"
+)
 
 
 def is_first_rank() -> bool:
@@ -68,32 +79,59 @@ class _Handler(logging.Handler):
 
 @contextmanager
 def our_messages_only() -> Iterator[None]:
-    """Show Frostline's log, and keep other libraries' warnings from the user."""
+    """Show Frostline's log and other libraries' warnings, without their known noise."""
     ours = logging.getLogger("frostline")
-    root = logging.getLogger()
     if any(isinstance(handler, _Handler) for handler in ours.handlers):
         yield
         return
     handler = _Handler()
-    silence = logging.NullHandler()
     level = ours.level
     ours.addHandler(handler)
     ours.setLevel(logging.INFO)
-    root.addHandler(silence)
-    for name, value in _QUIET_LIBRARIES.items():
-        os.environ.setdefault(name, value)
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors in ("strict", "surrogateescape"):
         sys.stdout.reconfigure(errors="backslashreplace")  # a path may have letters that the locale lacks
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
+        with _python_warnings_shown(), _logged_noise_hidden():
             yield
     finally:
         ours.removeHandler(handler)
         ours.setLevel(level)
-        root.removeHandler(silence)
+
+
+@contextmanager
+def _python_warnings_shown() -> Iterator[None]:
+    """Each once, in our form, and without the line of source that Python adds."""
+    shown: set[str] = set()
+
+    def show(message: Warning | str, category: type[Warning], *where: Any, **options: Any) -> None:
+        text = str(message).strip()
+        if not (issubclass(category, _FOR_DEVELOPERS) or text in shown or _KNOWN_NOISE.search(text)):
+            shown.add(text)
+            log.warning("%s", text)
+
+    with warnings.catch_warnings():
+        warnings.showwarning = show
+        yield
+
+
+@contextmanager
+def _logged_noise_hidden() -> Iterator[None]:
+    """Libraries add their loggers and handlers when they are imported, so only the records can be reached now."""
+    make_record = logging.getLogRecordFactory()
+
+    def marked(*arguments: Any, **options: Any) -> logging.LogRecord:
+        record = make_record(*arguments, **options)
+        if not str(record.name).startswith("frostline") and _KNOWN_NOISE.search(str(record.msg)):
+            record.levelno = logging.NOTSET - 1  # below the level of every handler
+        return record
+
+    logging.setLogRecordFactory(marked)
+    try:
+        yield
+    finally:
+        logging.setLogRecordFactory(make_record)
 
 
 @contextmanager
