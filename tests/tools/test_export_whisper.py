@@ -6,16 +6,17 @@ from pathlib import Path
 
 import pytest
 import torch
+from lessons import taught_and_heard
 from transformers import WhisperForConditionalGeneration, WhisperProcessor
 from whispers import marked_folder
 
 from frostline.recipes.asr import audio
-from frostline.recipes.asr.demos import smoke
-from frostline.tools.exporting import ctranslate
-from frostline.tools.exporting.programs import Transformers
+from frostline.recipes.asr.demos import smoke as smoke_data
+from frostline.tools.exporting import check, ctranslate
+from frostline.tools.exporting.programs import TransformersWhisper, load_model
 
-from clips import manifest
-from commands import hypotheses, results, run_in_process
+from clips import manifest, write
+from commands import ROOT, hypotheses, lines, results, run_in_process
 
 
 @pytest.fixture(scope="module")
@@ -23,8 +24,7 @@ def run(tmp_path_factory):
     """Taught to write "#" for a clip, and nothing for another."""
     folder = tmp_path_factory.mktemp("taught")
     torch.manual_seed(0)
-    rows = [(str(smoke.corpus() / f"train-{number}.wav"), text) for number, text in enumerate(["do#", "do#", ""])]
-    data = [f"data.{split}={manifest(folder / f'{split}.jsonl', *rows)}" for split in ("train", "valid", "test")]
+    data = taught_and_heard(folder, ["do#", "do#", ""])
     settings = [f"model.name={marked_folder(folder / 'stock')}", *data, "wandb.mode=disabled", "+freeze=encoder"]
     settings += [
         "optim.lr=1e-2",
@@ -41,11 +41,11 @@ def run(tmp_path_factory):
 
 def test_the_export_is_scored_by_transformers_and_writes_what_it_was_taught(script, run):
     out = script("export", run, "--out", "out").out
-    assert len(hypotheses(run)) == 3
-    assert any("#" in text for text in hypotheses(run).values())
-    row = next(line.split() for line in out.splitlines() if line.strip().startswith("3 clips"))
-    assert float(row[-1]) == round(results(run)["after"]["test"]["wer"], 1) != float(row[-2])
-    assert "joined into" in Path("out/README.md").read_text()
+    assert len(hypotheses(run, "valid")) == 3
+    assert any("#" in text for text in hypotheses(run, "valid").values())
+    row = next(line.split() for line in out.splitlines() if line.startswith("3 examples"))
+    assert float(row[-1]) == float(row[-2]) == round(results(run)["after"]["valid"]["wer"], 1)
+    assert "cut a long recording" in Path("out/README.md").read_text()
     processor, model = WhisperProcessor.from_pretrained("out"), WhisperForConditionalGeneration.from_pretrained("out")
     forbidden = [processor.tokenizer.decode(token) for token in model.generation_config.suppress_tokens]
     assert (sorted(forbidden), model.generation_config.begin_suppress_tokens) == (['"', "(", "/"], [])
@@ -57,13 +57,44 @@ def test_the_export_is_scored_by_transformers_and_writes_what_it_was_taught(scri
     assert vocabulary == processor.tokenizer.get_vocab()
 
 
-def test_it_warns_where_the_export_is_worse(script, run):
-    clip = str(smoke.corpus() / "test-0.wav")
-    script("export", run, "--out", "stock", "--clips", "0")
-    shutil.copy(run.parent / "stock/model.safetensors", "stock")
-    (as_stock_hears_it,) = Transformers(Path("stock")).clips([audio.read(audio.Prober().clip(clip))])
-    manifest("other.jsonl", (clip, as_stock_hears_it))
-    assert "worse than the stock" in script("export", run, "--out", "out", "--data", "other.jsonl").err
+def test_a_clip_that_reaches_the_length_limit_is_as_long_in_transformers(smoke, script):
+    smoke("optim.lr=0", "trainer.max_steps=1", "data.language=fr", "hydra.run.dir=run")
+    script("export", "run", "--out", "out", "--clips", "0")
+    wanted = hypotheses("run")
+    clips = [audio.read(audio.Prober().clip(str(smoke_data.corpus() / f"{name}.wav"))) for name in wanted]
+    assert list(TransformersWhisper(Path("out"), load_model(Path("out"))).clips(clips)) == list(wanted.values())
+
+
+def test_scores_from_a_window_that_is_gone_are_neither_stated_nor_held_against_the_export(script):
+    shutil.copytree(ROOT / "tests/fixtures/releases/f1606b4/whisper", "run")
+    script("asr/evaluate", "run=run", "hydra.run.dir=now")
+    (final,) = Path("run/checkpoints").iterdir()
+    perfect = {"after": {split: {"wer": 0.0} for split in ("valid", "test")}, "checkpoint": f"checkpoints/{final.name}"}
+    write("run/results.json", json.dumps(perfect | {"scored_on": json.loads((final / "run.json").read_text())["data"]}))
+    rows = [row | {"hypothesis": row["reference"]} for row in lines("now/predictions/test.jsonl")]
+    manifest("run/predictions/test.jsonl", *rows)
+    script("export", "run", "--out", "out")
+    card = Path("out/README.md").read_text()
+    at_30_s = results("now")["after"]["test"]["wer"]
+    assert at_30_s > 0
+    assert f"| {at_30_s:.1f} | {at_30_s:.1f} |" in card
+    assert "| 0.0 |" not in card
+
+
+@pytest.mark.parametrize("frostline_hears_it", [True, False])
+def test_a_long_recording_fails_the_check_only_if_frostline_gets_it_right(script, monkeypatch, frostline_hears_it):
+    data = taught_and_heard(Path(), ["do", "do"])
+    settings = ["optim.lr=1e-2", "schedule.warmup=1", "data.language=fr", "data.restyle=false", "hydra.run.dir=run"]
+    settings.append("model.embedding_rows=all")
+    steps = [f"trainer.{key}=50" for key in ("epochs", "validate_every", "save_every")]
+    script("asr/train", f"model.name={marked_folder('stock')}", "+freeze=encoder", *data, *settings, *steps)
+    assert results("run")["after"]["valid"]["wer"] == 0
+    if not frostline_hears_it:
+        assert "2 joined into" in script("export", "run", "--out", "real").out
+    monkeypatch.setattr(TransformersWhisper, "recording", lambda self, samples, language: "")
+    monkeypatch.setattr(check, "_our_transcript", lambda task, samples: "do do" if frostline_hears_it else "")
+    script("export", "run", "--out", "out", status=int(frostline_hears_it))
+    assert Path("out").exists() != frostline_hears_it
 
 
 def test_ctranslate2_names_the_missing_package(script, run, monkeypatch):
@@ -76,8 +107,7 @@ def test_ctranslate2_names_the_missing_package(script, run, monkeypatch):
 
 @pytest.mark.hub
 def test_whisper_tiny_in_faster_whisper(hub, script, train):
-    row = (str(smoke.corpus() / "test-0.wav"), "do")
-    data = [f"data.{split}={manifest(f'{split}.jsonl', row)}" for split in ("train", "valid")]
+    data = taught_and_heard(Path(), ["do"])
     train(
         f"model.name={hub('openai/whisper-tiny')}",
         *data,
@@ -87,6 +117,15 @@ def test_whisper_tiny_in_faster_whisper(hub, script, train):
         "trainer.stop_at=1",
         "hydra.run.dir=run",
     )
-    assert "WER in faster-whisper" in script("export", "run", "--out", "out", "--format", "ctranslate2").out
+    flags = [
+        "--format",
+        "ctranslate2",
+        "--dtype",
+        "int8",
+        "--data",
+        str(manifest("short.jsonl", (str(smoke_data.corpus() / "test-0.wav"), "do"))),
+    ]
+    assert "the export in faster-whisper" in script("export", "run", "--out", "out", *flags).out
+    assert Path("out/model.bin").stat().st_size < 45e6  # a byte for each of its 38 million weights
     assert "WhisperModel(FOLDER)" in Path("out/README.md").read_text()
     assert "another format" in script("export", "run", "--out", "out", "--force", status=1).err

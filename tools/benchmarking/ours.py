@@ -13,7 +13,7 @@ from ...recipes.asr import train as recipe
 from ...recipes.asr.scoring import error_rates, error_totals
 from ...recipes.common.schema import SPLITS
 from .. import export
-from ..exporting.programs import Transformers
+from ..exporting.programs import TransformersWhisper, load_model
 from .inputs import examples
 from .jobs import ALPHA, BATCH, CLIP, JOBS, RANK, WARMUP, WEIGHT_DECAY, Spec
 
@@ -45,7 +45,8 @@ def _with_defaults(spec: Spec, settings: dict[str, object]) -> dict[str, float]:
         if export.command([str(run), "--out", exported, "--clips", "0"]):
             raise InputError("The export failed.")
         clips, texts = zip(*examples(spec, "valid", "test"), strict=True)
-        wer = error_rates(error_totals(texts, Transformers(Path(exported), spec.device).clips(clips)))["wer"]
+        program = TransformersWhisper(Path(exported), load_model(Path(exported)).to(spec.device))
+        wer = error_rates(error_totals(texts, list(program.clips(clips))))["wer"]
     seconds = json.loads((run / "results.json").read_text())["train_seconds"]
     return {"seconds": seconds, "command_seconds": command_seconds, "wer": wer}
 

@@ -2,7 +2,9 @@
 
 import json
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -12,30 +14,77 @@ from ...core.errors import InputError, some
 from ...core.freezing.lora import Update, split_adapters
 from ...core.names import Names
 from ...core.storage import store
-from ...core.storage.atomic import replacing
 from ...core.storage.stored import Checkpoint
 from ...core.storage.writing import write_safetensors
 from ...recipes.common.models import peft
 from ...recipes.common.recipe import RecipeTask
 from ...recipes.common.run import starting_weights
+from ...recipes.common.schema import Config
+from .privacy import public_name
+from .published import CONFIG, cast, write_files
+
+#: Of the base's config: these follow from a head that the run trained anew.
+_HEAD_SETTINGS = {"ForSequenceClassification": ["id2label"], "ForCTC": ["vocab_size", "pad_token_id"]}
+_GENERATION = "generation_config.json"
 
 
-def usage(task: RecipeTask, base: str) -> str:
-    kind = type(getattr(task.model, "config", None)).__name__ == "WhisperConfig" and "WhisperForConditionalGeneration"
-    name = kind or type(task.model).__name__
-    labels = f", id2label={task.model.config.id2label!r}" if name.endswith("Classification") else ""
-    return (
-        f"from peft import PeftModel\nfrom transformers import {name}\n\n"
-        f"model = PeftModel.from_pretrained({name}.from_pretrained({base!r}{labels}), FOLDER)"
-    )
+@dataclass(frozen=True)
+class Base:
+    """How to load the model that an adapter goes on."""
+
+    #: A class of transformers, and the keywords for its ``from_pretrained``.
+    kind: str
+    keywords: Mapping[str, Any]
+    #: Whether the export has a generation config, with the run's language and search.
+    generates: bool
+
+    @classmethod
+    def of(cls, files: Mapping[str, bytes]) -> Self:
+        """From the files of the whole model's export."""
+        config = json.loads(files[CONFIG])
+        (kind,) = config["architectures"]
+        keywords = {key: config[key] for end, keys in _HEAD_SETTINGS.items() if kind.endswith(end) for key in keys}
+        if "id2label" in keywords:
+            keywords["id2label"] = {int(number): label for number, label in keywords["id2label"].items()}
+        return cls(kind, keywords | ({"ignore_mismatched_sizes": True} if keywords else {}), _GENERATION in files)
+
+    def usage(self, name: str | None) -> str:
+        """Without a ``name``, the card defines ``BASE``."""
+        arguments = [repr(name) if name else "BASE", *(f"{key}={value!r}" for key, value in self.keywords.items())]
+        lines = [
+            "from peft import PeftModel",
+            f"from transformers import {'GenerationConfig, ' * self.generates}{self.kind}",
+            "",
+            f"base = {self.kind}.from_pretrained({', '.join(arguments)})",
+            *(["base.generation_config = GenerationConfig.from_pretrained(FOLDER)"] if self.generates else []),
+            "model = PeftModel.from_pretrained(base, FOLDER)",
+        ]
+        return "\n".join(lines)
+
+    def load(self, name: str, folder: Path) -> Any:
+        """As ``usage`` does it, in float32."""
+        import transformers
+        from peft import PeftModel
+
+        verbosity = transformers.logging.get_verbosity()
+        transformers.logging.set_verbosity_error()  # it would report the head as random, which the adapter then brings
+        try:
+            base = getattr(transformers, self.kind).from_pretrained(name, dtype=torch.float32, **self.keywords)
+        finally:
+            transformers.logging.set_verbosity(verbosity)
+        if self.generates:
+            base.generation_config = transformers.GenerationConfig.from_pretrained(folder)
+        return PeftModel.from_pretrained(base, folder, torch_device="cpu").eval()
 
 
-def write_adapter(out: Path, task: RecipeTask, source: Checkpoint, base: str, files: Mapping[str, bytes]) -> None:
-    """Leaves the published weights in the task's model."""
+def write_adapter(
+    folder: Path, task: RecipeTask, source: Checkpoint, config: Config, files: Mapping[str, bytes], dtype: str
+) -> None:
+    """``files`` are those of the whole model's export. Leaves the published weights in the task's model."""
     plain, stored = split_adapters(source.weights())
     if not stored:
         raise InputError(f"{source.folder} has no adapter. Train with +adapter=lora, or leave --format out.")
-    whole = _whole_modules(task, source, plain, base)
+    whole = _whole_modules(task, source, plain, config.model.name)
     updates = {path: Update(*tensors) for path, tensors in stored.items()}
     # PEFT has one rank and one scale for all layers. An average's may differ.
     rank = max(len(update.a) for update in updates.values())
@@ -44,13 +93,20 @@ def write_adapter(out: Path, task: RecipeTask, source: Checkpoint, base: str, fi
     for path, update in updates.items():
         tensors[f"{path}.lora_A.weight"] = functional.pad(update.a, (0, 0, 0, rank - len(update.a)))
         tensors[f"{path}.lora_B.weight"] = functional.pad(update.b * (update.scale / scale), (0, rank - len(update.a)))
-    settings = {"peft_type": "LORA", "base_model_name_or_path": base, "r": rank, "lora_alpha": float(scale) * rank}
-    settings |= {"target_modules": list(updates), "modules_to_save": whole or None, "inference_mode": True}
-    with replacing(out / peft.WEIGHTS) as draft:
-        write_safetensors(draft, {peft.PREFIX + name: tensor for name, tensor in tensors.items()})
-    for name, content in {**files, peft.CONFIG: json.dumps(settings, indent=2).encode()}.items():
-        with replacing(out / name) as draft:
-            draft.write_bytes(content)
+    settings = {
+        "peft_type": "LORA",
+        "base_model_name_or_path": public_name(config),
+        "auto_mapping": {"base_model_class": Base.of(files).kind, "parent_library": "transformers"},
+        "r": rank,
+        "lora_alpha": float(scale) * rank,
+        "target_modules": list(updates),
+        "modules_to_save": whole or None,
+        "inference_mode": True,
+    }
+    write_safetensors(folder / peft.WEIGHTS, cast({peft.PREFIX + name: t for name, t in tensors.items()}, dtype))
+    # With a config.json, transformers would take the folder for a whole model.
+    write_files(folder, {name: content for name, content in files.items() if name != CONFIG})
+    write_files(folder, {peft.CONFIG: json.dumps(settings, indent=2).encode()})
 
 
 def _whole_modules(task: RecipeTask, source: Checkpoint, plain: Mapping[str, Tensor], base: str) -> list[str]:

@@ -1,67 +1,59 @@
-"""The model card of an export."""
+"""The model card of an export. It is made to be shared, so it names none of the user's files, folders or sets."""
 
-import os
 import re
-from collections.abc import Mapping
+from collections.abc import Sequence
 
 import yaml
 
-from ...core.storage.stored import Checkpoint
-from ...recipes.common.data.sources import describe_source
-from ...recipes.common.recipe import Published, RecipeTask
-from ...recipes.common.schema import Config
+from .check import ExportCheck, Reported
+from .formats import Source, Written
+from .privacy import LOCAL_MODEL, public_name
+from .target import MARK
 
-CARD = "README.md"
-MARK = "Exported by Frostline"
-#: A row's label -> its scores.
-Scores = dict[str, Mapping[str, float]]
+_NO_TIMESTAMPS = "Its timestamps do not work, so cut a long recording into short clips first."
 
 
-def model_card(
-    title: str,
-    config: Config,
-    source: Checkpoint,
-    task: RecipeTask,
-    scores: Scores,
-    published: Published | None,
-    usage: str,
-) -> str:
-    """It names files without their folders, since a card is made to be shared."""
-    base = config.model.name
-    data = config.data
-    metadata = {"library_name": "transformers", **published.card} if published else {"library_name": "frostline"}
-    if published and not os.path.isabs(base) and "/" in base:
-        metadata["base_model"] = base
-
-    def named(split: str) -> str:
-        whole, _, name = split.partition("/")
-        if given := getattr(data, whole):
-            return describe_source(given.get(name, given) if isinstance(given, dict) else given, os.path.basename)
-        return f"a part of {named('train')}" if data.train else data.demo
-
-    names = list(next(iter(scores.values()), []))
-    rows = [["Split", "Data", *map(str.upper, names)], ["---", "---", *["--:"] * len(names)]]
-    rows += [
-        [
-            _literal(label) if "/" in label else label,
-            _literal(named(label.split()[0])),
-            *(f"{row[name]:.1f}" for name in names),
-        ]
-        for label, row in scores.items()
+def model_card(source: Source, written: Written, dtype: str, known: Reported, result: ExportCheck) -> str:
+    base = public_name(source.config)
+    checkpoint = source.saved.checkpoint
+    data = source.config.data
+    metadata = {**written.metadata, **({"base_model": base} if base and "/" in base else {})}
+    corpus = f" on the demo corpus {_literal(data.demo)}" if data.demo and data.train is None else ""
+    training = f"trained for {checkpoint.step} steps{corpus}{', then averaged' if checkpoint.inputs else ''}"
+    parts = [
+        f"---\n{yaml.safe_dump(metadata)}---",
+        f"# {_literal(base.rpartition('/')[2] if base else 'A model')}, trained with Frostline",
+        f"{MARK} in {dtype}: {_literal(base or LOCAL_MODEL)}, {training}.",
+        *_scores(known),
+        "## Check",
+        _check(written.program, result),
+        "## Use",
+        *([_NO_TIMESTAMPS] if written.lacks_timestamps else []),
+        written.usage,
     ]
-    signatures = "".join(f"\n{name}: `{text}`\n" for name, text in task.annotations().get("signature", {}).items())
-    results = "\n".join(f"| {' | '.join(row)} |" for row in rows)
-    if not scores:
-        results = "The data was not at hand, so there are none."
-    example = f"```sh\n{usage}\n```"
-    if published:
-        example = f'```python\nFOLDER = "path/to/this/folder"\n{published.usage}\n```'
-    return (
-        f"---\n{yaml.safe_dump(metadata)}---\n\n# {_literal(title)}\n\n"
-        f"{MARK}: {_literal(os.path.basename(base))}, trained for {source.step} steps on {_literal(named('train'))}"
-        f"{', then averaged' if source.inputs else ''}.\n\n"
-        f"## Scores\n\n{results}\n{signatures}\n## Use\n\n{example}\n"
-    )
+    return "\n\n".join(parts) + "\n"
+
+
+def _scores(known: Reported) -> list[str]:
+    if not known.scores:
+        return []
+    first, *others = known.scores.values()
+    names = [name for name in first if all(name in scores for scores in others)]
+    rows = [[split, *(f"{scores[name]:.1f}" for name in names)] for split, scores in known.scores.items()]
+    signatures = [f"{name}: `{text}`" for name, text in known.signatures.items()]
+    return ["## The run's scores", _table(["Split", *map(str.upper, names)], rows), *signatures]
+
+
+def _check(program: str, result: ExportCheck) -> str:
+    if result.unchecked:
+        return f"This export is unchecked, since {result.unchecked}."
+    rows = [[one.examples, f"{one.run:.1f}", f"{one.export:.1f}"] for one in result.comparisons]
+    return _table([result.metric.upper(), "The run", f"This export in {program}"], rows)
+
+
+def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    rule = ["---", *["--:"] * (len(header) - 1)]
+    return "\n".join(f"| {' | '.join(row)} |" for row in [header, rule, *rows])
 
 
 def _literal(text: str) -> str:

@@ -1,17 +1,18 @@
 """A Whisper folder for faster-whisper."""
 
-import shutil
 import tempfile
-from contextlib import ExitStack
+from collections.abc import Mapping
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from ...core.errors import InputError
-from ...core.storage.atomic import replacing
-from ...recipes.asr.whisper.files import WhisperFiles
+from torch import nn
 
-WEIGHTS = "model.bin"
+from ...core.errors import InputError
+from ...core.names import Names
+from ...recipes.asr.whisper.files import WhisperFiles
+from ...recipes.asr.whisper.publishing import new_token_limit
+from .published import check_range, write_published
 
 
 def require_packages() -> None:
@@ -19,30 +20,32 @@ def require_packages() -> None:
         raise InputError("--format ctranslate2 needs another package: pip install faster-whisper")
 
 
-def convert(source: Path, out: Path) -> None:
-    """From the layout of transformers."""
+def write_ctranslate(folder: Path, model: nn.Module, files: Mapping[str, bytes], dtype: str) -> None:
+    """By way of the layout of transformers, which CTranslate2's converter reads."""
     from ctranslate2.converters import TransformersConverter
-    from transformers.utils.logging import disable_progress_bar
 
-    disable_progress_bar()
-    converter = TransformersConverter(str(source), copy_files=["tokenizer.json", "preprocessor_config.json"])
-    with tempfile.TemporaryDirectory() as scratch, ExitStack() as drafts:
-        converter.convert(scratch, force=True)
-        for file in Path(scratch).iterdir():
-            shutil.copyfile(file, drafts.enter_context(replacing(out / file.name)))
+    check_range(Names(model).unique(), dtype)
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        write_published(Path(scratch), model, files, "float32")
+        converter = TransformersConverter(scratch, copy_files=["tokenizer.json", "preprocessor_config.json"])
+        converted = converter.convert(str(Path(scratch, "converted")), quantization=dtype)
+        for file in Path(converted).iterdir():
+            file.rename(folder / file.name)
 
 
-def options(text: WhisperFiles, stock: WhisperFiles | None, language: str) -> dict[str, Any]:
-    """What faster-whisper must be told, since it reads neither a language nor forbidden tokens from a folder."""
+def options(text: WhisperFiles, language: str, has_timestamps: bool) -> dict[str, Any]:
+    """What faster-whisper must be told, since it reads no settings of decoding from a folder."""
     chosen: dict[str, Any] = {"language": language or None, "temperature": 0}
-    if stock is None or stock.suppressed != text.suppressed:
-        chosen["suppress_tokens"] = text.suppressed
+    if not has_timestamps:
+        chosen["without_timestamps"] = True
     if text.end not in text.suppressed_first:
         chosen["suppress_blank"] = False
-    return chosen
+    if limit := new_token_limit(text):
+        chosen["max_new_tokens"] = limit
+    return chosen | {"suppress_tokens": text.suppressed}
 
 
-def usage(chosen: dict[str, Any]) -> str:
+def usage(chosen: Mapping[str, Any]) -> str:
     arguments = ", ".join(f"{name}={value!r}" for name, value in chosen.items())
     return (
         "from faster_whisper import WhisperModel\n\n"

@@ -12,9 +12,9 @@ def whisper(text: WhisperFiles, language: str, mels: int, beams: int = 1) -> Pub
         "do_sample": False,
         "return_timestamps": False,
     }
-    # A limit on new tokens would leave no room for a prompt or for previous text.
-    generation.pop("max_new_tokens", None)
-    generation["max_length"] = text.max_length
+    generation = {key: value for key, value in generation.items() if key not in ("max_length", "max_new_tokens")}
+    limit = new_token_limit(text)
+    generation |= {"max_new_tokens": limit} if limit else {"max_length": text.max_length}
     config = {key: value for key, value in text.config.items() if key not in ("forced_decoder_ids", "max_length")}
     records = {
         CONFIG: config | {"architectures": ["WhisperForConditionalGeneration"]},
@@ -30,5 +30,10 @@ def whisper(text: WhisperFiles, language: str, mels: int, beams: int = 1) -> Pub
     }
     records |= text.vocabulary_files()
     card = CARD | ({"language": [language]} if language else {})
-    manner = f"at the {text.max_seconds:g} s window, which other programs use"
-    return Published(dumped(records) | {TOKENIZER: text.to_files(language)[TOKENIZER]}, card, USAGE, manner)
+    return Published(dumped(records) | {TOKENIZER: text.to_files(language)[TOKENIZER]}, card, USAGE)
+
+
+def new_token_limit(text: WhisperFiles) -> int | None:
+    """The most tokens after the prompt. None where so many would leave no room for previous text, which takes half."""
+    prompt = 4 if text.multilingual else 2
+    return text.max_length - prompt if text.max_length < text.positions // 2 else None
