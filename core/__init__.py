@@ -1,12 +1,10 @@
 """Freezing, param groups, key maps, averaging, checkpoints and a training loop, all keyed by parameter name.
 
 The names in ``__all__`` are the public API; docs/api.md describes them. They are imported on
-first use, so that a command's ``--help`` does not wait for torch.
+first use, so that a command's ``--help`` does not wait for torch. To read the core, start at training/loop.py.
 """
 
-import ast
 from importlib import import_module
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -27,9 +25,25 @@ if TYPE_CHECKING:
     from .training.options import FitOptions as FitOptions
     from .training.task import Shard as Shard, Task as Task
 
-# Only a type checker carries out the imports above. Here they say where each name lives.
-_STATEMENTS = [node for node in ast.walk(ast.parse(Path(__file__).read_bytes())) if isinstance(node, ast.ImportFrom)]
-_HOMES = {alias.name: node.module for node in _STATEMENTS if node.level for alias in node.names}
+_MODULES = {
+    "averaging.merging": ["merge"],
+    "averaging.recalibration": ["recalibrate_norms"],
+    "averaging.running_average": ["RunningAverage"],
+    "checkpoint": ["load_checkpoint", "save_checkpoint"],
+    "errors": ["InputError"],
+    "freezing.frozen": ["freeze"],
+    "freezing.lora": ["add_lora"],
+    "freezing.stages": ["FreezeRule", "FreezeSchedule"],
+    "loading.reader": ["read_weights"],
+    "loading.weights": ["accept_legacy_keys", "load_weights"],
+    "optim.groups": ["Group", "build_optimizer"],
+    "optim.schedule": ["Schedule"],
+    "training.evaluation": ["evaluate"],
+    "training.loop": ["fit"],
+    "training.options": ["FitOptions"],
+    "training.task": ["Shard", "Task"],
+}
+_HOMES = {name: module for module, names in _MODULES.items() for name in names}
 __all__ = sorted(_HOMES)
 
 

@@ -16,7 +16,7 @@ from .loading.weights import LoadPlan, LoadReport, MisfitError
 from .names import Names
 from .optim import optim_state
 from .optim.model_check import check_model
-from .optim.rates import export_rates, restore_rates
+from .optim.torch_schedulers import export_scheduled_lrs, restore_scheduled_lrs
 from .selectors import Selectors
 from .storage import store
 from .storage.packing import pack, unpack
@@ -95,17 +95,17 @@ def save_checkpoint(
         tensors[store.FROZEN if name in frozen else store.WEIGHTS][name] = tensor
     packed_state = pack(dict(state or {}), "state", tensors[store.STATE])
     counts = None
-    moments: dict[str, Any] | None = None
+    optimizer_record: dict[str, Any] | None = None
     if average is not None:
         counts, tensors[store.AVERAGE] = average.export()
     if optimizer is not None:
         packed = {
-            name: pack(own, name, tensors[store.PARKED if name in frozen else store.MOMENTS])
+            name: pack(own, name, tensors[store.PARKED if name in frozen else store.OPTIMIZER])
             for name, own in optim_state.export_state(index, optimizer).items()
         }
-        moments = {"class": type(optimizer).__name__, "state": packed}
-        if rates := export_rates(index, optimizer, packed_state):
-            moments["rates"] = rates
+        optimizer_record = {"class": type(optimizer).__name__, "state": packed}
+        if rates := export_scheduled_lrs(index, optimizer, packed_state):
+            optimizer_record["rates"] = rates
     contents = Contents(
         step=step,
         names=list(index.stored),
@@ -114,7 +114,7 @@ def save_checkpoint(
         parts=index.tree.parts,
         state=packed_state,
         modules=pack(module_state(index), "modules", tensors[store.STATE]),
-        optimizer=moments,
+        optimizer=optimizer_record,
         average=counts,
     )
     used = {name: content for name, content in tensors.items() if content or name == store.WEIGHTS}
@@ -152,17 +152,17 @@ def load_checkpoint(
         try:
             plan = LoadPlan(index, weights, rename, skip)
         except MisfitError as error:
-            note = "\nA skipped tensor starts afresh, with its moments. On its own, "
+            note = "\nA skipped tensor starts afresh, with its optimizer state. On its own, "
             raise InputError(*error.pieces, note, Fix("reset_optimizer", True), " resets only the optimizer.") from None
         sources = {index.aliases[name][0]: stored.stored_as(key) for key, name in plan.routes.items()}
-        moments = optim_state.Moments()
+        state_plan = optim_state.StatePlan()
         if optimizer is not None:
-            moments = _plan_moments(stored, index, optimizer, sources, reset_optimizer)
+            state_plan = _plan_optimizer_state(stored, index, optimizer, sources, reset_optimizer)
     report = plan.apply()
     if optimizer is not None:
-        optim_state.apply_state(index, optimizer, moments)
+        optim_state.apply_state(index, optimizer, state_plan)
     if optimizer is not None and stored.optimizer and not reset_optimizer:
-        restore_rates(index, optimizer, stored.optimizer.get("rates", ()), sources, stored.state)
+        restore_scheduled_lrs(index, optimizer, stored.optimizer.get("rates", ()), sources, stored.state)
     if average is not None:
         _restore_average(stored, index, average, sources)
     elif optimizer is not None and stored.average:
@@ -175,13 +175,13 @@ def load_checkpoint(
         frozen=tuple(plan.routes[key] for key in stored.frozen if key in plan.routes),
         stored_average=stored.average["kind"] if stored.average else None,
         average=average,
-        **{fate: tuple(getattr(moments, fate)) for fate in ("kept", "fresh", "parked", "dropped")},
+        **{fate: tuple(getattr(state_plan, fate)) for fate in ("kept", "fresh", "parked", "dropped")},
     )
 
 
-def _plan_moments(
+def _plan_optimizer_state(
     stored: Checkpoint, index: Names, optimizer: Optimizer, sources: Mapping[str, str], reset: bool
-) -> optim_state.Moments:
+) -> optim_state.StatePlan:
     saved = stored.optimizer
     present = type(optimizer).__name__
     if reset or saved is None:
@@ -190,7 +190,7 @@ def _plan_moments(
         return plan
     if saved["class"] != present:
         raise optim_state.cannot_carry_over(f"It holds the state of {saved['class']}, which {present} cannot use.")
-    tensors = stored.tensors(store.MOMENTS, store.PARKED)
+    tensors = stored.tensors(store.OPTIMIZER, store.PARKED)
     states = {name: unpack(packed, tensors.__getitem__) for name, packed in saved["state"].items()}
     return optim_state.plan_state(index, optimizer, states, sources)
 

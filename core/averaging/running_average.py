@@ -101,7 +101,7 @@ class RunningAverage:
         """The model has the averaged weights inside the block, and its own again after it."""
         self.refuse_while_applied()
         self._catch_up(by_value=True)
-        own = {name: self._live(name) for name in self._index.unique() if name not in self._asleep}
+        own = {name: self._live(name) for name in self._index.unique() if name not in self._frozen_values}
         own = {name: live.to("cpu" if self._worker else live.device, copy=True) for name, live in own.items()}
         self._applied = True
         accept_changes(self._index, own)
@@ -128,19 +128,19 @@ class RunningAverage:
         self._counts = _Counts(**counts) if counts else _Counts(self.kind, since=step, calls=step)
         self._admit(tensors, {})
 
-    def _admit(self, means: Mapping[str, Tensor], asleep: Mapping[str, tuple[Tensor, int]]) -> None:
+    def _admit(self, means: Mapping[str, Tensor], frozen_values: Mapping[str, tuple[Tensor, int]]) -> None:
         """Take in each tensor of the model, with what is known of it so far."""
         self._recent = {}
         self._earlier = {}
         # Those that the fast update may take: it would turn an infinity into NaN.
         self._plain: set[str] = set()
         # A frozen tensor costs no update. Its value is kept for when it is unfrozen.
-        self._asleep: dict[str, tuple[Tensor, int]] = {}
+        self._frozen_values: dict[str, tuple[Tensor, int]] = {}
         frozen = frozen_names(self._index)
         for name in self._index.unique():
             live = self._live(name)
-            if _is_float(live) and name not in means and (name in frozen or name in asleep):
-                self._asleep[name] = asleep.get(name) or (live.to("cpu", copy=True), live._version)
+            if _is_float(live) and name not in means and (name in frozen or name in frozen_values):
+                self._frozen_values[name] = frozen_values.get(name) or (live.to("cpu", copy=True), live._version)
             elif _is_float(live):
                 self._track(name, means.get(name, live), means.get(EARLIER + name, live))
 
@@ -148,7 +148,7 @@ class RunningAverage:
         self._wait()
         if (index := self._index.current()) is not self._index:
             self._follow(index)
-        self._wake(by_value)
+        self._track_changed(by_value)
 
     def _follow(self, index: Names) -> None:
         """After an edit of the model, a tensor keeps its average wherever it is. A new one starts from its value."""
@@ -156,16 +156,16 @@ class RunningAverage:
         self._index = index
         by_identity = {id(tensor): name for name, tensor in old.unique().items()}
         means: dict[str, Tensor] = {}
-        asleep = {}
+        frozen_values = {}
         for name, tensor in index.unique().items():
             # A module may replace its buffer as a matter of course.
             is_own_buffer = name not in old.parameters and name in old.stored and old.owner(name) == index.owner(name)
             was = by_identity.get(id(tensor), name if is_own_buffer else "")
-            if was in self._asleep and self._asleep[was][0].shape == tensor.shape:
-                asleep[name] = self._asleep[was]
+            if was in self._frozen_values and self._frozen_values[was][0].shape == tensor.shape:
+                frozen_values[name] = self._frozen_values[was]
             elif was in self._recent and self._recent[was].shape == tensor.shape:
                 means |= {name: self._recent[was], EARLIER + name: self._earlier.get(was, self._recent[was])}
-        self._admit(means, asleep)
+        self._admit(means, frozen_values)
 
     def _live(self, name: str) -> Tensor:
         tensor: Tensor = getattr(*self._index.owner(name))
@@ -183,9 +183,9 @@ class RunningAverage:
         if self.kind == "window":
             self._earlier[name] = torch.empty_like(self._recent[name]).copy_(earlier)
 
-    def _wake(self, by_value: bool) -> None:
+    def _track_changed(self, by_value: bool) -> None:
         """A write through ``.data`` raises no version, so now and then the values are compared."""
-        for name, (value, version) in list(self._asleep.items()):
+        for name, (value, version) in list(self._frozen_values.items()):
             module, local = self._index.owner(name)
             live = getattr(module, local)
             is_held = local in holds_of(module)
@@ -194,9 +194,9 @@ class RunningAverage:
                 continue
             is_same = is_frozen and torch.equal(live.detach().to(value), value)
             if is_same or (is_frozen and is_held and not self.updates):  # the latter was loaded after we were made
-                self._asleep[name] = value if is_same else live.detach().to("cpu", copy=True), live._version
+                self._frozen_values[name] = value if is_same else live.detach().to("cpu", copy=True), live._version
             else:
-                del self._asleep[name]
+                del self._frozen_values[name]
                 self._track(name, value, value)
 
     def _share(self) -> float:

@@ -8,8 +8,8 @@ from torch import nn
 from ..errors import Fix, InputError, require_choice, some
 from ..names import Names, own_tensors
 from ..selectors import Selectors, as_selectors
+from .eval_mode import shared_dropout, update_eval_modes
 from .holds import FROZEN_NAMES, HOLDS, Hold, holds_of
-from .pinning import pin_modes, shared_dropout
 
 
 class Frozen:
@@ -27,7 +27,7 @@ class Frozen:
             if index.tensors[name].is_leaf:
                 index.tensors[name].requires_grad_(False).grad = None
         _count_names(index.modules[""], self.names, 1)
-        if shared := shared_dropout(index, pin_modes(index)):
+        if shared := shared_dropout(index, update_eval_modes(index)):
             self.undo()
             raise InputError(
                 f"{' and '.join(shared)} are one dropout module, so freezing would switch it off in the part that "
@@ -49,7 +49,7 @@ class Frozen:
             if not holds:
                 del vars(module)[HOLDS]
         _count_names(index.modules[""], self.names, -1)
-        pin_modes(index.current())
+        update_eval_modes(index.current())
 
 
 def _count_names(model: nn.Module, names: Iterable[str], change: int) -> None:

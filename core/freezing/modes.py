@@ -11,20 +11,20 @@ from typing import Any
 import torch
 from torch import nn
 
-#: On a pinned module: the mode that it was last told to be in.
+#: On a module that is kept in eval mode: the mode that it was last told to be in.
 _ASKED = "_frostline_asked_mode"
 _FUSING = (nn.TransformerEncoder, nn.TransformerEncoderLayer)
 
 
-def set_pinned(module: nn.Module, pinned: bool, before_train: Callable[[nn.Module], None] | None = None) -> None:
+def keep_in_eval(module: nn.Module, enabled: bool, before_train: Callable[[nn.Module], None] | None = None) -> None:
     """``before_train`` gets the module whenever its mode is about to be set."""
     attributes = vars(module)
-    if pinned and _ASKED not in attributes:
+    if enabled and _ASKED not in attributes:
         attributes[_ASKED] = module.training
         module.training = False
-    elif not pinned and _ASKED in attributes:
+    elif not enabled and _ASKED in attributes:
         module.training = attributes.pop(_ASKED)
-    if pinned or before_train:
+    if enabled or before_train:
         attributes["train"] = partial(_train, module, before_train)
     elif getattr(attributes.get("train"), "func", None) is _train:
         del attributes["train"]
@@ -55,21 +55,21 @@ def modes_restored(model: nn.Module) -> Iterator[None]:
                 module.training = training
 
 
-def set_guard(module: nn.Module, shielded: Collection[str]) -> None:
-    """Call after pinning. ``shielded`` names frozen tensors that the module's forward might write to."""
+def set_guard(module: nn.Module, protected: Collection[str]) -> None:
+    """Call after ``keep_in_eval``. ``protected`` names frozen tensors that the module's forward might write to."""
     if isinstance(module, torch.jit.ScriptModule):
         return
     attributes = vars(module)
     if getattr(attributes.get("forward"), "func", None) is _guarded_forward:
         del attributes["forward"]
-    has_pins = isinstance(module, (nn.RNNBase, *_FUSING)) and any(_ASKED in vars(m) for m in module.modules())
-    if (shielded or has_pins) and "forward" not in attributes:
-        attributes["forward"] = partial(_guarded_forward, module, tuple(shielded))
+    has_frozen_modules = isinstance(module, (nn.RNNBase, *_FUSING)) and any(_ASKED in vars(m) for m in module.modules())
+    if (protected or has_frozen_modules) and "forward" not in attributes:
+        attributes["forward"] = partial(_guarded_forward, module, tuple(protected))
 
 
-def _guarded_forward(module: nn.Module, shielded: tuple[str, ...], *args: Any, **kwargs: Any) -> Any:
+def _guarded_forward(module: nn.Module, protected: tuple[str, ...], *args: Any, **kwargs: Any) -> Any:
     with ExitStack() as undo:
-        for name in shielded:
+        for name in protected:
             table: dict[str, Any] = module._buffers if name in module._buffers else module._parameters
             undo.callback(table.__setitem__, name, table[name])
             table[name] = table[name].clone()

@@ -14,9 +14,9 @@ from .frozen import Frozen, check_tied, kept_names, settle_ties
 
 @dataclass(frozen=True)
 class FreezeRule:
-    """Freeze ``match`` once ``start`` steps are done, and release it once ``until`` are done.
+    """Freeze ``match`` once ``start`` steps are done, and unfreeze it once ``until`` are done.
 
-    ``gradual`` releases layer by layer from the top, evenly spaced, the last at ``until``.
+    ``gradual`` unfreezes layer by layer from the top, evenly spaced, the last at ``until``.
     ``tied`` settles this rule's ties. ``name`` stands for the rule in plans and errors.
     """
 
@@ -38,13 +38,13 @@ class FreezeRule:
             if self.until is not None:
                 require_int("until", self.until, self.start)
             elif self.gradual:
-                raise InputError("A gradual rule needs until, the step at which its last layer is released.")
+                raise InputError("A gradual rule needs until, the step at which its last layer is unfrozen.")
 
 
 class FreezeSchedule:
     """Rules applied to one model. Every stage is checked here, before any training.
 
-    ``keep`` names exceptions to all rules, ``tied`` overrides theirs, and a released tensor's rate
+    ``keep`` names exceptions to all rules, ``tied`` overrides theirs, and an unfrozen tensor's learning rate
     rises over ``warmup`` steps.
     """
 
@@ -62,7 +62,7 @@ class FreezeSchedule:
         self.warmup = warmup
         self._index = Names(model)
         self._tied = tied
-        self._spans = [(rule, self._release_steps(rule)) for rule in rules]
+        self._spans = [(rule, self._unfreeze_steps(rule)) for rule in rules]
         with located("keep"):
             self._kept = kept_names(self._index, keep, [name for _, ends in self._spans for name in ends])
         steps = {0, *(rule.start for rule in rules), *(end for _, ends in self._spans for end in ends.values())}
@@ -87,7 +87,7 @@ class FreezeSchedule:
         previous.undo()
         return True
 
-    def _release_steps(self, rule: FreezeRule) -> dict[str, float]:
+    def _unfreeze_steps(self, rule: FreezeRule) -> dict[str, float]:
         with located(rule.name):
             names = self._index.tree.select(rule.match)
         if rule.until is None or not rule.gradual:

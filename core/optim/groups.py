@@ -15,7 +15,7 @@ from ..names import Names
 from ..selectors import Selectors, as_selectors, layer_depths
 from .lbfgs import forget_frozen
 from .model_check import CheckBeforeStep
-from .rates import BUILT_RATES
+from .torch_schedulers import INITIAL_LRS
 
 OptimizerT = TypeVar("OptimizerT", bound=Optimizer)
 
@@ -23,7 +23,7 @@ OptimizerT = TypeVar("OptimizerT", bound=Optimizer)
 class Group:
     """Optimizer options for the parameters that ``match`` selects.
 
-    ``lr_scale`` multiplies the rate that they would otherwise have. ``layer_decay`` multiplies it
+    ``lr_scale`` multiplies the learning rate that they would otherwise have. ``layer_decay`` multiplies it
     once more for each layer below the top one. ``name`` labels the group in logs.
     """
 
@@ -98,7 +98,7 @@ def build_optimizer(
                 param_groups[key]["lr"] = choice.options.get("lr", inherited["lr"]) * factor
         param_groups[key]["params"].append(index.parameters[name])
     optimizer = _construct(optimizer_class, list(param_groups.values()), defaults)
-    setattr(optimizer, BUILT_RATES, {place: group.get("lr") for place, group in enumerate(optimizer.param_groups)})
+    setattr(optimizer, INITIAL_LRS, {place: group.get("lr") for place, group in enumerate(optimizer.param_groups)})
     optimizer.register_step_pre_hook(CheckBeforeStep(index))
     return optimizer
 

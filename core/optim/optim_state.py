@@ -14,13 +14,13 @@ from . import lbfgs
 from .groups import option_names, trial_step
 
 State = dict[str, Any]
-# The moments of parameters that the optimizer does not hold wait under this attribute of it.
+# The state of parameters that the optimizer does not hold waits under this attribute of it.
 _OUTSIDE = "_frostline_parked"
 _LAYOUT = "layout"
 
 
 @dataclass
-class Moments:
+class StatePlan:
     """What a load does with each parameter's optimizer state."""
 
     kept: list[str] = field(default_factory=list)
@@ -70,12 +70,12 @@ def cannot_carry_over(reason: str) -> InputError:
     )
 
 
-def plan_state(index: Names, optimizer: Optimizer, saved: dict[str, State], sources: Mapping[str, str]) -> Moments:
+def plan_state(index: Names, optimizer: Optimizer, saved: dict[str, State], sources: Mapping[str, str]) -> StatePlan:
     """Match ``saved`` state to the model. ``sources`` gives each parameter's name in the checkpoint."""
     members = _members(index, optimizer)
     if isinstance(optimizer, torch.optim.LBFGS):
         return _plan_lbfgs(index, list(members), saved, sources)
-    plan = Moments()
+    plan = StatePlan()
     trials: dict[object, State | None] = {}
     used: set[str] = set()
     for name, parameter in index.parameters.items():
@@ -84,7 +84,7 @@ def plan_state(index: Names, optimizer: Optimizer, saved: dict[str, State], sour
             kind = (id(members[name]), parameter.ndim, parameter.dtype, parameter.device)
             if kind not in trials:
                 trials[kind] = _trial_state(optimizer, members[name], parameter)
-            # Two parameters that were tied in the checkpoint must not share their moments.
+            # Two parameters that were tied in the checkpoint must not share their state.
             state = _adapt(name, state, trials[kind], parameter, copy=sources[name] in used)
         trains = parameter.requires_grad and name in members
         if state:
@@ -97,7 +97,7 @@ def plan_state(index: Names, optimizer: Optimizer, saved: dict[str, State], sour
     return plan
 
 
-def apply_state(index: Names, optimizer: Optimizer, plan: Moments) -> None:
+def apply_state(index: Names, optimizer: Optimizer, plan: StatePlan) -> None:
     members = _members(index, optimizer)
     for name in members:
         parameter = index.parameters[name]
@@ -143,23 +143,23 @@ def _moved(value: Any, parameter: Tensor) -> Any:
     return _laid_out(value.to(parameter.device, copy=True), parameter) if isinstance(value, Tensor) else value
 
 
-def _laid_out(moment: Tensor, parameter: Tensor) -> Tensor:
+def _laid_out(tensor: Tensor, parameter: Tensor) -> Tensor:
     """In the parameter's memory layout: a fused optimizer pairs their values by place in memory."""
-    if moment.shape != parameter.shape or moment.stride() == parameter.stride():
-        return moment
-    return torch.empty_like(parameter, dtype=moment.dtype, device=moment.device).copy_(moment)
+    if tensor.shape != parameter.shape or tensor.stride() == parameter.stride():
+        return tensor
+    return torch.empty_like(parameter, dtype=tensor.dtype, device=tensor.device).copy_(tensor)
 
 
-def _plan_lbfgs(index: Names, members: list[str], saved: dict[str, State], sources: Mapping[str, str]) -> Moments:
+def _plan_lbfgs(index: Names, members: list[str], saved: dict[str, State], sources: Mapping[str, str]) -> StatePlan:
     """One history covers all parameters, so it is kept whole or not at all."""
     training = [name for name in members if index.parameters[name].requires_grad]
     state = dict(next(iter(saved.values()), {}))
     layout = state.pop(_LAYOUT, {})
     if not state or sorted(sources.get(name, "") for name in members) != sorted(layout):
-        return Moments(fresh=training, dropped=list(layout))
+        return StatePlan(fresh=training, dropped=list(layout))
     places = {name: place for place, name in enumerate(layout)}
     state = lbfgs.reorder(state, list(layout.values()), [places[sources[name]] for name in members])
     if lbfgs.reaches_frozen(state, [index.parameters[name] for name in members]):
-        return Moments(fresh=training, dropped=list(layout))
+        return StatePlan(fresh=training, dropped=list(layout))
     first = index.parameters[members[0]]
-    return Moments(kept=training, states={members[0]: {key: _moved(value, first) for key, value in state.items()}})
+    return StatePlan(kept=training, states={members[0]: {key: _moved(value, first) for key, value in state.items()}})

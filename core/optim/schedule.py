@@ -19,7 +19,7 @@ class Schedule:
         require_choice("name", self.name, ["constant", "linear", "cosine", "inverse_sqrt"])
         require_int("warmup", self.warmup, 0)
         if not 0 <= self.floor <= 1:
-            raise InputError(f"floor is a fraction of the rate, from 0 to 1, not {self.floor!r}.")
+            raise InputError(f"floor is a fraction of the learning rate, from 0 to 1, not {self.floor!r}.")
 
     def __call__(self, step: int, total: int) -> float:
         """The factor for the update that follows ``step`` finished ones, of ``total``. Never 0."""

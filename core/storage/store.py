@@ -12,11 +12,11 @@ PathLike = str | os.PathLike[str]
 META = "meta.json"
 WEIGHTS = "weights.safetensors"
 FROZEN = "frozen.safetensors"
-MOMENTS = "optimizer.safetensors"
+OPTIMIZER = "optimizer.safetensors"
 PARKED = "parked.safetensors"
 STATE = "state.safetensors"
 AVERAGE = "average.safetensors"
-RESERVED = frozenset({META, WEIGHTS, FROZEN, MOMENTS, PARKED, STATE, AVERAGE})
+RESERVED = frozenset({META, WEIGHTS, FROZEN, OPTIMIZER, PARKED, STATE, AVERAGE})
 #: Side files that ``merge`` compares between its inputs.
 TOKENIZER = "tokenizer.json"
 ORIGIN = "origin.json"

@@ -211,7 +211,7 @@ def _ids(indices: Any) -> list[str]:
 def _generators_in(root: object) -> list[Any]:
     """The random generators that ``root`` keeps in its attributes, as a sampler or an augmentation may."""
     found = []
-    seen = set()
+    seen: set[int] = set()
     level = [root]
     for _ in range(_MAX_DEPTH):
         level = list({id(item): item for item in level if id(item) not in seen}.values())

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -305,7 +306,7 @@ class Run:
     def _set_up(self, schedule: Callable[[int, int], float], outputs: Outputs) -> None:
         progress = self.progress
         self._outputs = outputs
-        if (parent := outputs.parent) is not None and not on_first(lambda: claim_folder(parent, self.resume)):
+        if outputs.parent and not on_first(partial(claim_folder, outputs.parent, self.resume)):
             progress.forget_checkpoints()
         state = self.resume.state if self.resume else {}
         if state.get("scaler"):

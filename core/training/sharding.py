@@ -55,7 +55,7 @@ class Sharding:
 
     @contextmanager
     def gathered(self, to_save: bool = False) -> Iterator[None]:
-        """Inside, the model is a plain one. ``to_save`` gives it and its moments to the first rank's CPU alone."""
+        """Inside, the model is a plain one. ``to_save`` gives it and the optimizer state to rank 0's CPU alone."""
         optimizer = self._optimizer
         groups, states = optimizer.param_groups, optimizer.state
         hooks = [(module, name, getattr(module, name)) for module, name, _ in self._hooks]

@@ -1,4 +1,4 @@
-"""The rates that a torch scheduler has set. Most schedulers work out the next rate from the optimizer's last."""
+"""The learning rates that a torch scheduler has set. Most schedulers work out the next from the optimizer's last."""
 
 import json
 import logging
@@ -12,15 +12,15 @@ from ..names import Names
 
 log = logging.getLogger(__name__)
 
-#: On an optimizer from ``build_optimizer``: each group's rate as it was built.
-BUILT_RATES = "_frostline_rates"
+#: On an optimizer from ``build_optimizer``: each group's learning rate as it was built.
+INITIAL_LRS = "_frostline_initial_lrs"
 
 
-def export_rates(index: Names, optimizer: Optimizer, packed_state: object) -> list[dict[str, Any]]:
-    """Each group that a scheduler has moved from its ``base`` rate."""
+def export_scheduled_lrs(index: Names, optimizer: Optimizer, packed_state: object) -> list[dict[str, Any]]:
+    """Each group that a scheduler has moved from its ``base`` learning rate."""
     # ReduceLROnPlateau alone leaves no mark on the optimizer. Its state, saved beside it, shows it.
     has_plateau = '"num_bad_epochs"' in json.dumps(packed_state)
-    built = getattr(optimizer, BUILT_RATES, {}) if has_plateau else {}
+    built = getattr(optimizer, INITIAL_LRS, {}) if has_plateau else {}
     default = optimizer.defaults.get("lr") if has_plateau else None
     names = {id(parameter): name for name, parameter in index.parameters.items()}
     rates = []
@@ -35,14 +35,14 @@ def export_rates(index: Names, optimizer: Optimizer, packed_state: object) -> li
     return rates
 
 
-def restore_rates(
+def restore_scheduled_lrs(
     index: Names,
     optimizer: Optimizer,
     saved: Sequence[Mapping[str, Any]],
     sources: Mapping[str, str],
     packed_state: object,
 ) -> None:
-    """Only for a scheduler. A group that starts from another rate than it did was changed on purpose, and keeps it."""
+    """Only for a scheduler. A group with another initial learning rate was changed on purpose, and keeps it."""
     names = {id(parameter): name for name, parameter in index.parameters.items()}
     # One that is made after the load shows only in its saved state.
     has_scheduler = '"last_epoch"' in json.dumps(packed_state)
@@ -54,7 +54,7 @@ def restore_rates(
         if entry is None or not is_scheduled or float(group.get("initial_lr", group["lr"])) != entry["base"]:
             continue
         group.setdefault("initial_lr", entry["base"])
-        log.info("The scheduler's rate of %g is restored.", entry["now"]["lr"])
+        log.info("The scheduler's learning rate of %g is restored.", entry["now"]["lr"])
         for key, value in entry["now"].items():
             if isinstance(group.get(key), Tensor):
                 group[key].fill_(value)
