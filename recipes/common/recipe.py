@@ -23,8 +23,6 @@ class Published:
     #: The model card's metadata, and Python that uses the model in ``FOLDER``.
     card: Mapping[str, Any]
     usage: str
-    #: How other programs run it, for a model whose ``keys_of_weights`` may differ from its run's.
-    manner: str = ""
 
 
 class RecipeTask(Task[Any], Protocol):

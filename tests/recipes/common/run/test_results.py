@@ -60,9 +60,9 @@ def test_the_best_checkpoint_is_the_run_wherever_the_run_is_named(smoke, script,
 
 @pytest.mark.parametrize("task", ["asr", "translation"])
 def test_the_scores_are_those_of_the_best_checkpoints_weights(script, monkeypatch, task):
-    from frostline.core.training import closing
+    from frostline.core.training import loop
 
-    validate, seen = closing.evaluate_unless, []
+    validate, seen = loop.evaluate_unless, []
 
     def worse_each_time(*arguments):
         found, own = validate(*arguments), arguments[1]
@@ -70,7 +70,7 @@ def test_the_scores_are_those_of_the_best_checkpoints_weights(script, monkeypatc
         found.scores[own.metric] = 50 + len(seen) * (-1 if own.higher_is_better else 1)
         return found
 
-    monkeypatch.setattr(closing, "evaluate_unless", worse_each_time)
+    monkeypatch.setattr(loop, "evaluate_unless", worse_each_time)
     script(f"{task}/train", f"+experiment={task}/smoke", "trainer.epochs=4", "hydra.run.dir=run")
     first = min(Path("run/checkpoints").iterdir())
     script(f"{task}/evaluate", f"run={first}", "hydra.run.dir=first")
