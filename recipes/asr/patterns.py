@@ -148,7 +148,7 @@ def _punctuated(draft: Draft) -> list[str]:
     ours, theirs = draft.ours, draft.theirs
     if not theirs.words:
         return list(ours.gaps)
-    sources = {}
+    sources: dict[int, int] = {}
     for place, their_place in draft.agreeing.items():
         if not draft.follows_abbreviation(their_place):
             sources.setdefault(place, their_place)

@@ -88,7 +88,7 @@ class _Traits:
 
 def find_faults(examples: Sequence[Example]) -> dict[Example, Fault]:
     """The examples whose style would spoil a model's. A row is judged among the others of its file and source."""
-    faults = {}
+    faults: dict[Example, Fault] = {}
     for group in _groups(examples):
         judged = _judge([_Traits.of(example.text) for example in group])
         faults |= {example: fault for example, fault in zip(group, judged, strict=True) if fault}

@@ -54,6 +54,5 @@ def test_a_loop_keeps_its_first_round_and_what_people_repeat_stays(words, at_lim
 
 def test_validation_cuts_loops_and_the_reported_score_is_what_other_programs_get(train):
     done = train("+experiment=asr/smoke", "trainer.max_steps=1", "optim.lr=1e-3", "hydra.run.dir=run")
-    assert "repeat without end, and were cut" in done.err
-    assert "count in full" in done.err
+    assert "decode.cut_loops=true" in done.err
     assert lines("run/metrics.jsonl")[-1]["valid/cer"] < results("run")["after"]["valid"]["cer"]
