@@ -250,8 +250,8 @@ class WhisperTask(SpeechTask):
             marks = "without marks, which the tokenizer lacks" if self.text.first_mark is None else "with marks"
             notes.append(f"{windows} joined windows an epoch, {marks}")
         if self._rows and self.config.model.embedding_rows == "corpus" and self.model.proj_out.weight.requires_grad:
-            is_known = not (self._restyler.faults and self.config.dry_run)
-            rows = len(self._rows) if is_known else "own"
+            is_pending = self._restyler.faults and self.config.dry_run
+            rows = f"{len(self._rows)} (before restyling)" if is_pending else str(len(self._rows))
             notes.append(f"only the corpus's {rows} of the embedding's {self.model.config.vocab_size} rows train")
         return [f"       {'; '.join(notes)}"] if notes else []
 
