@@ -4,7 +4,6 @@ import io
 import json
 import multiprocessing
 import re
-import shutil
 import subprocess
 import sys
 from contextlib import redirect_stderr, redirect_stdout
@@ -83,9 +82,3 @@ def blocks(page, language):
 
 def hypotheses(run, split="test"):
     return {row["id"]: row["hypothesis"] for row in lines(f"{run}/predictions/{split}.jsonl")}
-
-
-def copy_source(folder):
-    for name in ("core", "recipes", "conf", "tools"):
-        shutil.copytree(ROOT / name, folder / name)
-    shutil.copy(ROOT / "frostline.py", folder)

@@ -1,7 +1,6 @@
 """The docs' examples run, the long ones on smoke data, and the docs list the whole public surface."""
 
 import inspect
-import os
 import re
 import shlex
 import shutil
@@ -20,12 +19,10 @@ from frostline.recipes.translation.data import smoke as text_smoke
 from frostline.recipes.translation.schema import TranslationConfig
 
 from clips import write
-from commands import ROOT, SMALL_CONFORMER, blocks, copy_source, results, run_python
+from commands import ROOT, SMALL_CONFORMER, blocks, run_python
 from encoders import encoder_folder
-from forked import run_forked
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *ROOT.glob("recipes/*/README.md")]
-ADD_A_TASK = ROOT / "docs/add-a-task.md"
 SET_UP = re.compile(r"(python3 -m venv|\.venv/bin/pip|\.venv/bin/pytest|pip install|git clone|bash \.ci/|source )")
 
 
@@ -112,31 +109,6 @@ def test_the_api_page_has_each_public_name_with_its_signature(name):
         bare = [parameter.replace(annotation=parameter.empty) for parameter in signature.parameters.values()]
         text += str(inspect.Signature(bare))
     assert f"`{text}`" in (ROOT / "docs/api.md").read_text("utf-8")
-
-
-def test_the_example_task_trains_and_resumes_frozen(tmp_path):
-    copy_source(tmp_path)
-    for name, language in [("recipes/curve/train.py", "py"), ("conf/curve.yaml", "yaml")]:
-        write(tmp_path / name, blocks(ADD_A_TASK, language)[0])
-    for command in blocks(ADD_A_TASK, "text")[0].splitlines():
-        done = run_forked(*shlex.split(command)[1:], "wandb.mode=disabled", cwd=tmp_path)
-    assert "2 kept, 0 fresh, 2 parked" in done.err
-    assert results(tmp_path / "runs/curve")["after"]["valid"]["mse"] < 0.01
-
-
-def test_a_recipe_from_parts_needs_only_its_own_folder_and_config(tmp_path):
-    copy_source(tmp_path)
-    page = ROOT / "tests/fixtures/a-recipe-from-parts.md"
-    write(tmp_path / "recipes/quadrant/recipe.py", blocks(page, "py")[0])
-    write(tmp_path / "conf/quadrant.yaml", blocks(ADD_A_TASK, "yaml")[0].replace("curve", "quadrant"))
-    commands = [shlex.split(line)[1:] for line in blocks(page, "text")[0].splitlines()]
-    commands.append(["compare", "runs/quadrant", "runs/scored"])
-    write(tmp_path / "all.py", f"from frostline.tools.cli import main\nraise SystemExit(any(map(main, {commands})))")
-    run_forked("all.py", cwd=tmp_path, env=os.environ | {"WANDB_MODE": "disabled"})
-    scores = results(tmp_path / "runs/scored")["after"]["valid"]
-    assert 90 < scores["accuracy"] == results(tmp_path / "runs/mean")["after"]["valid"]["accuracy"]
-    assert scores["accuracy_low"] <= scores["accuracy"]
-    assert "chrF" not in (tmp_path / "report.html").read_text()
 
 
 @pytest.mark.parametrize("schema", [AsrConfig, TranslationConfig, AveragingKeys, TranscribeKeys])

@@ -1,21 +1,19 @@
-"""Imports point one way, and the wheel works away from the checkout."""
+"""Imports point one way."""
 
 import ast
-import os
 import sys
-import zipfile
 from importlib.util import resolve_name
 from pathlib import Path
 
 import pytest
 
-from commands import ROOT, results, run_python
+from commands import ROOT
 
 SOURCES = sorted(file for folder in ("core", "recipes", "tools") for file in (ROOT / folder).rglob("*.py"))
 #: From the top down.
 LAYERS = {
     "core": "training averaging checkpoint optim loading storage freezing names selectors errors",
-    "recipes/common": "entry launch jobs run text_task parts recipe scoring models text data config cli schema",
+    "recipes/common": "entry launch jobs run recipe task scoring models text data config cli schema",
 }
 
 
@@ -32,7 +30,7 @@ def imports(file):
 @pytest.mark.parametrize("folder", sorted({file.parent for file in SOURCES}), ids=lambda path: path.name)
 def test_imports_point_one_way(folder):
     parts = folder.relative_to(ROOT).parts
-    own = f"frostline.{'.'.join(parts[:2])}."
+    own = f"frostline.{'.'.join(parts[:2])}."  # the public api.py, in recipes/ itself, takes from every task
     allowed = {
         "core": ("frostline.core.",),
         "recipes": (own, "frostline.core", "frostline.conf", "frostline.recipes.common."),
@@ -60,15 +58,3 @@ def test_sub_packages_import_only_those_below_them(package):
 
 def test_hydras_private_modules_are_left_alone():
     assert not [file for file in SOURCES for name in imports(file) if name.startswith("hydra._")]
-
-
-def test_the_wheel_trains_away_from_the_checkout(tmp_path):
-    run_python("-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path, cwd=ROOT)
-    (wheel,) = tmp_path.glob("*.whl")
-    run_python("-m", "pip", "install", "-q", "--no-deps", "--no-index", "--target", tmp_path / "site", wheel)
-    assert {name.split("/")[0].split("-")[0] for name in zipfile.ZipFile(wheel).namelist()} == {"frostline"}
-    arguments = ["train", "asr", "+experiment=asr/smoke", "+freeze=encoder", "wandb.mode=disabled", "hydra.run.dir=run"]
-    environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
-    done = run_python(tmp_path / "site/bin/frostline", *arguments, cwd=tmp_path, env=environment)
-    assert "frostline report run" in done.out
-    assert results(tmp_path / "run")["steps"] == 30

@@ -6,7 +6,7 @@ from pathlib import Path
 from tokenizers import Tokenizer
 
 from frostline.recipes.asr.demos import smoke
-from frostline.recipes.asr.recipe import build_task
+from frostline.recipes.asr.recipe import RECIPE
 from frostline.recipes.asr.schema import AsrConfig, AsrDataConfig, AsrModelConfig
 from frostline.recipes.asr.whisper.files import WhisperFiles
 from frostline.recipes.asr.whisper.model import stock_model
@@ -47,6 +47,6 @@ def marked_folder(folder, **options):
 
 def make_task(name="smoke", window="merged", batch_size=4, data=None, **model):
     data = AsrDataConfig(**(data or {"demo": "smoke"}), batch_size=batch_size, language="fr")
-    task = build_task(AsrConfig(model=AsrModelConfig(name, window=window, **model), data=data), None)
+    task = RECIPE.build(AsrConfig(model=AsrModelConfig(name, window=window, **model), data=data), None)
     task.model.eval()
     return task

@@ -1,13 +1,9 @@
-"""The recipes that there are: each folder of recipes/ that has a recipe.py."""
+"""The tasks that the tools know."""
 
-from importlib import import_module
-from pathlib import Path
-
-from .. import recipes
+from ..recipes.asr.recipe import RECIPE as ASR
+from ..recipes.classification.recipe import RECIPE as CLASSIFICATION
 from ..recipes.common.recipe import Recipe
+from ..recipes.translation.recipe import RECIPE as TRANSLATION
 
-
-def find_recipes() -> dict[str, Recipe]:
-    folders = sorted(file.parent.name for file in Path(recipes.__path__[0]).glob("*/recipe.py"))
-    modules = [import_module(f"{recipes.__name__}.{folder}.recipe") for folder in folders if folder != "common"]
-    return {module.RECIPE.name: module.RECIPE for module in modules}
+#: A user's own task joins through ``tools.cli.run``. Nothing is ever imported because a stored run names it.
+RECIPES: dict[str, Recipe] = {recipe.name: recipe for recipe in (ASR, CLASSIFICATION, TRANSLATION)}

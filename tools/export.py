@@ -37,7 +37,7 @@ def command(argv: list[str] | None = None) -> int:
 def _export(flags: argparse.Namespace) -> None:
     from frostline.recipes.common.config.saved import JOB_KEYS, Inherited
     from frostline.recipes.common.config.values import to_config
-    from frostline.tools.catalogue import find_recipes
+    from frostline.tools.catalogue import RECIPES
     from frostline.tools.exporting.target import check_target
 
     require_int("--clips", flags.clips, 0)
@@ -55,8 +55,8 @@ def _export(flags: argparse.Namespace) -> None:
     if (saved := Inherited.open(checkpoint)) is None:
         raise InputError(f"{checkpoint} was not saved by a recipe. tools/convert_checkpoint.py writes its weights.")
     check_target(out, flags.force)
-    if (recipe := find_recipes().get(saved.recipe or "")) is None:
-        raise InputError(f"{checkpoint} is of a task that no recipe.py declares. docs/add-a-task.md shows one.")
+    if (recipe := RECIPES.get(saved.recipe or "")) is None:
+        raise InputError(f"{checkpoint} is of the task {saved.recipe!r}. Give this command to that task's script.")
     with located(str(checkpoint)):
         config = to_config(recipe.schema, {key: value for key, value in saved.config.items() if key not in JOB_KEYS})
     from frostline.tools.exporting import ctranslate

@@ -12,9 +12,8 @@ from torch import Tensor
 from ...core.errors import located
 from ..common.data.batching import by_length
 from ..common.data.corpus import Corpus
-from ..common.data.sources import describe_source
+from ..common.models.base import Batch, Loader
 from ..common.models.prefix import Inputs, Store
-from ..common.parts import Batch, Loader
 from . import audio
 from .formats.manifest import Example
 from .schema import AsrDataConfig
@@ -76,18 +75,6 @@ class ClipBatcher:
         if example.clip not in self._digests:
             self._digests[example.clip] = _digest(read(example))
         return self._digests[example.clip]
-
-    def content(self, split: str) -> object:
-        return [(self.digest(example, read_example), example.text) for example in self.corpus.splits[split]]
-
-    def describe(self) -> list[str]:
-        sizes = [
-            f"{split} {len(examples)} clips ({sum(example.clip.seconds for example in examples) / 60:.1f} min)"
-            for split, examples in self.corpus.splits.items()
-        ]
-        first = next(iter(self.corpus.splits), "train")
-        source = describe_source(getattr(self.data, first) or self.data.train or self.data.demo)
-        return [f"Data:  {source}: {', '.join(sizes)}", *self.corpus.describe_mixture()] if sizes else []
 
 
 def seconds_of(example: Example) -> float:

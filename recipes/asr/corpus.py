@@ -4,21 +4,70 @@ import logging
 import os
 from collections import Counter
 from collections.abc import Collection, Iterable
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from ...core.errors import InputError, require_choice
 from ..common.data.corpus import Corpus, Reading, load_corpus
-from ..common.data.sources import check_paths, find_parts, uses_demo
+from ..common.data.digests import digest_of, digests_of
+from ..common.data.sources import check_paths, describe_source, find_parts, uses_demo
 from ..common.schema import SPLITS
 from .audio import RATE, Clip
 from .demos import prompts, smoke
 from .formats.manifest import Example, Limits, read_manifest
 from .schema import AsrDataConfig
-from .scoring import ErrorRates, choose_metric
+from .scoring import ErrorRates, choose_metric, has_own_casing
 from .splitting import CHOOSERS, log_what_is_familiar, same_speech
 
 log = logging.getLogger(__name__)
+
+#: Predictions name a speaker or a recording by so many hex digits.
+_HASH = 10
+
+
+@dataclass(frozen=True, kw_only=True)
+class Clips(Corpus[Example]):
+    data: AsrDataConfig
+
+    def content(self, split: str) -> str:
+        return self._contents[split]
+
+    def fields(self, example: Example) -> dict[str, Any]:
+        known = {
+            "language": example.language or (self.data.language if has_own_casing(self.data.language) else None),
+            "speaker": example.speaker and digest_of(example.speaker)[:_HASH],
+            "recording": self._recordings.get(example.clip.path),
+        }
+        return super().fields(example) | {key: value for key, value in known.items() if value}
+
+    def describe(self) -> list[str]:
+        sizes = [
+            f"{split} {len(examples)} clips ({sum(example.clip.seconds for example in examples) / 60:.1f} min)"
+            for split, examples in self.splits.items()
+        ]
+        source = describe_source(getattr(self.data, next(iter(self.splits))) or self.data.train or self.data.demo)
+        return [f"Data:  {source}: {', '.join(sizes)}", *self.describe_mixture()]
+
+    @cached_property
+    def _files(self) -> dict[str, str]:
+        """Path -> the digest of its content."""
+        return digests_of(example.clip.path for examples in self.splits.values() for example in examples)
+
+    @cached_property
+    def _contents(self) -> dict[str, str]:
+        files = self._files
+        return {
+            split: digest_of(sorted((*e.name, e.text, files[e.clip.path], str(e.clip.channel)) for e in examples))[:16]
+            for split, examples in self.splits.items()
+        }
+
+    @cached_property
+    def _recordings(self) -> dict[str, str]:
+        """Path -> a short hash, for each file that gives a split several clips."""
+        counts = (Counter(example.clip.path for example in examples) for examples in self.splits.values())
+        return {path: self._files[path][:_HASH] for clips in counts for path in clips if clips[path] > 1}
 
 
 def check_data(data: AsrDataConfig, splits: Collection[str]) -> None:
@@ -33,7 +82,8 @@ def demo_language(data: AsrDataConfig, splits: Collection[str]) -> str | None:
     return ("en" if data.demo == "smoke" else data.demo.removeprefix("prompts_")) if uses_demo(data, splits) else None
 
 
-def load_clips(data: AsrDataConfig, splits: Collection[str], limits: Limits) -> Corpus[Example]:
+def load_clips(data: AsrDataConfig, splits: Collection[str], limits: Limits) -> Clips:
+    check_data(data, splits)
     limits = replace(limits, keep_empty=data.keep_empty)
 
     def demo() -> dict[str, Path]:
@@ -59,7 +109,7 @@ def load_clips(data: AsrDataConfig, splits: Collection[str], limits: Limits) -> 
         resampled = sum(c.rate != RATE for c in clips)
         mixed = sum(c.channels > 1 and c.channel is None for c in clips)
         log.info("Audio: %s. Resampled to 16 kHz: %d. Mixed down: %d.", describe_rates(clips), resampled, mixed)
-    return corpus
+    return Clips(**vars(corpus), data=data)
 
 
 def scorer_for(corpus: Corpus[Example]) -> ErrorRates:

@@ -1,37 +1,71 @@
 """The speech recipe. A task's imports wait until it is built, so that ``--help`` answers at once."""
 
 from collections.abc import Collection
+from typing import TYPE_CHECKING, Any
 
 from ...core.errors import InputError, located, require_choice, require_int
-from ..common.config.saved import Inherited
+from ..common.data.corpus import Corpus
 from ..common.models.checks import check_dropout, check_inherited, check_sizes
-from ..common.recipe import Inference, Recipe, RecipeTask
-from ..common.schema import SPLITS
+from ..common.models.source import Source
+from ..common.recipe import Inference, Recipe
+from ..common.scoring import Metric
 from .schema import AsrConfig, AsrModelConfig, TranscribeKeys
 from .transcription import find_recordings, transcribe_all
 
+if TYPE_CHECKING:
+    from ..common.models.base import Model
 
-def build_task(config: AsrConfig, inherited: Inherited | None, splits: Collection[str] = SPLITS) -> RecipeTask:
-    from .corpus import check_data
 
+def load_data(config: AsrConfig, source: Source, splits: Collection[str]) -> Corpus[Any]:
+    from .corpus import check_data, load_clips
+
+    _check(config, source)
+    check_data(config.data, splits)
+    return load_clips(config.data, splits, _family(config).limits(config, source))
+
+
+def build_model(config: AsrConfig, source: Source, corpus: Corpus[Any]) -> "Model[Any]":
+    _check(config, source)
+    model: Model[Any] = _family(config)(config, source, corpus)
+    return model
+
+
+def choose_metric(config: AsrConfig, corpus: Corpus[Any]) -> Metric:
+    if config.selfsup.enabled:
+        from .selfsup.task import MaskedPrediction
+
+        return MaskedPrediction(config.selfsup.codebook)
+    from .corpus import scorer_for
+
+    return scorer_for(corpus)
+
+
+def _family(config: AsrConfig) -> Any:
+    """The class of the model. It also has the ``limits`` of the clips that it takes."""
+    if config.selfsup.enabled:
+        from .selfsup.task import SelfsupModel
+
+        return SelfsupModel
+    if config.model.family == "whisper":
+        from .whisper.task import WhisperModel
+
+        return WhisperModel
+    from .ctc.task import CtcModel
+
+    return CtcModel
+
+
+def _check(config: AsrConfig, source: Source) -> None:
     with located("model."):
         _check_model(config.model)
     require_int("decode.beams", config.decode.beams, 1)
     if config.decode.beams > 1 and config.model.family != "whisper":
         raise InputError("decode.beams is for Whisper. A CTC model is decoded greedily.")
-    check_data(config.data, splits)
-    check_inherited(config.model, inherited)
-    if config.selfsup.enabled:
-        from .selfsup.task import SelfsupTask
+    check_inherited(config.model, source.run)
 
-        return SelfsupTask(config, inherited, splits)
-    if config.model.family == "whisper":
-        from .whisper.task import WhisperTask
 
-        return WhisperTask(config, inherited, splits)
-    from .ctc.task import CtcTask
-
-    return CtcTask(config, inherited, splits)
+def _sample(config: AsrConfig, corpus: Corpus[Any]) -> str | None:
+    return None if config.selfsup.enabled else str(corpus.splits["valid"][0].clip.path)
 
 
 def _check_model(model: AsrModelConfig) -> None:
@@ -56,10 +90,8 @@ Usage: python recipes/asr/transcribe.py [KEY=VALUE ...]      (installed: frostli
   format=json                          a line of JSON for each, with its language and timed segments
   format=srt out=FOLDER                subtitles (also vtt); out= writes a file for each recording
 """
-RECIPE = Recipe(
-    "asr",
-    AsrConfig,
-    build_task,
-    Inference("transcribe", TranscribeKeys, "audio=FILE_OR_FOLDER", _TRANSCRIBE, find_recordings, transcribe_all),
-    presets={"model": "whisper_tiny", "data": "prompts_fr"},
+_INFERENCE = Inference(
+    "transcribe", TranscribeKeys, "audio=FILE_OR_FOLDER", _TRANSCRIBE, find_recordings, transcribe_all, _sample
 )
+_PRESETS = {"model": "whisper_tiny", "data": "prompts_fr"}
+RECIPE = Recipe("asr", load_data, build_model, choose_metric, AsrConfig, _INFERENCE, _PRESETS)

@@ -6,10 +6,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import pairwise
+from typing import Any
 
 import jiwer
 
-from ..common.scoring import Row
+from ..common.scoring import Metric, Row
 
 _ASIDES = re.compile(r"[<\[][^>\]]*[>\]]|\([^)]+?\)")
 _UNSPACED_SCRIPTS = ("CJK", "HIRAGANA", "KATAKANA", "THAI", "LAO", "KHMER", "MYANMAR", "TIBETAN")
@@ -79,26 +80,23 @@ def error_rates(totals: Mapping[str, float]) -> dict[str, float]:
     }
 
 
-@dataclass(frozen=True)
-class ErrorRates:
-    """The scorer of every speech task."""
+@dataclass
+class ErrorRates(Metric):
+    #: "wer" or "cer"
+    name: str
 
-    metric: str
-
-    def totals(self, references: Sequence[str], hypotheses: Sequence[str]) -> dict[str, float]:
-        return error_totals(references, hypotheses)
+    def as_in(self, results: Mapping[str, Any]) -> Metric | None:
+        return ErrorRates(results["metric"]) if results["metric"] in ("wer", "cer") else None
 
     def scores(self, totals: Mapping[str, float]) -> dict[str, float]:
         return error_rates(totals)
 
-    def totals_of(self, predictions: Sequence[Row]) -> dict[str, float]:
-        return error_totals(
-            *([row.get(key, "") for row in predictions] for key in ("reference", "hypothesis", "language"))
-        )
+    def totals(self, rows: Sequence[Row]) -> dict[str, float]:
+        return error_totals(*([row.get(key, "") for row in rows] for key in ("reference", "hypothesis", "language")))
 
-    def kinds(self, predictions: Sequence[Row]) -> dict[str, float]:
-        by_character = self.metric == "cer"
-        found = _processed(predictions, by_character)
+    def details(self, rows: Sequence[Row]) -> dict[str, float]:
+        by_character = self.name == "cer"
+        found = _processed(rows, by_character)
         kinds = {name: getattr(found, name) for name in ("substitutions", "deletions", "insertions")}
         return kinds | {"characters" if by_character else "words": found.substitutions + found.deletions + found.hits}
 

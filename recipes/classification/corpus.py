@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import product
 from pathlib import Path
+from typing import Any
 
 from ..common.data.corpus import Corpus, Reading, load_corpus
 from ..common.data.holding_out import by_class
@@ -23,6 +24,11 @@ _VERBS = {
     "change": ("change", "edit", "modify"),
     "pay": ("pay for", "settle", "fund"),
 }
+
+
+class Texts(Corpus[Example]):
+    def fields(self, example: Example) -> dict[str, Any]:
+        return super().fields(example) | {"source": example.text}
 
 
 def load_texts(data: DataConfig, splits: Collection[str], known: Sequence[str] = ()) -> Corpus[Example]:
@@ -54,7 +60,7 @@ def load_texts(data: DataConfig, splits: Collection[str], known: Sequence[str] =
     classes = choose_spellings((example.target for split in corpus.splits.values() for example in split), known)
     for examples in corpus.splits.values():
         examples[:] = [replace(example, target=classes[example.target]) for example in examples]
-    return corpus
+    return Texts(**vars(corpus))
 
 
 def _demo(openings: Sequence[str]) -> Reading[Example]:

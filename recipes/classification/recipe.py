@@ -2,13 +2,18 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from ..common.config.saved import Inherited
+from ..common.data.corpus import Corpus
 from ..common.data.lines import read_input
 from ..common.data.sources import check_paths
-from ..common.recipe import Inference, Recipe, RecipeTask
+from ..common.models.source import Source
+from ..common.recipe import Inference, Recipe
 from ..common.schema import Config, RunKeys
+from ..common.scoring import Accuracy
+
+if TYPE_CHECKING:
+    from .task import Classifier
 
 
 @dataclass
@@ -16,18 +21,25 @@ class PredictKeys(RunKeys):
     input: str | None = None
 
 
-def build_task(config: Config, inherited: Inherited | None, splits: Collection[str]) -> RecipeTask:
+def load_data(config: Config, source: Source, splits: Collection[str]) -> Corpus[Any]:
     check_paths(config.data, splits)
+    from .corpus import load_texts
+    from .task import known_labels
+
+    return load_texts(config.data, splits, known_labels(source, splits))
+
+
+def build_model(config: Config, source: Source, corpus: Corpus[Any]) -> "Classifier":
     from .task import Classifier
 
-    return Classifier(config, inherited, splits)
+    return Classifier(config, source, corpus)
 
 
-def predict_all(task: Any, config: Any, lines: list[str]) -> None:
-    task.encoder.warn_of_unread((f"{config.input}:{number}", line) for number, line in enumerate(lines, 1))
+def predict_all(model: "Classifier", config: Any, lines: list[str]) -> None:
+    model.encoder.warn_of_unread((f"{config.input}:{number}", line) for number, line in enumerate(lines, 1))
     for start in range(0, len(lines), config.data.batch_size):
         texts = lines[start : start + config.data.batch_size]
-        for text, (label, probability) in zip(texts, task.classify(texts), strict=True):
+        for text, (label, probability) in zip(texts, model.classify(texts), strict=True):
             print(f"{label}\t{probability:.4f}" if text.strip() else "")
 
 
@@ -36,4 +48,6 @@ _HELP = """Label a file. Each line of it gives one line: the label, a tab, and i
 Usage: python recipes/classification/predict.py run=RUN input=FILE      (installed: frostline predict ...)
 """
 _PREDICT = Inference("predict", PredictKeys, "input=FILE", _HELP, read_input, predict_all)
-RECIPE = Recipe("classification", Config, build_task, _PREDICT, presets={"model": "minilm"})
+RECIPE = Recipe(
+    "classification", load_data, build_model, lambda config, corpus: Accuracy(), Config, _PREDICT, {"model": "minilm"}
+)

@@ -2,42 +2,45 @@
 
 import json
 from collections.abc import Collection, Sequence
+from functools import cache
+from pathlib import Path
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from ...core.errors import InputError, did_you_mean
-from ..common.config.saved import Inherited
-from ..common.data.corpus import listing
+from ..common.data.corpus import Corpus, listing
+from ..common.models import hub
+from ..common.models.base import Batch, Model, Published
+from ..common.models.prefix import Inputs
+from ..common.models.source import Source
 from ..common.models.text_encoder import CONFIG, TextEncoder, find_files
-from ..common.parts import Batch
-from ..common.recipe import Published
 from ..common.schema import Config
-from ..common.scoring import LabelScorer
-from ..common.text_task import TextEncoderTask
-from .corpus import load_texts
 from .data import Example
 from .labels import label_key
 
 _USAGE = 'from transformers import pipeline\n\nprint(pipeline("text-classification", FOLDER)("A sentence."))'
 
 
-class Classifier(TextEncoderTask[Example]):
-    metric = "accuracy"
-    higher_is_better = True
-    scorer = LabelScorer()
+def known_labels(source: Source, splits: Collection[str]) -> list[str]:
+    """Those of the starting model's head, if it has one that can be kept."""
+    stored = json.loads(find_files(source.name, source.run)[CONFIG])
+    has_head = "ForSequenceClassification" in str(stored.get("architectures"))
+    known = [stored["id2label"][key] for key in sorted(stored.get("id2label", ()), key=int)] if has_head else []
+    starts_anew = "train" in splits and not (source.run and source.run.continued)
+    splits_a_class = len(set(map(label_key, known))) < len(known)
+    return [] if starts_anew and splits_a_class else known
 
-    def __init__(self, config: Config, inherited: Inherited | None, splits: Collection[str]) -> None:
+
+class Classifier(Model[Example]):
+    def __init__(self, config: Config, source: Source, corpus: Corpus[Example]) -> None:
+        inherited = source.run
         self.config = config
-        files = find_files(config.model.name, inherited)
-        stored = json.loads(files[CONFIG])
-        has_head = "ForSequenceClassification" in str(stored.get("architectures"))
-        known = [stored["id2label"][key] for key in sorted(stored.get("id2label", ()), key=int)] if has_head else []
+        self.corpus = corpus
+        files = find_files(source.name, inherited)
+        known = known_labels(source, corpus.splits)
         is_continued = bool(inherited and inherited.continued)
-        if "train" in splits and not is_continued and len(set(map(label_key, known))) < len(known):
-            known = []  # that head would split one class in two
-        self.corpus = load_texts(config.data, splits, known)
         taught = sorted({example.target for example in self.corpus.splits.get("train", ())})
         keeps_head = bool(known) and (set(taught) <= set(known) or is_continued)
         self.labels: list[str] = known if keeps_head else taught
@@ -48,11 +51,33 @@ class Classifier(TextEncoderTask[Example]):
             "label2id": self._numbers,
             "problem_type": "single_label_classification",
         }
-        self.use(TextEncoder(config, files, "AutoModelForSequenceClassification", head))
+        self.encoder = encoder = TextEncoder(config, files, "AutoModelForSequenceClassification", head)
+        self.module = encoder.model
+        self.layers = encoder.layers
+        self.prefix = encoder.prefix
+        self.unused_tensors = encoder.optional
+        encoder.warn_of_unread((example.id, example.text) for split in corpus.splits.values() for example in split)
+        self._count_tokens = cache(encoder.count_tokens)
         if not (inherited and is_continued and inherited.config["data"]["train"] == config.data.train):
             texts = [example.text for example in self.corpus.splits.get("train", ())]
             self.encoder.vocabulary.check_alphabet(texts, "Set model.name to a model for this language.")
         self.new_layers = [] if keeps_head else self.encoder.heads
+
+    def length(self, example: Example) -> int:
+        """Sorting by characters would leave far more padding."""
+        return self._count_tokens(example.text)
+
+    def collate(self, examples: Sequence[Example], seed: str | None) -> Inputs:
+        return self.encoder.inputs([example.text for example in examples], self.encoder.prefix.latest)
+
+    def describe(self) -> list[str]:
+        return [f"Model: {self.config.model.name}"]
+
+    def pretrained_weights(self) -> Path | None:
+        return hub.fetch_weights(self.config.model.name) if self.config.model.pretrained else None
+
+    def files(self) -> dict[str, bytes]:
+        return self.encoder.files()
 
     def loss(self, batch: Batch[Example]) -> tuple[Tensor, int]:
         wanted = torch.tensor([self._numbers[example.target] for example in batch.examples], device=self.device)

@@ -7,18 +7,20 @@ import signal
 from collections.abc import Callable, Sequence
 from dataclasses import make_dataclass
 from functools import partial
+from pathlib import Path
 
 from hydra.core.config_store import ConfigStore
 from omegaconf import DictConfig
 from omegaconf.errors import OmegaConfBaseException
 
+from ... import conf
 from ...core.errors import InputError
 from ...core.training.signals import also_stopping_on
 from .cli import sweep
 from .cli.console import is_first_rank, our_messages_only, print_error
 from .cli.job import Ending, Job
 from .launch import error_message, launch
-from .recipe import BuildTask, Recipe
+from .recipe import Recipe
 from .run.folder import RunFolder
 from .run.origin import training_origin
 from .run.trained import averaging_origin, model_origin
@@ -29,15 +31,23 @@ log = logging.getLogger(__name__)
 
 def run_command(recipe: Recipe, job: str, argv: Sequence[str] | None = None) -> int:
     """Train, average, evaluate, or the recipe's inference, from its command line. Returns the exit status."""
-    primary, schema = (recipe.name, recipe.schema) if job == "train" else _declare(recipe, job)
+    primary, schema = _declare_training(recipe) if job == "train" else _declare(recipe, job)
 
     def main(composed: DictConfig) -> float:
         if job == "train":
-            return run_training(recipe.name, schema, composed, recipe.build)
+            return _run(recipe.name, partial(_train, recipe, composed))
         return _run(recipe.name, partial(_use_trained, recipe, job, schema, composed))
 
     main.__module__ = f"frostline.recipes.{recipe.name}.{job}"  # Hydra names the job after it
     return launch(primary, schema, main, argv)
+
+
+def _declare_training(recipe: Recipe) -> tuple[str, type[Config]]:
+    """A task without a primary config in conf/ gets the shared one."""
+    if not Path(conf.__path__[0], f"{recipe.name}.yaml").exists():
+        primary = {"defaults": [f"{recipe.name}_schema", "_self_", "train"]}
+        ConfigStore.instance().store(recipe.name, primary, package="_global_")
+    return recipe.name, recipe.schema
 
 
 def _declare(recipe: Recipe, job: str) -> tuple[str, type[Config]]:
@@ -56,15 +66,12 @@ def _declare(recipe: Recipe, job: str) -> tuple[str, type[Config]]:
     return primary, make_dataclass(primary, [], bases=(recipe.schema, keys))
 
 
-def run_training(task: str, schema: type[Config], composed: DictConfig, build: BuildTask) -> float:
-    def work(job: Job) -> Ending:
-        origin = training_origin(schema, composed, job)
-        # Each job is imported only now, so that a wrong key or path is reported without waiting for torch.
-        from .jobs.train import train
+def _train(recipe: Recipe, composed: DictConfig, job: Job) -> Ending:
+    origin = training_origin(recipe.schema, composed, job)
+    # Each job is imported only now, so that a wrong key or path is reported without waiting for torch.
+    from .jobs.train import train
 
-        return train(origin, job, build)
-
-    return _run(task, work)
+    return train(origin, job, recipe)
 
 
 def _use_trained(recipe: Recipe, name: str, schema: type[Config], composed: DictConfig, job: Job) -> Ending:
@@ -72,17 +79,17 @@ def _use_trained(recipe: Recipe, name: str, schema: type[Config], composed: Dict
         origin, runs = averaging_origin(schema, composed, job)
         from .jobs.average import average
 
-        return average(origin, runs, job, recipe.build)
+        return average(origin, runs, job, recipe)
     use = None if name == "evaluate" else recipe.inference
     origin = model_origin(schema, composed, job, reads_corpus=use is None)
     if use is None:
         from .jobs.evaluate import evaluate_model
 
-        return evaluate_model(origin, job, recipe.build)
+        return evaluate_model(origin, job, recipe)
     given = use.read(origin.config)
     from .jobs.infer import infer
 
-    return infer(origin, recipe.build, lambda task: use.write(task, origin.config, given))
+    return infer(origin, recipe, lambda model: use.write(model, origin.config, given))
 
 
 def _run(task: str, work: Callable[[Job], Ending]) -> float:

@@ -1,113 +1,18 @@
-"""What a task's folder gives the shared jobs. docs/add-a-task.md shows the least that works."""
+"""A task's declaration. docs/add-a-task.md shows a whole one."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol, Self
+from typing import TYPE_CHECKING, Any
 
-from ...core.training.task import Prediction, Task
 from .config.saved import Inherited
-from .schema import Config, RunKeys
-from .scoring import Measure
+from .data.corpus import Corpus
+from .models.source import Source
+from .schema import SPLITS, Config, RunKeys
+from .scoring import Metric
 
 if TYPE_CHECKING:
-    from .models.prefix import FrozenPrefix
-
-
-@dataclass(frozen=True)
-class Published:
-    """A model in the layout of transformers."""
-
-    #: Everything but the weights, by file name.
-    files: Mapping[str, bytes]
-    #: The model card's metadata, and Python that uses the model in ``FOLDER``.
-    card: Mapping[str, Any]
-    usage: str
-
-
-class RecipeTask(Task[Any], Protocol):
-    """A core Task whose model is built but not yet loaded, and whose data has been checked.
-
-    A task that inherits from this must add only ``counts`` and ``fingerprint`` to the core Task.
-    """
-
-    # Read-only in the core Task. Here they are attributes, for a task to set.
-    model: Any = None
-    metric: str = ""
-    higher_is_better: bool = False
-    #: Tensors that play no part: published weights may lack them, or have them though the model does not.
-    optional: Sequence[str] = ()
-    #: Selectors of the layers whose stored weights belong to another tokenizer.
-    outdated: Sequence[str] = ()
-    #: Selectors of a head that the starting weights lack, or have for another purpose. It starts random.
-    new_layers: Sequence[str] = ()
-    #: Why ranks may not all call the ``layers`` alike, which sharding needs.
-    irregular: str | None = None
-    #: The repeated blocks, for activation checkpointing, compiling and sharding.
-    layers: Sequence[Any] = ()
-    prefix: "FrozenPrefix | None" = None
-
-    def counts(self) -> dict[str, dict[str, int]]:
-        """Split -> {"used", "skipped"}."""
-
-    def fingerprint(self, split: str) -> str:
-        """Changes with the split's examples, but not with where they are stored."""
-
-    def content(self, split: str) -> str:
-        """A digest of what the examples only point to, such as audio."""
-        return ""
-
-    def scores_of(self, predictions: Sequence[Prediction]) -> dict[str, float]:
-        """For the part of a split whose predictions have one "set"."""
-        return {}
-
-    def measure(self) -> Measure | None:
-        """The metric from predictions, for intervals and comparisons. None if they do not determine it."""
-        return None
-
-    def describe(self) -> list[str]:
-        """Lines about the model and the data, for the plan."""
-        return []
-
-    def files(self) -> dict[str, bytes]:
-        """What a checkpoint needs besides weights to rebuild the model."""
-        return {}
-
-    def pretrained_weights(self) -> Path | None:
-        """The model's published weights, fetched if need be. None for a model that starts random."""
-        return None
-
-    def under(self, config: Any, trained: bool = True) -> Self:
-        """The same model and data, run with the ``inference_keys`` of another config; or as before any training."""
-        return self
-
-    def attach(self, optimizer: Any) -> None:
-        """Called once, before training."""
-        return
-
-    def scoring_key(self, split: str) -> object:
-        """All that decides the split's scores besides weights and precision. None: never reuse them."""
-        return None
-
-    def annotations(self) -> dict[str, Any]:
-        """More keys for results.json."""
-        return {}
-
-    def details(self, predictions: Sequence[Prediction]) -> dict[str, float]:
-        """Further scores, for evaluate.py."""
-        return {}
-
-    def trial(self) -> tuple[str, str, str] | None:
-        """The script, the key and a file with which to try the trained model."""
-        return None
-
-    def publish(self) -> Published | None:
-        """None for a model that only Frostline runs."""
-        return None
-
-
-#: Takes the config, the checkpoint that the weights come from, and the splits that the job needs.
-BuildTask = Callable[[Any, Inherited | None, Collection[str]], RecipeTask]
+    from .models.base import Model
+    from .task import Task
 
 
 @dataclass(frozen=True)
@@ -122,17 +27,31 @@ class Inference:
     help: str
     #: From the config, the checked input. The model is loaded only after it.
     read: Callable[[Any], Any]
-    #: Takes the task, the config and that input, and has stdout to itself.
+    #: Takes the model, the config and that input, and has stdout to itself.
     write: Callable[[Any, Any, Any], None]
+    #: From a run's config and corpus, a file on which to try the job, if there is one.
+    sample: Callable[[Any, Any], str | None] = lambda config, corpus: None
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """A task, declared once: as ``RECIPE`` in recipes/NAME/recipe.py. It trains with conf/NAME.yaml."""
+    """A task, from its three parts. Each is made from the job's config, an instance of ``schema``."""
 
     name: str
-    schema: type[Config]
-    build: BuildTask
+    #: The examples of the named splits. A job that needs none never calls it.
+    data: Callable[[Any, Source, Collection[str]], Corpus[Any]]
+    model: Callable[[Any, Source, Any], "Model[Any]"]
+    metric: Callable[[Any, Any], Metric]
+    schema: type[Config] = Config
     inference: Inference | None = None
     #: Group -> preset, for the jobs that train nothing.
     presets: Mapping[str, str] = field(default_factory=dict)
+
+    def build(self, config: Any, inherited: Inherited | None, splits: Collection[str] = SPLITS) -> "Task":
+        """``inherited`` is the checkpoint that the weights will come from."""
+        source = Source(config.model.name, inherited)
+        corpus = self.data(config, source, splits) if splits else Corpus()
+        model = self.model(config, source, corpus)
+        from .task import Task  # after the parts, so that a wrong path is reported without waiting for torch
+
+        return Task(config, corpus, model, self.metric(config, corpus))

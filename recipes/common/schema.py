@@ -214,9 +214,6 @@ class Config(Section):
         """The values of inference keys under which results are scored, where validation takes a short cut."""
         return {}
 
-    def keys_of_weights(self, trained_with: Mapping[str, Any] | None) -> dict[str, Any]:
-        return {}
-
     def keys_for_use(self, files: Mapping[str, bytes]) -> dict[str, Any]:
         """The values of keys that served only the run's own data, for a job that brings none. ``files`` are its."""
         return {}

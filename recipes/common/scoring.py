@@ -1,8 +1,8 @@
-"""Scores from totals that add up over examples: their bootstrap, and the scorer of labels."""
+"""Metrics, whose totals add up over examples, and their bootstrap."""
 
 import math
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import NormalDist
 from typing import Any
@@ -20,15 +20,37 @@ Row = Mapping[str, Any]
 _UNITS = {"speakers": ("speaker", "recording"), "recordings": ("recording",)}
 
 
-@dataclass(frozen=True)
-class Measure:
-    """A task's metric, as it is worked out from predictions."""
+class Metric:
+    """A subclass sets ``name``, and has ``totals`` and ``scores``."""
 
-    totals: Callable[[Sequence[Row]], Totals]
-    score: Callable[[Totals], float]
+    #: The key of ``scores`` that ranks checkpoints.
+    name: str
+    higher_is_better = False
+
+    def totals(self, rows: Sequence[Row]) -> Totals:
+        """Sums that add up over batches. Each row has a "reference" and a "hypothesis"."""
+        raise NotImplementedError
+
+    def scores(self, totals: Totals) -> dict[str, float]:
+        raise NotImplementedError
+
+    def score(self, totals: Totals) -> float:
+        return self.scores(totals)[self.name]
 
     def of(self, rows: Sequence[Row]) -> float:
         return self.score(self.totals(rows))
+
+    def details(self, rows: Sequence[Row]) -> dict[str, float]:
+        """Further scores, for evaluate.py."""
+        return {}
+
+    def annotations(self) -> dict[str, Any]:
+        """More keys for results.json."""
+        return {}
+
+    def as_in(self, results: Mapping[str, Any]) -> "Metric | None":
+        """Itself as it was set up for that results.json. None if another metric made it."""
+        return self if results["metric"] == self.name else None
 
 
 @dataclass(frozen=True)
@@ -52,22 +74,22 @@ class Bootstrap:
         return low, high
 
 
-def bootstrap(measure: Measure, *sides: Sequence[Row]) -> Bootstrap:
+def bootstrap(metric: Metric, *sides: Sequence[Row]) -> Bootstrap:
     """Score each side on the same resamples. All sides have the same examples, in the same order."""
     unit, groups = _independent_groups(sides[0])
-    totals = [[measure.totals([side[place] for place in group]) for group in groups] for side in sides]
+    totals = [[metric.totals([side[place] for place in group]) for group in groups] for side in sides]
     keys = list(dict.fromkeys(key for side in totals for row in side for key in row))
     tables = [np.array([[row.get(key, 0) for key in keys] for row in side], float) for side in totals]
     count = len(groups)
     rng = np.random.default_rng(0)
     draws = (np.bincount(rng.integers(count, size=count), minlength=count) for _ in range(RESAMPLES))
-    scores = [[measure.score(dict(zip(keys, (draw @ t).tolist(), strict=True))) for t in tables] for draw in draws]
+    scores = [[metric.score(dict(zip(keys, (draw @ t).tolist(), strict=True))) for t in tables] for draw in draws]
     return Bootstrap(np.array(scores), unit, count)
 
 
-def spread(measure: Measure, rows: Sequence[Row]) -> dict[str, Any]:
+def spread(metric: Metric, rows: Sequence[Row]) -> dict[str, Any]:
     """One model's 95% interval, and what it rests on. The order of ``rows`` plays no part."""
-    drawn = bootstrap(measure, sorted(rows, key=lambda row: (str(row["reference"]), str(row["hypothesis"]))))
+    drawn = bootstrap(metric, sorted(rows, key=lambda row: (str(row["reference"]), str(row["hypothesis"]))))
     low, high = drawn.interval(drawn.scores[:, 0])
     return {"examples": len(rows), "low": low, "high": high, "unit": drawn.unit, "units": drawn.units}
 
@@ -84,16 +106,22 @@ def _independent_groups(rows: Sequence[Row]) -> tuple[str, list[list[int]]]:
     return "examples", [[place] for place in range(len(rows))]
 
 
-class LabelScorer:
-    """Accuracy, and the mean F1 of the labels that are wanted or given. Both are in percent."""
+class Accuracy(Metric):
+    """With the mean F1 of the labels that are wanted or given. Both are in percent."""
 
-    def totals(self, references: Sequence[Any], hypotheses: Sequence[Any]) -> Counter[str]:
-        totals = Counter({"examples": len(references)})
-        for wanted, given in zip(references, hypotheses, strict=True):
-            totals.update(
-                [f"seen/{wanted}", f"seen/{given}", *(["right", f"right/{given}"] if wanted == given else [])]
-            )
+    name = "accuracy"
+    higher_is_better = True
+
+    def totals(self, rows: Sequence[Row]) -> Counter[str]:
+        totals = Counter({"examples": len(rows)})
+        for row in rows:
+            wanted, given = row["reference"], row["hypothesis"]
+            totals.update([f"seen/{wanted}", f"seen/{given}"])
+            totals.update(["right", f"right/{given}"] if wanted == given else [])
         return totals
+
+    def as_in(self, results: Mapping[str, Any]) -> Metric | None:
+        return super().as_in(results) if all("macro_f1" in scores for scores in results["after"].values()) else None
 
     def scores(self, totals: Totals) -> dict[str, float]:
         seen = {key.removeprefix("seen/"): count for key, count in totals.items() if key.startswith("seen/") and count}

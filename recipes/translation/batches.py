@@ -10,8 +10,8 @@ import torch
 from ...core.errors import InputError, some
 from ..common.data.corpus import Corpus
 from ..common.data.text_files import one_line
+from ..common.models.base import Batch, Loader
 from ..common.models.prefix import Inputs, Store
-from ..common.parts import Batch, Loader
 from . import search
 from .data.pairs import Pair
 from .networks import Network

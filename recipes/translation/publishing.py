@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ...core.storage import store
-from ..common.recipe import Published
+from ..common.models.base import Published
 from .data.pairs import Languages
 from .networks import CONFIG, Network
 from .schema import TranslationConfig

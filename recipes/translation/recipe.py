@@ -2,40 +2,66 @@
 
 import math
 from collections.abc import Collection
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ...core.errors import InputError, located, require_choice, require_int
-from ..common.config.saved import Inherited
+from ..common.data.corpus import Corpus
 from ..common.data.lines import read_input
 from ..common.data.sources import check_paths
 from ..common.models.checks import check_dropout, check_inherited, check_sizes
+from ..common.models.source import Source
 from ..common.recipe import Inference, Recipe
-from ..common.schema import SPLITS
+from ..common.scoring import Metric
 from .schema import TranslateKeys, TranslationConfig
 from .translating import translate_all
 
 if TYPE_CHECKING:
-    from .task import TranslationTask
+    from .task import TranslationModel
 
 
-def build_task(
-    config: TranslationConfig, inherited: Inherited | None, splits: Collection[str] = SPLITS
-) -> "TranslationTask":
+def load_data(config: TranslationConfig, source: Source, splits: Collection[str]) -> Corpus[Any]:
+    _check(config, source)
+    check_paths(config.data, splits)
+    from .data.corpus import load_pairs
+    from .task import trained_languages
+
+    return load_pairs(config.data, splits, trained_languages(config, source.run, splits))
+
+
+def build_model(config: TranslationConfig, source: Source, corpus: Corpus[Any]) -> "TranslationModel":
+    _check(config, source)
+    from .task import TranslationModel
+
+    return TranslationModel(config, source, corpus)
+
+
+def choose_metric(config: TranslationConfig, corpus: Corpus[Any]) -> Metric:
+    from .data.corpus import Bitext
+    from .scoring import Bleu
+
+    return Bleu(corpus.languages[1] if isinstance(corpus, Bitext) else None)
+
+
+def _sample(config: TranslationConfig, corpus: Corpus[Any]) -> str | None:
+    """A file of sources alone, none of which has trained."""
+    split = "test" if "test" in corpus.splits else "valid"
+    first = corpus.splits[split][0]
+    is_cut = config.data.train is not None and getattr(config.data, split) is None
+    return first.file if first.file != first.target_file and not is_cut else None
+
+
+def _check(config: TranslationConfig, source: Source) -> None:
     model = config.model
     with located("model."):
         require_choice("family", model.family, ["transformer", "t5"])
         check_dropout(model, "dropout", "label_smoothing")
         check_sizes(model, "transformer", ("dim", "layers", "heads", "ffn"))
         require_int("max_length", model.max_length, 16)
-    check_inherited(model, inherited)
+    check_inherited(model, source.run)
     require_int("data.batch_tokens", config.data.batch_tokens, 1)
     require_int("decode.beams", config.decode.beams, 1)
     if not math.isfinite(config.decode.length_penalty):
         raise InputError(f"decode.length_penalty must be a finite number, not {config.decode.length_penalty}.")
-    check_paths(config.data, splits)
-    from .task import TranslationTask
-
-    return TranslationTask(config, inherited, splits)
 
 
 _TRANSLATE = """Translate a file. Each line of it gives one line.
@@ -45,10 +71,6 @@ Usage: python recipes/translation/translate.py [KEY=VALUE ...]      (installed: 
   run=RUN input=FILE decode.beams=4    with a run, a checkpoint, an average or an export; input=- is stdin
   model=t5_small input=FILE data.source_language=en data.target_language=fr
 """
-RECIPE = Recipe(
-    "translation",
-    TranslationConfig,
-    build_task,
-    Inference("translate", TranslateKeys, "input=FILE", _TRANSLATE, read_input, translate_all),
-    presets={"model": "t5_small", "data": "ding_en_de"},
-)
+_INFERENCE = Inference("translate", TranslateKeys, "input=FILE", _TRANSLATE, read_input, translate_all, _sample)
+_PRESETS = {"model": "t5_small", "data": "ding_en_de"}
+RECIPE = Recipe("translation", load_data, build_model, choose_metric, TranslationConfig, _INFERENCE, _PRESETS)

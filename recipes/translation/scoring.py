@@ -4,32 +4,40 @@ The library has no public call for chrF's sufficient statistics. A test compares
 """
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
-from sacrebleu.metrics.base import Metric
+from sacrebleu.metrics import base
 from sacrebleu.metrics.bleu import BLEU
 from sacrebleu.metrics.chrf import CHRF
 
 from ..common.data.text_files import one_line
+from ..common.scoring import Metric, Row
 
 # The usual tokenizer splits at spaces, which these scripts lack.
 _TOKENIZERS = {"zh": "zh", "yue": "zh", **dict.fromkeys(("ja", "th", "lo", "km", "my", "bo"), "char")}
 
 
-class Scorer:
+class Bleu(Metric):
+    name = "bleu"
+    higher_is_better = True
+
     def __init__(self, target_language: str | None) -> None:
         bleu = BLEU(tokenize=_TOKENIZERS.get(target_language or "", "13a"), force=True)
-        self._metrics: dict[str, Metric] = {"bleu": bleu, "chrf": CHRF()}
+        self._metrics: dict[str, base.Metric] = {"bleu": bleu, "chrf": CHRF()}
 
-    @classmethod
-    def with_signature(cls, signature: str) -> "Scorer":
-        """One that splits words as that of the BLEU signature did."""
-        return cls(next((code for code, name in _TOKENIZERS.items() if f"tok:{name}|" in signature), None))
+    def as_in(self, results: Mapping[str, Any]) -> Metric | None:
+        """It splits words as the stored signature says."""
+        if results["metric"] != self.name:
+            return None
+        signature = results["signature"]["bleu"]
+        return Bleu(next((code for code, name in _TOKENIZERS.items() if f"tok:{name}|" in signature), None))
 
-    def totals(self, references: Sequence[str], hypotheses: Sequence[str]) -> dict[str, float]:
+    def totals(self, rows: Sequence[Row]) -> dict[str, float]:
+        references, hypotheses = ([one_line(row[key]) for row in rows] for key in ("reference", "hypothesis"))
         totals: dict[str, float] = {}
         for name, metric in self._metrics.items():
-            rows = metric._extract_corpus_statistics(list(map(one_line, hypotheses)), [list(map(one_line, references))])
-            totals |= {f"{name}/{place}": sum(column) for place, column in enumerate(zip(*rows, strict=True))}
+            counts = metric._extract_corpus_statistics(hypotheses, [references])
+            totals |= {f"{name}/{place}": sum(column) for place, column in enumerate(zip(*counts, strict=True))}
         return totals
 
     def scores(self, totals: Mapping[str, float]) -> dict[str, float]:
@@ -38,6 +46,7 @@ class Scorer:
             for name, metric in self._metrics.items()
         }
 
-    def signatures(self) -> dict[str, str]:
-        self.totals(["a"], ["a"])  # a signature holds the number of references, which only scoring sets
-        return {name: str(metric.get_signature()) for name, metric in self._metrics.items()}
+    def annotations(self) -> dict[str, Any]:
+        # A signature holds the number of references, which only scoring sets.
+        self.totals([{"reference": "a", "hypothesis": "a"}])
+        return {"signature": {name: str(metric.get_signature()) for name, metric in self._metrics.items()}}

@@ -6,14 +6,14 @@ from ..common.cli.console import progress
 from .schema import TranslateConfig
 
 if TYPE_CHECKING:
-    from .task import TranslationTask
+    from .task import TranslationModel
 
 _LINES_AT_ONCE = 1000
 
 
-def translate_all(task: "TranslationTask", config: TranslateConfig, lines: list[str]) -> None:
-    task.batcher.warn_of_unread((f"{config.input}:{number}", line) for number, line in enumerate(lines, 1))
+def translate_all(model: "TranslationModel", config: TranslateConfig, lines: list[str]) -> None:
+    model.batcher.warn_of_unread((f"{config.input}:{number}", line) for number, line in enumerate(lines, 1))
     with progress("line", len(lines)) as update:
         for start in range(0, len(lines), _LINES_AT_ONCE):
-            print(*task.translate(lines[start : start + _LINES_AT_ONCE]), sep="\n", flush=True)
+            print(*model.translate(lines[start : start + _LINES_AT_ONCE]), sep="\n", flush=True)
             update(min(start + _LINES_AT_ONCE, len(lines)), "")

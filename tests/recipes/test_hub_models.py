@@ -69,5 +69,5 @@ def test_attention_masks_have_a_last_stride_of_one(monkeypatch):
     monkeypatch.setattr(
         "torch.nn.functional.scaled_dot_product_attention", lambda *a, **k: masks.append(a[3]) or attend(*a, **k)
     )
-    task.predict(next(iter(task.batches("train", Shard(), 0, 0))))
+    task.network.predict(next(iter(task.batches("train", Shard(), 0, 0))))
     assert {mask.stride(-1) for mask in masks if mask is not None} == {1}

@@ -17,7 +17,7 @@ from ...core.storage import store
 from ...core.storage.stored import Checkpoint
 from ...core.storage.writing import write_safetensors
 from ...recipes.common.models import peft
-from ...recipes.common.recipe import RecipeTask
+from ...recipes.common.models.base import Model
 from ...recipes.common.run import starting_weights
 from ...recipes.common.schema import Config
 from .privacy import public_name
@@ -78,13 +78,13 @@ class Base:
 
 
 def write_adapter(
-    folder: Path, task: RecipeTask, source: Checkpoint, config: Config, files: Mapping[str, bytes], dtype: str
+    folder: Path, model: Model[Any], source: Checkpoint, config: Config, files: Mapping[str, bytes], dtype: str
 ) -> None:
-    """``files`` are those of the whole model's export. Leaves the published weights in the task's model."""
+    """``files`` are those of the whole model's export. Leaves the published weights in ``model``."""
     plain, stored = split_adapters(source.weights())
     if not stored:
         raise InputError(f"{source.folder} has no adapter. Train with +adapter=lora, or leave --format out.")
-    whole = _whole_modules(task, source, plain, config.model.name)
+    whole = _whole_modules(model, source, plain, config.model.name)
     updates = {path: Update(*tensors) for path, tensors in stored.items()}
     # PEFT has one rank and one scale for all layers. An average's may differ.
     rank = max(len(update.a) for update in updates.values())
@@ -109,13 +109,13 @@ def write_adapter(
     write_files(folder, {peft.CONFIG: json.dumps(settings, indent=2).encode()})
 
 
-def _whole_modules(task: RecipeTask, source: Checkpoint, plain: Mapping[str, Tensor], base: str) -> list[str]:
+def _whole_modules(model: Model[Any], source: Checkpoint, plain: Mapping[str, Tensor], base: str) -> list[str]:
     """The heads that started afresh. All else must be as published, or the adapter would not fit its base."""
-    if (published := task.pretrained_weights()) is None:
+    if (published := model.pretrained_weights()) is None:
         raise InputError("This model has no published weights for an adapter to go on. Leave --format out.")
     record = source.record(store.ORIGIN) or {}
-    report = starting_weights.load_into(task, published, {}, record.get("skip", []), record.get("new", []))
-    own = Names(task.model).stored
+    report = starting_weights.load_into(model, published, {}, record.get("skip", []), record.get("new", []))
+    own = Names(model.module).stored
     if moved := [name for name in report.loaded if not torch.equal(own[name], plain[name])]:
         raise InputError(
             f"These weights differ from those of {base}, so an adapter alone would not give this model: "

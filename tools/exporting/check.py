@@ -17,14 +17,15 @@ from ...core.training.ranks import pick_device
 from ...core.training.task import Prediction
 from ...recipes.asr.audio import RATE, Prober, Samples
 from ...recipes.asr.batches import read_example
-from ...recipes.asr.whisper.task import WhisperTask
+from ...recipes.asr.whisper.task import WhisperModel
 from ...recipes.common.cli.console import progress, say, table
 from ...recipes.common.config.values import changed
 from ...recipes.common.jobs.infer import load_task
-from ...recipes.common.parts import AssembledTask, Batch
+from ...recipes.common.models.base import Batch
 from ...recipes.common.run.folder import RunFolder
-from ...recipes.common.run.results import identity, reporting
-from ...recipes.common.scoring import Measure, bootstrap
+from ...recipes.common.run.results import reporting
+from ...recipes.common.scoring import bootstrap
+from ...recipes.common.task import Task
 from .formats import Source, Written
 from .programs import LongForm, Program
 
@@ -95,13 +96,9 @@ def check(source: Source, written: Written, folder: Path, data: Path | None, mos
             raise
         log.info("%s\nTo check the export on other examples, name them with --data.", error)
         return ExportCheck(unchecked="the run's data cannot be read")
-    if not isinstance(task, AssembledTask):
-        return ExportCheck(unchecked="its task cannot score single examples")
     batches = _sample(task, split, most)
     examples = [example for batch in batches for example in batch.examples]
     ours = _stored_predictions(task, split, examples, reported(source)) or _predictions(task, batches)
-    if not ours:
-        return ExportCheck(unchecked="its task writes no predictions")
     log.info("Checking the export in %s, on %d %s examples.", written.program, len(examples), split)
     if written.open is None:
         load_weights(task.model, folder)
@@ -119,7 +116,7 @@ def check(source: Source, written: Written, folder: Path, data: Path | None, mos
     return ExportCheck(task.metric, comparisons)
 
 
-def _with_data(source: Source, data: Path | None, device: torch.device) -> tuple[Any, str]:
+def _with_data(source: Source, data: Path | None, device: torch.device) -> tuple[Task, str]:
     """The task with one held-out split, as it is run for the scores in results.json; and that split."""
     keys: dict[str, object] = {"cache.enabled": False, "data.batch_size": 1}  # so that single examples can be picked
     if data:
@@ -128,24 +125,22 @@ def _with_data(source: Source, data: Path | None, device: torch.device) -> tuple
         keys["data.test"] = str(data)
     config = changed(source.config, keys)
     split = "test" if config.data.test or "test" in source.saved.notes.get("data", {}) else "valid"
-    task = load_task(config, source.saved.checkpoint.folder, source.recipe.build, [split], device)
+    task = load_task(config, source.saved.checkpoint.folder, source.recipe, [split], device)
     if not task.batch_count(split):
         raise InputError(f"There are no {split} examples.")
     return reporting(task, config), split
 
 
-def _sample(task: AssembledTask[Any], split: str, most: int) -> list[Batch[Any]]:
+def _sample(task: Task, split: str, most: int) -> list[Batch[Any]]:
     """Evenly spaced among the split's batches, which go from long to short."""
-    loaders = task.batcher.plan(split, None)
+    loaders = task.loaders(split)
     count = min(most, len(loaders))
     return [loaders[int((number + 0.5) * len(loaders) / count)](None) for number in range(count)]
 
 
-def _stored_predictions(
-    task: AssembledTask[Any], split: str, examples: Sequence[Any], known: Reported
-) -> list[Prediction]:
+def _stored_predictions(task: Task, split: str, examples: Sequence[Any], known: Reported) -> list[Prediction]:
     """The run's row for each example. Empty where they are gone or damaged, or of other data."""
-    if known.run is None or known.hashes.get(split) != identity(task, split):
+    if known.run is None or known.hashes.get(split) != task.split_hash(split):
         return []
 
     def key(row: Prediction) -> str:
@@ -159,7 +154,7 @@ def _stored_predictions(
         return []
 
 
-def _predictions(task: AssembledTask[Any], batches: Sequence[Batch[Any]]) -> list[Prediction]:
+def _predictions(task: Task, batches: Sequence[Batch[Any]]) -> list[Prediction]:
     rows = []
     with progress("predicting", len(batches)) as update:
         for done, batch in enumerate(batches, 1):
@@ -168,40 +163,36 @@ def _predictions(task: AssembledTask[Any], batches: Sequence[Batch[Any]]) -> lis
     return rows
 
 
-def _in_program(
-    task: AssembledTask[Any], program: Program, examples: Sequence[Any], ours: Sequence[Prediction]
-) -> list[Comparison]:
+def _in_program(task: Task, program: Program, examples: Sequence[Any], ours: Sequence[Prediction]) -> list[Comparison]:
     theirs = []
     with progress("checking", len(examples)) as update:
         for example, hypothesis in zip(examples, program.predict(examples), strict=True):
             theirs.append(task.row(example, hypothesis))
             update(len(theirs), "")
     comparisons = [_compare(task, ours, theirs)]
-    if comparisons[0].has_passed and isinstance(program, LongForm) and isinstance(task, WhisperTask) and task.has_marks:
+    has_timestamps = isinstance(task.network, WhisperModel) and task.network.has_marks
+    if comparisons[0].has_passed and isinstance(program, LongForm) and has_timestamps:
         comparisons.append(_compare_joined(task, program, examples, ours))
     return comparisons
 
 
-def _compare(task: AssembledTask[Any], ours: Sequence[Prediction], theirs: Sequence[Prediction]) -> Comparison:
+def _compare(task: Task, ours: Sequence[Prediction], theirs: Sequence[Prediction]) -> Comparison:
     """It fails if it is worse by more than the tolerance, and a paired bootstrap bears that out."""
+    metric = task.scorer
 
-    def badness(totals: Mapping[str, float]) -> float:
-        value = task.scorer.scores(totals)[task.metric]
+    def badness(scores: Any) -> Any:
         # Past 100%, an error rate only measures how long a wrong text is.
-        is_rate = task.metric in ("wer", "cer")
-        return -value if task.higher_is_better else min(value, 100) if is_rate else value
+        worst = 100 if metric.name in ("wer", "cer") else np.inf
+        return -scores if metric.higher_is_better else np.minimum(scores, worst)
 
-    measure = Measure(task.totals, badness)
-    drawn = bootstrap(measure, ours, theirs)
-    low, _ = drawn.interval(drawn.scores[:, 1] - drawn.scores[:, 0])
-    is_worse = low > 0 and measure.of(theirs) - measure.of(ours) > _TOLERANCE
-    run, export = (task.scores_of(side)[task.metric] for side in (ours, theirs))
+    drawn = bootstrap(metric, ours, theirs)
+    low, _ = drawn.interval(badness(drawn.scores[:, 1]) - badness(drawn.scores[:, 0]))
+    run, export = metric.of(ours), metric.of(theirs)
+    is_worse = low > 0 and badness(export) - badness(run) > _TOLERANCE
     return Comparison(f"{len(ours)} example{'s' * (len(ours) > 1)}", run, export, not is_worse)
 
 
-def _compare_joined(
-    task: WhisperTask, program: LongForm, examples: Sequence[Any], ours: Sequence[Prediction]
-) -> Comparison:
+def _compare_joined(task: Task, program: LongForm, examples: Sequence[Any], ours: Sequence[Prediction]) -> Comparison:
     """The clips of one language as one recording, against the run's score on those clips."""
     language = examples[0].language
     alike = [place for place, example in enumerate(examples) if example.language == language]
@@ -212,7 +203,7 @@ def _compare_joined(
     reference = " ".join(examples[place].text for place in places)
 
     def error_rate(hypothesis: str) -> float:
-        return task.scores_of([{**ours[0], "reference": reference, "hypothesis": hypothesis}])[task.metric]
+        return task.scorer.of([{**ours[0], "reference": reference, "hypothesis": hypothesis}])
 
     def is_near(rate: float, wanted: float) -> bool:
         return min(rate, 100) <= _LONG_FACTOR * wanted + _LONG_POINTS
@@ -220,15 +211,15 @@ def _compare_joined(
     label = f"{len(places)} joined into {len(samples) / RATE:.0f} s"
     log.info("Transcribing %s.", label)
     export = error_rate(program.recording(samples, language))
-    run = task.scores_of([ours[place] for place in places])[task.metric]
+    run = task.scorer.of([ours[place] for place in places])
     if not is_near(export, run):  # the fault is the export's only if Frostline does better on that recording
-        run = error_rate(_our_transcript(task, samples))
+        run = error_rate(_our_transcript(task.network, samples))
     return Comparison(label, run, export, is_near(export, run))
 
 
-def _our_transcript(task: WhisperTask, samples: Samples) -> str:
+def _our_transcript(model: Any, samples: Samples) -> str:
     with tempfile.TemporaryDirectory() as scratch:
         file = str(Path(scratch, "joined.wav"))
         soundfile.write(file, samples, RATE, subtype="FLOAT")
-        segments, _ = task.walk(Prober().clip(file))
+        segments, _ = model.walk(Prober().clip(file))
     return " ".join(segment.text for segment in segments)

@@ -12,10 +12,11 @@ import torch
 
 from ...core.errors import InputError
 from ...core.names import Names
-from ...recipes.asr.whisper.task import WhisperTask
+from ...recipes.asr.whisper.task import WhisperModel
 from ...recipes.common.config.saved import CONFIG, NOTES, Inherited
 from ...recipes.common.config.yaml_files import dump
-from ...recipes.common.recipe import Published, Recipe, RecipeTask
+from ...recipes.common.models.base import Model, Published
+from ...recipes.common.recipe import Recipe
 from ...recipes.common.schema import Config
 from . import adapter, ctranslate, ggml, programs
 from .privacy import public_config, public_files, public_name
@@ -52,33 +53,33 @@ class Written:
     lacks_timestamps: bool = False
 
 
-def write(layout: str, folder: Path, source: Source, task: RecipeTask, dtype: str) -> Written:
+def write(layout: str, folder: Path, source: Source, model: Model[Any], dtype: str) -> Written:
     if layout == "frostline":
-        return _frostline(folder, source, task, dtype)
-    if layout in ("ctranslate2", "ggml") and not isinstance(task, WhisperTask):
+        return _frostline(folder, source, model, dtype)
+    if layout in ("ctranslate2", "ggml") and not isinstance(model, WhisperModel):
         raise InputError(f"--format {layout} is for Whisper. Leave --format out.")
-    if (published := task.publish()) is None:
+    if (published := model.publish()) is None:
         raise InputError("transformers has no class for this model. Leave --format out.")
     published = replace(published, files=public_files(published.files))
     writers = {"transformers": _transformers, "peft": _peft, "ctranslate2": _ctranslate2, "ggml": _ggml}
-    written = writers[layout](folder, source, task, published, dtype)
-    return replace(written, lacks_timestamps=isinstance(task, WhisperTask) and not task.has_marks)
+    written = writers[layout](folder, source, model, published, dtype)
+    return replace(written, lacks_timestamps=isinstance(model, WhisperModel) and not model.has_marks)
 
 
-def _frostline(folder: Path, source: Source, task: RecipeTask, dtype: str) -> Written:
+def _frostline(folder: Path, source: Source, model: Model[Any], dtype: str) -> Written:
     recipe = source.recipe
-    files = public_files(task.files())
+    files = public_files(model.files())
     files[CONFIG] = dump(public_config(source.config)).encode()
     files[NOTES] = json.dumps({"recipe": recipe.name, "experiment": None}).encode()
-    write_own(folder, task.model, source.saved.checkpoint.step, files, dtype)
+    write_own(folder, model.module, source.saved.checkpoint.step, files, dtype)
     command = f"evaluate {recipe.name} run=THIS_FOLDER data.test=PATH"
     if recipe.inference:
         command = f"{recipe.inference.name} run=THIS_FOLDER {recipe.inference.usage}"
     return Written("Frostline", f"```sh\nfrostline {command}\n```", {"library_name": "frostline"})
 
 
-def _transformers(folder: Path, source: Source, task: Any, published: Published, dtype: str) -> Written:
-    write_published(folder, task.model, published.files, dtype)
+def _transformers(folder: Path, source: Source, model: Any, published: Published, dtype: str) -> Written:
+    write_published(folder, model.module, published.files, dtype)
     opener = _in_transformers(folder, source, published, partial(programs.load_model, folder))
     return Written(
         "transformers",
@@ -89,8 +90,8 @@ def _transformers(folder: Path, source: Source, task: Any, published: Published,
     )
 
 
-def _peft(folder: Path, source: Source, task: Any, published: Published, dtype: str) -> Written:
-    adapter.write_adapter(folder, task, source.saved.checkpoint, source.config, published.files, dtype)
+def _peft(folder: Path, source: Source, model: Any, published: Published, dtype: str) -> Written:
+    adapter.write_adapter(folder, model, source.saved.checkpoint, source.config, published.files, dtype)
     base = adapter.Base.of(published.files)
     name = public_name(source.config)
     opener = _in_transformers(folder, source, published, partial(base.load, source.config.model.name, folder))
@@ -104,17 +105,17 @@ def _peft(folder: Path, source: Source, task: Any, published: Published, dtype: 
     )
 
 
-def _ctranslate2(folder: Path, source: Source, task: Any, published: Published, dtype: str) -> Written:
-    ctranslate.write_ctranslate(folder, task.model, published.files, dtype)
-    options = ctranslate.options(task.text, task.only_language, task.has_marks)
+def _ctranslate2(folder: Path, source: Source, model: Any, published: Published, dtype: str) -> Written:
+    ctranslate.write_ctranslate(folder, model.module, published.files, dtype)
+    options = ctranslate.options(model.text, model.only_language, model.has_marks)
     metadata = {"library_name": "ctranslate2", **published.card}
     opener = partial(programs.FasterWhisper, folder, options, dtype)
     return Written("faster-whisper", _python(ctranslate.usage(options)), metadata, opener)
 
 
-def _ggml(folder: Path, source: Source, task: Any, published: Published, dtype: str) -> Written:
-    ggml.write_ggml(folder, Names(task.model).stored, published.files, dtype)
-    options = ggml.options(task.only_language, task.has_marks, task.text.end not in task.text.suppressed_first)
+def _ggml(folder: Path, source: Source, model: Any, published: Published, dtype: str) -> Written:
+    ggml.write_ggml(folder, Names(model.module).stored, published.files, dtype)
+    options = ggml.options(model.only_language, model.has_marks, model.text.end not in model.text.suppressed_first)
     return Written(
         "whisper.cpp",
         _python(ggml.usage(options)),

@@ -38,8 +38,8 @@ def export(source: Source, out: Path, request: Request) -> None:
 
 
 def _write(source: Source, out: Path, draft: Path, request: Request) -> tuple[Written, str]:
-    task = load_task(source.config, source.saved.checkpoint.folder, source.recipe.build, (), pick_device("cpu"))
-    layout = request.layout or ("transformers" if task.publish() else "frostline")
+    model = load_task(source.config, source.saved.checkpoint.folder, source.recipe, (), pick_device("cpu")).network
+    layout = request.layout or ("transformers" if model.publish() else "frostline")
     target.check_same_format(out, layout)
-    dtype = request.dtype or ("float16" if layout == "ggml" else published_dtype(task.files()))
-    return formats.write(layout, draft, source, task, dtype), dtype
+    dtype = request.dtype or ("float16" if layout == "ggml" else published_dtype(model.files()))
+    return formats.write(layout, draft, source, model, dtype), dtype

@@ -7,17 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from ...core.errors import InputError, some
-from ...core.storage import store
-from ...recipes.asr.scoring import ErrorRates
 from ...recipes.common.cli.console import table
 from ...recipes.common.cli.summary import sample_size
-from ...recipes.common.config.saved import JOB_KEYS, Inherited
-from ...recipes.common.config.values import to_config
+from ...recipes.common.data.corpus import Corpus
 from ...recipes.common.run.comparing import Comparison, compare, paired, without_loops
-from ...recipes.common.scoring import FEWEST_UNITS, LabelScorer, Measure, Row
+from ...recipes.common.scoring import FEWEST_UNITS, Metric, Row
 from ...recipes.common.text.loops import is_looping
-from ...recipes.translation.scoring import Scorer
-from ..catalogue import find_recipes
+from ..catalogue import RECIPES
 from .runs import Run, read_run
 
 
@@ -101,7 +97,7 @@ def compare_sides(a: Side, b: Side) -> Finding:
             f"{'the audio differs' if len(pairs) == len(a.rows) == len(b.rows) else fault}. "
             "Score both on one set, with evaluate.py run=RUN data.test=PATH, and compare those two folders."
         )
-    measure = measure_of(b)
+    measure = metric_of(b)
     higher_is_better = a.results["higher_is_better"]
     others = without_loops(pairs)
     rest = compare(measure, others, higher_is_better) if 0 < len(others) < len(pairs) else None
@@ -134,29 +130,12 @@ def side_of(run: Run, split: str | None, when: str = "after") -> Side:
     return Side(run.name if when == "after" else earlier, run, run.results, split, rows)
 
 
-def measure_of(side: Side) -> Measure:
-    metric = side.results["metric"]
-    if metric in ("wer", "cer"):
-        rates = ErrorRates(metric)
-        return Measure(rates.totals_of, lambda totals: rates.scores(totals)[metric])
-    scorer: Any
-    if metric == "bleu":
-        scorer = Scorer.with_signature(side.results["signature"]["bleu"])
-    else:
-        scorer = LabelScorer() if "macro_f1" in side.results["after"][side.split] else _of_task(side.run.folder.path)
-    return Measure(
-        lambda rows: scorer.totals([row["reference"] for row in rows], [row["hypothesis"] for row in rows]),
-        lambda totals: scorer.scores(totals)[metric],
+def metric_of(side: Side) -> Metric:
+    """That of whichever task made the results. No model is built for it."""
+    for recipe in reversed(RECIPES.values()):
+        if metric := recipe.metric(recipe.schema(), Corpus()).as_in(side.results):
+            return metric
+    raise InputError(
+        f"{side.run.folder.path} is scored by {side.results['metric']}, which no task here has. "
+        "Give this command to the script of its task."
     )
-
-
-def _of_task(run: Path) -> Any:
-    """Any other task is built, without its data, for its scorer."""
-    checkpoint = store.find_final(run) or store.find_final(Path(str(read_run("", run).settings.get("run"))))
-    saved = Inherited.open(checkpoint)
-    if not (saved and (recipe := find_recipes().get(saved.recipe or ""))):
-        raise InputError(f"{run} is of a task that no recipe.py declares, so its metric is unknown.")
-    config = to_config(recipe.schema, {key: value for key, value in saved.config.items() if key not in JOB_KEYS})
-    if (scorer := getattr(recipe.build(config, saved, ()), "scorer", None)) is None:
-        raise InputError(f"The task of {run} has no scorer. docs/add-a-task.md shows one.")
-    return scorer

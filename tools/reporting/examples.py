@@ -25,7 +25,7 @@ def errors_of(run: Run, metric: str) -> str:
         return _translations(before, after, where)
     if metric in ("wer", "cer"):
         return _transcripts(before, after, where, by_character=metric == "cer")
-    return _labels(before, after, where)
+    return _labels(before, after, where) if metric == "accuracy" else ""
 
 
 def _transcripts(before: Sequence[Row], after: Sequence[Row], where: str, by_character: bool) -> str:

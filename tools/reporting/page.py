@@ -8,7 +8,7 @@ from html import escape
 from ...core.errors import InputError
 from ...recipes.common.text.loops import is_looping
 from .charts import COLOURS, draw
-from .comparison import compare_sides, measure_of, side_of
+from .comparison import compare_sides, metric_of, side_of
 from .examples import errors_of
 from .runs import Run, differing_keys
 
@@ -93,7 +93,7 @@ def _loops(run: Run, split: str) -> tuple[int | None, float | None]:
     if run.score(split) is None or not any(map(is_looping, rows := run.predictions(split))):
         return None, None
     others = [row for row in rows if not is_looping(row)]
-    return len(rows) - len(others), measure_of(side_of(run, split)).of(others) if others else None
+    return len(rows) - len(others), metric_of(side_of(run, split)).of(others) if others else None
 
 
 def _ranking(runs: Sequence[Run], metric: str) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from tokenizers import Tokenizer
 
 from ....core.errors import InputError
-from ...common.recipe import Published
+from ...common.models.base import Published
 from ..audio import RATE
 from ..publishing import CARD, PREPROCESSOR, USAGE, dumped
 from .wav2vec2 import CONFIG, VOCABULARY

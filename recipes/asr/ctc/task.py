@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from itertools import groupby, pairwise
 from pathlib import Path
 
@@ -12,20 +12,18 @@ from torch.nn import functional
 
 from ....core.errors import InputError, some
 from ....core.storage import store
-from ...common.config.saved import Inherited
+from ...common.data.corpus import Corpus
 from ...common.models import hub
-from ...common.models.prefix import FrozenPrefix, code_digest, digest_of, send
-from ...common.parts import Batch
-from ...common.recipe import Published
+from ...common.models.base import Batch, Loader, Model, Published
+from ...common.models.prefix import FrozenPrefix, code_digest, send
+from ...common.models.source import Source
 from ...common.text.tokenizer import Defaults
 from ...common.text.vocabulary import Vocabulary, choose_tokenizer, earlier_tokenizer
 from .. import audio, scoring
 from ..audio import pauses
 from ..batches import ClipBatcher
-from ..corpus import load_clips, scorer_for
 from ..formats.manifest import Example, Limits
 from ..schema import AsrConfig
-from ..task import SpeechTask
 from . import publishing, wav2vec2
 from .conformer import Conformer
 
@@ -46,18 +44,17 @@ def _frames_needed(tokens: Sequence[int]) -> int:
     return len(tokens) + sum(a == b for a, b in pairwise(tokens))
 
 
-class CtcTask(SpeechTask):
+class CtcModel(Model[Example]):
     max_seconds: float = MAX_SECONDS
     piece_seconds = pauses.MOST
     has_marks = False
     batcher: ClipBatcher
     prefix: FrozenPrefix
 
-    def __init__(self, config: AsrConfig, inherited: Inherited | None, splits: Collection[str]) -> None:
+    def __init__(self, config: AsrConfig, source: Source, corpus: Corpus[Example]) -> None:
+        inherited = source.run
         self.config = config
-        self.corpus = load_clips(config.data, splits, Limits(MAX_SECONDS, len))
-        self.scorer = scorer_for(self.corpus)
-        self.metric = self.scorer.metric
+        self.corpus = corpus
         if config.data.language is not None and not scoring.has_own_casing(config.data.language):
             log.warning("data.language has no effect on a CTC model.")
         is_ours = config.model.family == "conformer"
@@ -83,7 +80,7 @@ class CtcTask(SpeechTask):
         tokens = self._vocabulary.plain.get_vocab()
         same = old is not None and old.get_vocab() == tokens
         has_weights = config.init is not None or inherited is not None or config.model.pretrained
-        self.outdated = ["head"] if old is not None and has_weights and not same else []
+        self.mismatched_layers = ["head"] if old is not None and has_weights and not same else []
         self._upper = "".join(token for token in tokens if len(token) == 1).isupper()
         self._blank = max(tokens.values()) + 1
         if is_ours:
@@ -94,16 +91,23 @@ class CtcTask(SpeechTask):
             self._blank = published.get("pad_token_id", 0) if same else self._blank
             self._network = wav2vec2.Wav2Vec2(settings, config, classes, self._blank)
         network = self._network
-        self.model = network.model
-        self.optional = network.optional
+        self.module = network.model
+        self.unused_tensors = network.optional
         self.layers = list(network.layers)
-        self.irregular = network.irregular
+        self.why_unshardable = network.irregular
         self.batcher = ClipBatcher(config.data, self.corpus, network)
         stages = network.stages("data.augment" if config.data.augment and train else None)
         self.prefix = FrozenPrefix(config.cache, network.encoder, stages, (code_digest("asr"), network.settings))
         if train:
             self._vocabulary.warn_of_dropout()
             self._drop_what_cannot_align()
+
+    @staticmethod
+    def limits(config: AsrConfig, source: Source) -> Limits:
+        return Limits(MAX_SECONDS, len)
+
+    def loaders(self, corpus: Corpus[Example], split: str, size: int, seed: str | None) -> list[Loader]:
+        return self.batcher.plan(split, seed)
 
     def loss(self, batch: Batch[Example]) -> tuple[Tensor, int]:
         logits, frames = self._logits(batch)
@@ -127,10 +131,7 @@ class CtcTask(SpeechTask):
 
     def describe(self) -> list[str]:
         tokens = self._vocabulary.plain.get_vocab_size()
-        return [f"Model: {self.config.model.name}, CTC over {tokens} tokens", *self.batcher.describe()]
-
-    def scoring_key(self, split: str) -> object:
-        return digest_of(self.prefix.settings, self.batcher.content(split), self.files(), self.naming(split))
+        return [f"Model: {self.config.model.name}, CTC over {tokens} tokens"]
 
     def knows_language(self) -> bool:
         return True
@@ -155,7 +156,7 @@ class CtcTask(SpeechTask):
         return plain.upper() if self._upper else plain
 
     def _target(self, text: str, frames: int) -> list[int]:
-        tokens = self._vocabulary.encode(self._spelled(text), noisy=self.model.training)
+        tokens = self._vocabulary.encode(self._spelled(text), noisy=self.module.training)
         return tokens if _frames_needed(tokens) <= frames else self._vocabulary.encode(self._spelled(text))
 
     def _drop_what_cannot_align(self) -> None:

@@ -1,9 +1,9 @@
-"""The task of +experiment=asr/selfsup."""
+"""The model and the metric of +experiment=asr/selfsup."""
 
 import random
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
-from functools import partial
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from torch import Tensor, nn
@@ -11,19 +11,17 @@ from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
 from ....core.errors import InputError, require_int
-from ....core.training.task import Prediction
-from ...common.config.saved import Inherited
-from ...common.data.batching import by_length
-from ...common.models.prefix import Store, digest_of, send
-from ...common.parts import Batch, Loader
+from ...common.data.corpus import Corpus
+from ...common.models.base import Batch, Model
+from ...common.models.prefix import send
+from ...common.models.source import Source
+from ...common.scoring import Metric, Row, Totals
 from ..audio import RATE
 from ..audio.features import HOP, LogMel
 from ..batches import read_example, seconds_of
-from ..corpus import load_clips
 from ..ctc.conformer import Encoder, subsampled
 from ..formats.manifest import Example, Limits
 from ..schema import AsrConfig
-from ..task import ClipTask
 from .bestrq import STACK, Quantizer, draw_mask, masked
 
 #: Longer recordings are cut into equal pieces.
@@ -31,68 +29,77 @@ _LONGEST_SECONDS = 10
 _STATES_A_SECOND = RATE / HOP / STACK
 
 
-class SelfsupTask(ClipTask):
-    metric = "loss"
+@dataclass
+class MaskedPrediction(Metric):
+    codebook: int
+    name = "loss"
 
-    def __init__(self, config: AsrConfig, inherited: Inherited | None, splits: Collection[str]) -> None:
+    def totals(self, rows: Sequence[Row]) -> Totals:
+        clips = [row["hypothesis"] for row in rows]
+        sums = {key: sum(clip[key] for clip in clips) for key in ("loss", "masked", "right")}
+        return sums | Counter(f"code/{code}" for clip in clips for code in clip["codes"])
+
+    def scores(self, totals: Totals) -> dict[str, float]:
+        used = sum(key.startswith("code/") and count > 0 for key, count in totals.items())
+        return {
+            "loss": totals["loss"] / totals["masked"],
+            "accuracy": 100 * totals["right"] / totals["masked"],
+            "codebook_used": 100 * used / self.codebook,
+        }
+
+
+class SelfsupModel(Model[Example]):
+    def __init__(self, config: AsrConfig, source: Source, corpus: Corpus[Example]) -> None:
+        inherited = source.run
         _check(config)
         self.config = config
-        self.corpus = load_clips(config.data, splits, Limits(_LONGEST_SECONDS, len, needs_text=False))
-        self.batcher = self
         mels, dim, codes = config.model.mels or 0, config.model.dim or 0, config.selfsup.codebook
         parts = {
             "encoder": Encoder(config.model),
             "predictor": nn.Linear(dim, codes),
             "quantizer": Quantizer(mels, codes),
         }
-        self.model = nn.ModuleDict(parts)
-        self.layers = list(self.model.encoder.layers)
+        self.module = nn.ModuleDict(parts)
+        self.layers = list(self.module.encoder.layers)
         if inherited and not inherited.config.get("selfsup", {}).get("enabled"):
             self.new_layers = ["predictor", "quantizer"]
         self._log_mel = LogMel(mels)
 
-    def plan(self, split: str, seed: str | None) -> list[Loader]:
-        examples = self.corpus.epoch(split, seed, seconds_of)
-        batches = by_length(list(map(seconds_of, examples)), self.config.data.batch_size, seed)
-        return [partial(self._load, [examples[place] for place in places], seed) for places in batches]
+    @staticmethod
+    def limits(config: AsrConfig, source: Source) -> Limits:
+        _check(config)
+        return Limits(_LONGEST_SECONDS, len, needs_text=False)
+
+    def length(self, example: Example) -> float:
+        return seconds_of(example)
+
+    def collate(self, examples: Sequence[Example], seed: str | None) -> list[tuple[Any, ...]]:
+        """Scoring has no seed, and so the same masks each time."""
+        return list(zip(*(self._view(example, seed) for example in examples), strict=True))
 
     def loss(self, batch: Batch[Example]) -> tuple[Tensor, int]:
-        logits, codes = self.predict(batch)
+        logits, codes = self._masked_logits(batch)
         return functional.cross_entropy(logits, codes, reduction="sum"), len(codes)
 
-    def predict(self, batch: Batch[Example]) -> tuple[Tensor, Tensor]:
+    def _masked_logits(self, batch: Batch[Example]) -> tuple[Tensor, Tensor]:
         """The logits at the masked states, and their codes."""
         clean, noisy, masks = batch.inputs
         mask = send(pad_sequence(masks, batch_first=True), self.device)
-        codes = pad_sequence([self.model.quantizer(send(clip, self.device)) for clip in clean], batch_first=True)
-        states = self.model.encoder(send(pad_sequence(noisy, batch_first=True), self.device), list(map(len, noisy)))
-        return self.model.predictor(states[mask]).float(), codes[mask]
+        codes = pad_sequence([self.module.quantizer(send(clip, self.device)) for clip in clean], batch_first=True)
+        states = self.module.encoder(send(pad_sequence(noisy, batch_first=True), self.device), list(map(len, noisy)))
+        return self.module.predictor(states[mask]).float(), codes[mask]
 
-    def score(self, batch: Batch[Example]) -> tuple[Mapping[str, float], list[Prediction]]:
-        logits, codes = self.predict(batch)
-        totals = {"loss": float(functional.cross_entropy(logits, codes, reduction="sum")), "masked": len(codes)}
-        totals["right"] = int((logits.argmax(1) == codes).sum())
-        return totals | Counter(f"code/{code}" for code in codes.tolist()), []
+    def predict(self, batch: Batch[Example]) -> list[dict[str, Any]]:
+        counts = [int(mask.sum()) for mask in batch.inputs[2]]
+        logits, codes = (tensor.split(counts) for tensor in self._masked_logits(batch))
+        return list(map(_outcome, logits, codes))
 
-    def scores(self, totals: Mapping[str, float]) -> dict[str, float]:
-        used = sum(key.startswith("code/") for key in totals)
-        return {
-            "loss": totals["loss"] / totals["masked"],
-            "accuracy": 100 * totals["right"] / totals["masked"],
-            "codebook_used": 100 * used / self.config.selfsup.codebook,
-        }
-
-    def fingerprint(self, split: str) -> str:
+    def hashed_settings(self, split: str) -> tuple[object, ...]:
         """The loss depends on the masks too."""
-        return digest_of(super().fingerprint(split), self.config.selfsup)[:16]
+        return (self.config.selfsup,)
 
     def describe(self) -> list[str]:
-        minutes = sum(map(seconds_of, self.corpus.splits.get("train", ()))) / 60
-        return [*super().describe(), f"       BEST-RQ on {minutes:.1f} min, with {self.config.selfsup.codebook} codes"]
-
-    def _load(self, examples: Sequence[Example], seed: str | None, store: Store | None) -> Batch[Example]:
-        """Scoring has no seed, and so the same masks each time."""
-        return Batch(examples, list(zip(*(self._view(example, seed) for example in examples), strict=True)))
+        return [f"Model: {self.config.model.name}, by BEST-RQ with {self.config.selfsup.codebook} codes"]
 
     def _view(self, example: Example, seed: str | None) -> tuple[Any, ...]:
         settings = self.config.selfsup
@@ -102,6 +109,13 @@ class SelfsupTask(ClipTask):
         span = round(settings.mask_seconds * _STATES_A_SECOND)
         mask = draw_mask(subsampled(len(features)), margin, span, settings.mask_share, rng)
         return features, masked(features, mask, rng), mask
+
+
+def _outcome(logits: Tensor, codes: Tensor) -> dict[str, Any]:
+    """For the masked states of one clip."""
+    loss = float(functional.cross_entropy(logits, codes, reduction="sum"))
+    right = int((logits.argmax(1) == codes).sum())
+    return {"loss": loss, "masked": len(codes), "right": right, "codes": sorted(set(codes.tolist()))}
 
 
 def _check(config: AsrConfig) -> None:

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
+from ...common.models.base import Batch, Loader
 from ...common.models.prefix import Inputs, Store
-from ...common.parts import Batch, Loader
 from ..batches import ClipBatcher, seconds_of
 from ..formats.manifest import Example
 from .files import WhisperFiles

@@ -1,6 +1,6 @@
 """Whisper in the layout of transformers."""
 
-from ...common.recipe import Published
+from ...common.models.base import Published
 from ..audio import RATE
 from ..publishing import CARD, PREPROCESSOR, USAGE, dumped
 from .files import CONFIG, GENERATION, TOKENIZER, WhisperFiles

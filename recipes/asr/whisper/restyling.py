@@ -15,7 +15,7 @@ from ....core.training.options import Progress
 from ....core.training.ranks import current_shard
 from ...common.config.saved import Inherited
 from ...common.data.corpus import Corpus
-from ...common.models.prefix import digest_of
+from ...common.data.digests import digest_of
 from ..batches import seconds_of
 from ..formats.manifest import Example
 from ..patterns import Draft, apply_pattern, copy_patterns

@@ -3,7 +3,7 @@
 import copy
 import json
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -18,19 +18,19 @@ from ....core.averaging.merge_inputs import vocabulary
 from ....core.errors import InputError
 from ....core.freezing.modes import modes_restored
 from ....core.training.ranks import current_shard, gather
-from ...common.config.saved import Inherited
+from ...common.data.corpus import Corpus
 from ...common.models import hub
-from ...common.models.prefix import FrozenPrefix, code_digest, digest_of, send
-from ...common.recipe import Published
+from ...common.models.base import Loader, Model, Published
+from ...common.models.prefix import FrozenPrefix, code_digest, send
+from ...common.models.source import Source
 from ...common.run import starting_weights
 from ...common.schema import TokenizerConfig
 from ...common.text.spacing import join_text
 from ..audio import Clip, pauses, read
 from ..audio.silence import may_hold_speech
-from ..corpus import load_clips, scorer_for
 from ..formats.manifest import Example, Limits
 from ..schema import TRAINED_LANGUAGES, AsrConfig
-from ..task import SpeechTask
+from ..scoring import has_own_casing
 from ..transcripts import Segment
 from . import languages, publishing
 from .batches import WhisperBatch, WhisperBatcher
@@ -56,12 +56,13 @@ _DOUBTED = "Recordings whose language is in doubt, which data.language=CODE sett
 _USUAL_MELS = 80
 
 
-class WhisperTask(SpeechTask):
-    model: Whisper
+class WhisperModel(Model[Example]):
+    module: Whisper
     batcher: WhisperBatcher
     prefix: FrozenPrefix
 
-    def __init__(self, config: AsrConfig, inherited: Inherited | None, splits: Collection[str]) -> None:
+    def __init__(self, config: AsrConfig, source: Source, corpus: Corpus[Example]) -> None:
+        inherited = source.run
         if config.tokenizer != TokenizerConfig():
             raise InputError("Whisper keeps its own tokenizer. The tokenizer keys are for CTC models.")
         files = find_files(config.model.name, inherited)
@@ -69,31 +70,33 @@ class WhisperTask(SpeechTask):
         self._inherited = inherited
         self.flaws: dict[str, list[str]] = defaultdict(list)
         self._given_text = text = WhisperFiles(files, config.model.name)
-        self._known_language = languages.known_language(config, inherited, splits, text)
-        limits = Limits(text.max_seconds, text.encode, language=languages.code_of_rows(text))
-        self.corpus = load_clips(config.data, splits, limits)
-        self.scorer = scorer_for(self.corpus)
-        self.metric = self.scorer.metric
+        self._known_language = languages.known_language(config, inherited, corpus.splits, text)
+        self.corpus = corpus
         self.max_seconds = text.max_seconds
         self._restyler = Restyler(config, self.corpus, inherited)
         self._teach({})
         text = self.text
         self.piece_seconds: float = text.generation.get(PIECE, pauses.MOST)
         self.has_marks = text.first_mark is not None and PIECE not in text.generation
-        self.model = model = Whisper(stock_model(text.config, config.model.dropout, config.model.layerdrop))
+        self.module = model = Whisper(stock_model(text.config, config.model.dropout, config.model.layerdrop))
         if model.config.encoder_layerdrop or model.config.decoder_layerdrop:
-            self.irregular = "this model drops layers at random. Pass model.layerdrop=0."
+            self.why_unshardable = "this model drops layers at random. Pass model.layerdrop=0."
         self.layers = [*model.model.encoder.layers, *model.model.decoder.layers]
         self.prefix = FrozenPrefix(
             config.cache,
             model.model.encoder,
-            model.model.encoder.stages("data.augment" if config.data.augment and "train" in splits else None),
+            model.model.encoder.stages("data.augment" if config.data.augment and "train" in corpus.splits else None),
             (code_digest("asr"), model.config.encoder_attention_heads, model.config.activation_function),
         )
         own = files[TOKENIZER]
         theirs = inherited.checkpoint.read(TOKENIZER) if inherited else own
         fits = own == theirs or vocabulary(json.loads(own)) == vocabulary(json.loads(theirs))
-        self.outdated = [] if fits else ["embeddings"]
+        self.mismatched_layers = [] if fits else ["embeddings"]
+
+    @staticmethod
+    def limits(config: AsrConfig, source: Source) -> Limits:
+        text = WhisperFiles(find_files(source.name, source.run), source.name)
+        return Limits(text.max_seconds, text.encode, language=languages.code_of_rows(text))
 
     @cached_property
     def language(self) -> tuple[str, str]:
@@ -129,10 +132,11 @@ class WhisperTask(SpeechTask):
     def only_language(self) -> str:
         return self.trained_languages[0] if len(self.trained_languages) == 1 else ""
 
-    def spoken_language(self) -> str:
-        return self.language[0]
+    def fields(self, example: Example) -> dict[str, str]:
+        """Scoring must know a detected language too, if that has its own rules of case."""
+        return {"language": self.language[0]} if has_own_casing(self.language[0]) else {}
 
-    def under(self, config: AsrConfig, trained: bool = True) -> Self:
+    def with_config(self, config: AsrConfig, trained: bool = True) -> Self:
         other = copy.copy(self)
         other.config = config
         other.language = self.language
@@ -140,11 +144,14 @@ class WhisperTask(SpeechTask):
         other.text = self.text if trained else self._given_text
         return other
 
-    def attach(self, optimizer: Optimizer) -> None:
+    def start_training(self, optimizer: Optimizer) -> None:
         if self._restyler.faults:
             self._teach(self._restyler.restyle(self._teacher, self._given_text, self._language_of_row))
         if self.config.model.embedding_rows == "corpus":
-            limit_rows(self.model, self._rows, optimizer, self._is_sharded())
+            limit_rows(self.module, self._rows, optimizer, self._is_sharded())
+
+    def loaders(self, corpus: Corpus[Example], split: str, size: int, seed: str | None) -> list[Loader]:
+        return self.batcher.plan(split, seed)
 
     def loss(self, batch: WhisperBatch) -> tuple[Tensor, int]:
         summed, count = self._loss(batch)
@@ -161,17 +168,17 @@ class WhisperTask(SpeechTask):
         inputs = [tokens[:-1] + [self.text.end] * (width + 1 - len(tokens)) for tokens, _ in sequences]
         places = [row * width + place - 1 for row, (_, taught) in enumerate(sequences) for place in taught]
         labels = [tokens[place] for tokens, taught in sequences for place in taught]
-        logits = self.model(self.heard(batch), self._sent(inputs), self._sent(places))
+        logits = self.module(self.heard(batch), self._sent(inputs), self._sent(places))
         return functional.cross_entropy(logits.float(), self._sent(labels), reduction="sum"), len(labels)
 
     def predict(self, batch: WhisperBatch) -> list[str]:
         decode = self.config.decode
-        heard = self.model.encode(self.heard(batch))
+        heard = self.module.encode(self.heard(batch))
         codes = [example.language or self.language[0] for example in batch.examples]
         if not all(codes):
-            known, chances = languages.chances(self.model, self.text, heard)
+            known, chances = languages.chances(self.module, self.text, heard)
             codes = [code or known[best] for code, best in zip(codes, chances.argmax(-1).tolist(), strict=True)]
-        found = Search(self.model, self.text, codes[0], decode.beams, decode.cut_loops)(heard, codes)
+        found = Search(self.module, self.text, codes[0], decode.beams, decode.cut_loops)(heard, codes)
         return [self.text.decode(hypothesis.tokens) for hypothesis in found]
 
     def heard(self, batch: WhisperBatch) -> Heard:
@@ -180,7 +187,7 @@ class WhisperTask(SpeechTask):
         whole = len(self.prefix.stages)
 
         def run(features: Tensor, lengths: list[int], cut: int) -> tuple[Tensor, Sequence[int]]:
-            states = self.model.model.encoder(Heard(features, lengths, merged=merged), None if cut == whole else cut)
+            states = self.module.model.encoder(Heard(features, lengths, merged=merged), None if cut == whole else cut)
             return states.values, states.lengths
 
         front = self.prefix.front(batch.inputs, run)
@@ -215,7 +222,7 @@ class WhisperTask(SpeechTask):
 
     def publish(self) -> Published:
         return publishing.whisper(
-            self.text, self.only_language, self.model.config.num_mel_bins, self.config.decode.beams
+            self.text, self.only_language, self.module.config.num_mel_bins, self.config.decode.beams
         )
 
     def files(self) -> dict[str, bytes]:
@@ -227,14 +234,9 @@ class WhisperTask(SpeechTask):
             return self.text.to_files(self.only_language)
         return self.text.to_files(self.only_language, self.trained_languages if has_own else ())
 
-    def fingerprint(self, split: str) -> str:
-        own = super().fingerprint(split)
+    def hashed_settings(self, split: str) -> tuple[object, ...]:
         more_beams = self.config.decode.beams - 1
-        return digest_of(own, more_beams)[:16] if more_beams and split != "train" else own
-
-    def scoring_key(self, split: str) -> object:
-        manner = self.batcher.view.kind, self.config.decode, self._model_files(), self.language[0]
-        return digest_of(self.prefix.settings, self.batcher.content(split), manner, self.naming(split))
+        return (more_beams,) if more_beams and split != "train" else ()
 
     def describe(self) -> list[str]:
         code, source = self.language
@@ -242,17 +244,17 @@ class WhisperTask(SpeechTask):
         if named := sorted({e.language for examples in self.corpus.splits.values() for e in examples} - {""}):
             language = f"{', '.join(named)} by row" + (f", else {language}" if code else "")
         model = f"Model: {self.config.model.name}, window {self.batcher.view.kind}, language {language}"
-        return [model, *self._describe_training(), *self.batcher.describe(), *self._restyler.describe()]
+        return [model, *self._describe_training(), *self._restyler.describe()]
 
     def _describe_training(self) -> list[str]:
         notes = []
         if windows := self.batcher.joined_windows():
             marks = "without marks, which the tokenizer lacks" if self.text.first_mark is None else "with marks"
             notes.append(f"{windows} joined windows an epoch, {marks}")
-        if self._rows and self.config.model.embedding_rows == "corpus" and self.model.proj_out.weight.requires_grad:
+        if self._rows and self.config.model.embedding_rows == "corpus" and self.module.proj_out.weight.requires_grad:
             is_pending = self._restyler.faults and self.config.dry_run
             rows = f"{len(self._rows)} (before restyling)" if is_pending else str(len(self._rows))
-            notes.append(f"only the corpus's {rows} of the embedding's {self.model.config.vocab_size} rows train")
+            notes.append(f"only the corpus's {rows} of the embedding's {self.module.config.vocab_size} rows train")
         return [f"       {'; '.join(notes)}"] if notes else []
 
     def _teach(self, restyled: Mapping[Example, Example | None]) -> None:
@@ -272,16 +274,18 @@ class WhisperTask(SpeechTask):
 
     def _teacher(self) -> Teacher:
         """On a resume the starting model is loaded beside the tuned one."""
-        task = self
+        starting = self
         if self._inherited and self._inherited.continued:
-            task = WhisperTask(self.config, self._inherited, ())
+            starting = WhisperModel(self.config, Source(self.config.model.name, self._inherited), Corpus())
             try:
-                starting_weights.reload(task, self._inherited.checkpoint, "Restyling further transcripts")
+                starting_weights.reload(starting, self._inherited.checkpoint, "Restyling further transcripts")
             except InputError as error:
                 raise InputError(f"{error}\nOr teach all text as it is written, with data.restyle=false.") from None
-            encoder_trains = any(parameter.requires_grad for parameter in self.model.model.encoder.parameters())
-            task.model.requires_grad_(encoder_trains).to(self.device)  # a frozen one fills the cache for training
-        return Teacher(self.config, task.model, self._given_text, task.batcher, task.prefix, task.heard)
+            encoder_trains = any(parameter.requires_grad for parameter in self.module.model.encoder.parameters())
+            starting.module.requires_grad_(encoder_trains).to(self.device)  # a frozen one fills the cache for training
+        return Teacher(
+            self.config, starting.module, self._given_text, starting.batcher, starting.prefix, starting.heard
+        )
 
     def _language_of_row(self, example: Example) -> str:
         return example.language or self.language[0]
@@ -297,7 +301,7 @@ class WhisperTask(SpeechTask):
         return bool(self.config.trainer.shard and current_shard().size > 1)
 
     def _guarded(self, batch: WhisperBatch, language: str, marked: bool) -> list[Hypothesis]:
-        search = Search(self.model, self.text, language, self.config.decode.beams, cut_loops=True, marked=marked)
+        search = Search(self.module, self.text, language, self.config.decode.beams, cut_loops=True, marked=marked)
         found = search(self.heard(batch))
         for example, hypothesis in zip(batch.examples, found, strict=True):
             if hypothesis.loops:
@@ -339,9 +343,9 @@ class WhisperTask(SpeechTask):
     def _detect_language(self, clips: Sequence[Clip]) -> tuple[str, float]:
         sample = clips[:: max(len(clips) // _CLIPS_FOR_LANGUAGE, 1)][:_CLIPS_FOR_LANGUAGE]
         batch = self._batcher_at("full").load([Example("", "", clip) for clip in sample], None, None)
-        with torch.no_grad(), modes_restored(self.model):
-            self.model.eval()
-            known, chances = languages.chances(self.model, self.text, self.heard(batch))
+        with torch.no_grad(), modes_restored(self.module):
+            self.module.eval()
+            known, chances = languages.chances(self.module, self.text, self.heard(batch))
         chance, place = chances.mean(0).max(0)
         return known[int(place)], float(chance)
 

@@ -16,8 +16,8 @@ from ....core.training.precision import Precision
 from ....core.training.ranks import current_shard, gather, on_first
 from ...common.cli.console import progress
 from ...common.data.batching import prefetch
-from ...common.data.digests import digests_of
-from ...common.models.prefix import FrozenPrefix, digest_of, open_cache
+from ...common.data.digests import digest_of, digests_of
+from ...common.models.prefix import FrozenPrefix, open_cache
 from ..formats.manifest import Example
 from ..schema import AsrConfig
 from .batches import WhisperBatch, WhisperBatcher

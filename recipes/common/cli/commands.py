@@ -27,7 +27,8 @@ def recipe_command(task: str, script: str) -> str:
 
 
 def report_command(folder: Path) -> str:
-    _, words = _words("tools/report.py", ["report"])
+    is_ours = Path(sys.argv[0]).resolve().is_relative_to(_ROOT)
+    _, words = _words("tools/report.py" if is_ours else "report", ["report"])
     return shlex.join([*words, shortest_path(folder), "--out", shortest_path(folder / "report.html")])
 
 
@@ -40,7 +41,10 @@ def _words(script: str, subcommand: list[str]) -> tuple[bool, list[str]]:
     started = Path(sys.argv[0])
     if started.stem == "frostline":
         return True, [_short(started), *subcommand]
-    return False, [_short(Path(sys.executable)), shortest_path(_ROOT / script)]
+    python = _short(Path(sys.executable))
+    if not (_ROOT / script).exists():  # a task from elsewhere, whose own script has all its commands
+        return False, [python, shortest_path(started), subcommand[0]]
+    return False, [python, shortest_path(_ROOT / script)]
 
 
 def _short(executable: Path) -> str:

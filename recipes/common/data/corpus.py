@@ -67,8 +67,11 @@ def set_of(example: object) -> str:
 
 @dataclass(frozen=True)
 class Corpus(Generic[ExampleT]):
-    splits: dict[str, list[ExampleT]]
-    skipped: dict[str, int]
+    """The examples of each split: "train", "valid" and "test"."""
+
+    splits: dict[str, list[ExampleT]] = field(default_factory=dict)
+    #: How many rows of each split gave no example.
+    skipped: dict[str, int] = field(default_factory=dict)
     #: A named source -> its share of each epoch.
     shares: Mapping[str, float] = field(default_factory=dict)
     #: How many of the skipped training examples left because ``valid`` or ``test`` has them too.
@@ -85,8 +88,23 @@ class Corpus(Generic[ExampleT]):
             digest.update(repr(sorted(self.shares.items())).encode())
         return digest.hexdigest()[:16]
 
+    def content(self, split: str) -> str:
+        """A digest of what the examples only point to, such as audio."""
+        return ""
+
+    def fields(self, example: ExampleT) -> dict[str, Any]:
+        """What the example's row of predictions says of it, besides its id and its target."""
+        return {"set": name} if (name := set_of(example)) else {}
+
+    def describe(self) -> list[str]:
+        """Lines for the plan."""
+        sizes = ", ".join(f"{split} {len(examples)}" for split, examples in self.splits.items())
+        return [f"Data:  {sizes} examples", *self.describe_mixture()] if sizes else []
+
     def counts(self) -> dict[str, dict[str, int]]:
-        counts = {split: {"used": len(used), "skipped": self.skipped[split]} for split, used in self.splits.items()}
+        counts = {
+            split: {"used": len(used), "skipped": self.skipped.get(split, 0)} for split, used in self.splits.items()
+        }
         if self.leaked:
             counts["train"]["in_valid_or_test"] = self.leaked
         return counts

@@ -17,6 +17,10 @@ _WORTH_REMEMBERING = 16 << 20
 _LENGTH = 32
 
 
+def digest_of(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()
+
+
 def digests_of(paths: Iterable[str]) -> dict[str, str]:
     runs: list[list[str]] = [[]]
     for path in sorted(set(paths)):

@@ -10,8 +10,8 @@ from ....core.names import Names, join
 from ....core.training.ranks import current_shard
 from ....core.training.sharding import Layout
 from ..config import settings
-from ..recipe import RecipeTask
 from ..schema import Config
+from ..task import Task
 
 log = logging.getLogger(__name__)
 
@@ -21,7 +21,7 @@ def always_frozen(freezing: FreezeSchedule) -> set[str]:
     return set(first).intersection(*later)
 
 
-def add_adapters(config: Config, task: RecipeTask, new_layers: Sequence[str], stored: Collection[str]) -> None:
+def add_adapters(config: Config, task: Task, new_layers: Sequence[str], stored: Collection[str]) -> None:
     """``new_layers`` start random, and so train whole. ``stored`` are the tensors of a checkpoint that is resumed."""
     index = Names(task.model)
     frozen = always_frozen(settings.freezing(config.freeze, task.model))
@@ -37,19 +37,19 @@ def add_adapters(config: Config, task: RecipeTask, new_layers: Sequence[str], st
         add_lora(task.model, layers, config.adapter.rank, config.adapter.alpha, keep=sorted(whole))
 
 
-def sharding_layout(config: Config, task: RecipeTask, freezing: FreezeSchedule) -> Layout | None:
+def sharding_layout(config: Config, task: Task, freezing: FreezeSchedule) -> Layout | None:
     if not config.trainer.shard:
         return None
     if current_shard().size == 1:
         log.warning("trainer.shard has no effect in one process. Start several with torchrun.")
         return None
-    if task.irregular:
-        raise InputError(f"trainer.shard needs all ranks to run the same layers, and {task.irregular}")
+    if task.network.why_unshardable:
+        raise InputError(f"trainer.shard needs all ranks to run the same layers, and {task.network.why_unshardable}")
     index = Names(task.model)
     staged = {name for stage in freezing.stages.values() for name in stage} - always_frozen(freezing)
     settled = {p for name, p in index.parameters.items() if not p.requires_grad and name not in staged}
     # Ranks differ in what they find in the cache, so what it stands for cannot be sharded.
-    return Layout(task.layers, task.prefix.settle(set(settled)) if task.prefix else [])
+    return Layout(task.network.layers, task.network.prefix.settle(set(settled)) if task.network.prefix else [])
 
 
 def _attention_projections(index: Names) -> list[str]:

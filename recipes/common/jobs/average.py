@@ -21,13 +21,12 @@ from ..cli.keys import flatten
 from ..cli.summary import averaging_summary
 from ..config import settings
 from ..config.saved import CONFIG, to_yaml
-from ..recipe import BuildTask, RecipeTask
+from ..recipe import Recipe
 from ..run import starting_weights
 from ..run.folder import RunFolder
 from ..run.origin import Origin
 from ..run.results import (
     Evaluations,
-    identity,
     is_better,
     manner,
     record_scores,
@@ -39,6 +38,7 @@ from ..run.results import (
 )
 from ..run.workspace import workspace
 from ..schema import SPLITS
+from ..task import Task
 from . import merge_choice
 from .infer import load_task
 from .merge_choice import Choice
@@ -49,12 +49,12 @@ log = logging.getLogger(__name__)
 _FREE_IN_A_SOUP = {"name", "lr", "dropout", "layerdrop", "label_smoothing", "long_audio", "embedding_rows"}
 
 
-def average(origin: Origin, runs: list[RunFolder], job: Job, build: BuildTask) -> Ending:
+def average(origin: Origin, runs: list[RunFolder], job: Job, recipe: Recipe) -> Ending:
     config = origin.config
     with workspace(origin, job) as (device, tracker), tempfile.TemporaryDirectory() as scratch:
         if config.keymap.skip:
             raise InputError("keymap.skip has no effect on an average, which covers every tensor.")
-        task = load_task(config, runs[0].last_checkpoint(), build, SPLITS, device)
+        task = load_task(config, runs[0].last_checkpoint(), recipe, SPLITS, device)
         work = _Averaging(config, reporting(task, config), runs, Path(scratch), settings.renames(config.keymap))
         say("\n".join(work.task.describe()))
         choice, before = work.choose()
@@ -83,7 +83,7 @@ def average(origin: Origin, runs: list[RunFolder], job: Job, build: BuildTask) -
 @dataclass
 class _Averaging:
     config: Any
-    task: RecipeTask
+    task: Task
     runs: list[RunFolder]
     scratch: Path
     rename: Mapping[str, str]
@@ -113,7 +113,7 @@ class _Averaging:
             return {}
         final = run.final_checkpoint()
         results = run.read_results() or {}
-        data = {split: identity(self.task, split) for split in scored_splits(self.task)}
+        data = {split: self.task.split_hash(split) for split in scored_splits(self.task)}
         wanted = {"checkpoint": final.relative_to(run.path).as_posix(), "scored_on": data}
         wanted["scored_with"] = manner(self.config)
         if all(results.get(key) == value for key, value in wanted.items()):
@@ -166,7 +166,7 @@ class _Averaging:
         alpha = self.config.merge.alpha
         # A layer that started afresh has nothing to blend with, and keeps its fine-tuned weights.
         load_weights(self.task.model, tuned.path)
-        source, record = starting_weights.reload(self.task, Checkpoint.open(tuned.path), "merge=wise")
+        source, record = starting_weights.reload(self.task.network, Checkpoint.open(tuned.path), "merge=wise")
         start = replace(open_checkpoint(save_checkpoint(self.scratch / "start", self.task.model)), path=source)
         label = f"{1 - alpha:g} of {record['name']} and {alpha:g} of the run"
         return Choice([start, tuned], [1 - alpha, alpha], tuned, label)

@@ -8,16 +8,17 @@ from ..cli.console import say
 from ..cli.job import Ending, Job
 from ..cli.summary import evaluation_summary
 from ..config.saved import to_yaml
-from ..recipe import BuildTask
+from ..recipe import Recipe
 from ..run import starting_weights
 from ..run.origin import Origin
 from ..run.results import record_scores, score, scored_splits, with_sets
 from ..run.starting_scores import starting_scores
 from ..run.workspace import workspace
+from ..scoring import spread
 from .infer import load_task
 
 
-def evaluate_model(origin: Origin, job: Job, build: BuildTask) -> Ending:
+def evaluate_model(origin: Origin, job: Job, recipe: Recipe) -> Ending:
     config = origin.config
     splits = [split for split in ("valid", "test") if job.names(f"data.{split}") and getattr(config.data, split)]
     record = Checkpoint.open(origin.source).record(store.ORIGIN) if origin.source else None
@@ -27,7 +28,7 @@ def evaluate_model(origin: Origin, job: Job, build: BuildTask) -> Ending:
             "one, evaluate each and give both folders to tools/compare.py."
         )
     with workspace(origin, job) as (device, tracker):
-        task = load_task(config, origin.source, build, splits or ("valid", "test"), device)
+        task = load_task(config, origin.source, recipe, splits or ("valid", "test"), device)
         say("\n".join([*task.describe(), ""]))
         if config.dry_run:
             return Ending("dry run")
@@ -35,13 +36,15 @@ def evaluate_model(origin: Origin, job: Job, build: BuildTask) -> Ending:
         tracker.start(config)
         after = with_sets(task, {split: score(task, split, config.trainer.precision) for split in scored_splits(task)})
         for evaluation in after.values():
-            evaluation.scores.update(task.details(evaluation.predictions))
+            interval = spread(task.scorer, evaluation.predictions)
+            evaluation.scores.update(task.scorer.details(evaluation.predictions))
+            evaluation.scores.update({f"{task.metric}_{end}": interval[end] for end in ("low", "high")})
         step = Checkpoint.open(origin.source).step if origin.source else 0
         own = {"steps": step, "checkpoint": str(origin.source or config.model.name)}
         before = {}
         if config.baseline:
             assert origin.source is not None
-            starting_weights.reload(task, Checkpoint.open(origin.source), "baseline=true")
+            starting_weights.reload(task.network, Checkpoint.open(origin.source), "baseline=true")
             before = starting_scores(task, config)
         results = record_scores(origin.folder, tracker, task, after, before, own)
         say(f"{evaluation_summary(results)}\nResults: {shortest_path(origin.folder.results)}")

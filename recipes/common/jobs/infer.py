@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Collection
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -14,28 +15,30 @@ from ..cli.console import write_utf8
 from ..cli.job import Ending
 from ..config import settings
 from ..config.saved import Inherited
-from ..recipe import BuildTask, RecipeTask
+from ..models.base import Model
+from ..recipe import Recipe
 from ..run import starting_weights
 from ..run.origin import Origin
 from ..schema import Config
+from ..task import Task
 
 log = logging.getLogger(__name__)
 
 
-def infer(origin: Origin, build: BuildTask, write: Callable[[RecipeTask], None]) -> Ending:
+def infer(origin: Origin, recipe: Recipe, write: Callable[[Model[Any]], None]) -> Ending:
     config = origin.config
-    task = load_task(config, origin.source, build, (), pick_device(config.trainer.device))
+    task = load_task(config, origin.source, recipe, (), pick_device(config.trainer.device))
     log.info("%s", "\n".join(task.describe()))
     write_utf8()
     if not config.dry_run:
         with torch.no_grad(), Precision(task.model, config.trainer.precision).autocast():
-            write(task)
+            write(task.network)
     return Ending("finished")
 
 
 def load_task(
-    config: Config, checkpoint: Path | None, build: BuildTask, splits: Collection[str], device: torch.device
-) -> RecipeTask:
+    config: Config, checkpoint: Path | None, recipe: Recipe, splits: Collection[str], device: torch.device
+) -> Task:
     """With the weights of ``checkpoint``, or else the model's published ones."""
     if current_shard().size > 1:
         raise InputError("This job runs in one process. Start it without torchrun.")
@@ -43,15 +46,15 @@ def load_task(
     inherited = Inherited.open(checkpoint)
     if checkpoint and not inherited:
         raise InputError(f"{checkpoint} was not saved by a recipe, so nothing says which model it is.")
-    task = build(config, inherited, splits)
+    task = recipe.build(config, inherited, splits)
     if inherited:
         load_weights(task.model, inherited.checkpoint.folder)
-    elif weights := task.pretrained_weights():
-        if task.new_layers:
+    elif weights := task.network.pretrained_weights():
+        if task.network.new_layers:
             raise InputError(
                 f"{config.model.name} has no head for this task yet. Train it, and name that run with run=."
             )
-        starting_weights.load_into(task, weights, {}, [])
+        starting_weights.load_into(task.network, weights, {}, [])
     else:
         raise InputError(f"{config.model.name} has no published weights. Train it, and name that run with run=.")
     if inherited and splits:  # what the run had frozen stays so, which lets the cache serve this job too

@@ -25,10 +25,10 @@ from ..config import settings
 from ..config.saved import CONFIG, Inherited
 from ..config.values import changed
 from ..models.layers import wrap_layers
-from ..recipe import BuildTask, RecipeTask
+from ..recipe import Recipe
 from ..run import starting_weights
-from ..run.results import identity
 from ..schema import SPLITS, Config, KeymapConfig
+from ..task import Task
 from .adapting import add_adapters, sharding_layout
 
 log = logging.getLogger(__name__)
@@ -36,27 +36,25 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Prepared:
-    task: RecipeTask
+    task: Task
     run: Run
     #: The job's, with the steps of any gradual rule.
     config: Config
     #: The content of origin.json: which weights the run began with.
     start: dict[str, Any] | None
-    #: Where this job has loaded weights to begin with: the config that they are meant to be run with.
-    starting_config: Config | None
 
 
 def prepare(
-    config: Config, build: BuildTask, checkpoint: Checkpoint | None, device: torch.device, skip_named: bool
+    config: Config, recipe: Recipe, checkpoint: Checkpoint | None, device: torch.device, skip_named: bool
 ) -> Prepared:
     if checkpoint is None:
         inherited = Inherited.open(store.find_final(Path(config.init or config.model.name)), continued=False)
     else:
         inherited = Inherited.open(checkpoint.folder)
     seed_all(config.seed)
-    task = build(config, inherited, SPLITS)
+    task = recipe.build(config, inherited, SPLITS)
     options = settings.fit_options(config)
-    wrap_layers(task.layers, config.trainer)
+    wrap_layers(task.network.layers, config.trainer)
     model = task.model.to(device)
     step = checkpoint.step if checkpoint else 0
     saved = inherited.config if checkpoint and inherited else {}
@@ -68,7 +66,7 @@ def prepare(
     learned = [name for name, parameter in Names(model).parameters.items() if parameter.requires_grad]
     start = checkpoint.record(store.ORIGIN) if checkpoint else None
     if config.adapter.name == "lora":
-        head = (start or {}).get("new", []) if checkpoint else task.new_layers
+        head = (start or {}).get("new", []) if checkpoint else task.network.new_layers
         add_adapters(
             config, task, [*head, *settings.selectors(config.keymap.skip)], checkpoint.names if checkpoint else ()
         )
@@ -77,11 +75,11 @@ def prepare(
     freezing.apply(step)
     optimizer = settings.optimizer(config, model)
 
-    restored = starting_config = None
+    restored = None
     if checkpoint is not None:
         average = settings.running_average(config.average, model)
         applied = KeymapConfig(**saved.get("keymap", {}))
-        if task.outdated and skip_named:
+        if task.network.mismatched_layers and skip_named:
             applied = replace(applied, skip=[])
         has_new_patterns = config.freeze.patterns and config.freeze.patterns != saved_freeze.get("patterns")
         if has_new_patterns and (config.freeze.until or math.inf) <= step:
@@ -90,33 +88,32 @@ def prepare(
         restored = _resume(config, applied, checkpoint, task, optimizer, average)
         random = restored.weights.skipped
     else:
-        start, random = starting_weights.load(config, task, inherited)
+        start, random = starting_weights.load(config, task.network, inherited)
         average = settings.running_average(config.average, model)
-        if start["source"] is not None:
-            starting_config = config
     frozen = of_adapters | freezing.at(step)
     if (stuck := [name for name in learned if name in frozen and name in random]) and not config.freeze.allow_random:
         raise InputError(
             f"{frozen[stuck[0]]} would freeze random weights: {some(stuck, 2)}.\n"
             "Load trained ones with init=PATH, or pass freeze.allow_random=true if you mean it."
         )
-    head = Names(model).tree.select([] if restored else task.new_layers)
-    if (random := tuple(name for name in random if name not in head)) and (restored or starting_config):
+    head = Names(model).tree.select([] if restored else task.network.new_layers)
+    has_weights = restored or (start and start["source"] is not None)
+    if (random := tuple(name for name in random if name not in head)) and has_weights:
         log.warning("keymap.skip leaves %d tensors random: %s", len(random), some(random, 3))
 
-    data_id = f"{identity(task, 'train')}/{config.data.batch_size}/{config.seed}"
+    data_id = f"{task.split_hash('train')}/{config.data.batch_size}/{config.seed}"
     layout = sharding_layout(config, task, freezing)
     run = Run(task, optimizer, options, freezing, average, restored, config.seed, data_id, layout)
     if not config.dry_run:  # a task may run its model here, so the weights and every check come first
-        task.attach(optimizer)
-    return Prepared(task, run, config, start, starting_config)
+        task.network.start_training(optimizer)
+    return Prepared(task, run, config, start)
 
 
 def _resume(
     config: Config,
     applied: KeymapConfig,
     checkpoint: Checkpoint,
-    task: RecipeTask,
+    task: Task,
     optimizer: Optimizer,
     average: RunningAverage | None,
 ) -> Restored:
@@ -129,7 +126,7 @@ def _resume(
     # would throw away what those tensors have learned since.
     done = settings.renames(applied)
     skip = [item for item in settings.selectors(config.keymap.skip) if item not in settings.selectors(applied.skip)]
-    starting_weights.refuse_outdated(task, skip)
+    starting_weights.refuse_outdated(task.network, skip)
     rename = {old: new for old, new in settings.renames(config.keymap).items() if done.get(old) != new}
     options: dict[str, Any] = {"rename": rename, "skip": skip, "reset_optimizer": config.trainer.reset_optimizer}
     restored = load_checkpoint(checkpoint.folder, task.model, optimizer, average=average, **options)

@@ -26,14 +26,13 @@ from ..cli.overrides import argument
 from ..cli.plan import plan
 from ..cli.summary import training_summary
 from ..config import settings
-from ..config.saved import CONFIG, NOTES, to_yaml
+from ..config.saved import CONFIG, NOTES, Inherited, to_yaml
 from ..config.values import changed, plain
 from ..models.layers import check_compiler
-from ..recipe import BuildTask
+from ..recipe import Recipe
 from ..run.folder import RunFolder
 from ..run.origin import Origin
 from ..run.results import (
-    identity,
     is_better,
     manner,
     predictions_in,
@@ -59,7 +58,7 @@ _OF_THE_MACHINE: tuple[str, ...] = ("trainer.device", "data.workers")
 _OF_SCORING = ("data.valid", "data.test", "data.root", "data.columns", "data.skip_bad", "data.batch_")
 
 
-def train(origin: Origin, job: Job, build: BuildTask) -> Ending:
+def train(origin: Origin, job: Job, recipe: Recipe) -> Ending:
     if origin.config.trainer.shard:
         return_freed_memory()
     else:
@@ -73,8 +72,8 @@ def train(origin: Origin, job: Job, build: BuildTask) -> Ending:
             raise InputError(f"Some ranks cannot see {found}. Keep the run on a disk that all nodes share.")
         checkpoint = None if found is None else Checkpoint.open(found)
         notes = _notes(checkpoint, job)
-        prepared = prepare(origin.config, build, checkpoint, device, skip_named=job.names("keymap.skip"))
-        ending = _Training(origin, job, prepared, tracker, notes).carry_out(checkpoint, damaged)
+        prepared = prepare(origin.config, recipe, checkpoint, device, skip_named=job.names("keymap.skip"))
+        ending = _Training(origin, job, recipe, prepared, tracker, notes).carry_out(checkpoint, damaged)
         tracker.exit_code = ending.exit_code
         return ending
 
@@ -93,7 +92,8 @@ def _find_checkpoint(origin: Origin) -> tuple[Path | None, list[Path]]:
 def _notes(checkpoint: Checkpoint | None, job: Job) -> dict[str, Any]:
     """What the checkpoint records of its run besides the config; for a new run, a first record."""
     named = job.settings().get("experiment")
-    notes = (checkpoint and checkpoint.record(NOTES)) or {"experiment": named}
+    stored = Inherited.open(checkpoint.folder) if checkpoint else None
+    notes = {"experiment": named, **(stored.notes if stored else {})}
     if checkpoint and named not in (None, notes["experiment"]):
         raise InputError(
             f"A resume cannot switch to the experiment {named}. Give the keys to change, "
@@ -106,6 +106,7 @@ def _notes(checkpoint: Checkpoint | None, job: Job) -> dict[str, Any]:
 class _Training:
     origin: Origin
     job: Job
+    recipe: Recipe
     prepared: Prepared
     tracker: Tracker
     notes: dict[str, Any]
@@ -130,7 +131,7 @@ class _Training:
         self._refuse_random_start(checkpoint)
         self._refuse_empty_average()
         self._note_data()
-        say(plan(run, self.task.describe(), self.task.prefix.describe() if self.task.prefix else None))
+        say(plan(run, self.task.describe(), self.task.network.prefix.describe() if self.task.network.prefix else None))
         if self.config.dry_run:
             return Ending("dry run")
         log.info("Run folder: %s", shortest_path(self.folder.path))
@@ -139,7 +140,7 @@ class _Training:
         self.tracker.start(self.config)
         self._note_start(checkpoint)
         outcome = self._fit()
-        if (cache := self.task.prefix) is not None and cache.hits + cache.misses:
+        if (cache := self.task.network.prefix) is not None and cache.hits + cache.misses:
             log.info("Encoder cache: %d outputs read, %d computed.", cache.hits, cache.misses)
         if not outcome.finished:
             cause = signal.Signals(outcome.signal).name if outcome.signal else "trainer.stop_at"
@@ -200,7 +201,7 @@ class _Training:
 
     def _is_scored_on(self, stored: object, name: str) -> bool:
         split = name.partition("/")[0]
-        return split in self.splits and stored == identity(self.task, split)
+        return split in self.splits and stored == self.task.split_hash(split)
 
     def _note_data(self) -> None:
         """Earlier checkpoints compete for best only if they were validated alike, and still fit the model."""
@@ -212,7 +213,7 @@ class _Training:
         if causes and run.progress.saved and not run.is_over:
             log.info("After a change of %s, earlier checkpoints no longer compete for best.", some(causes, 3))
             run.progress.forget_scores()
-        self.notes["data"] = {split: identity(self.task, split) for split in self.splits}
+        self.notes["data"] = {split: self.task.split_hash(split) for split in self.splits}
 
     def _note_start(self, checkpoint: Checkpoint | None) -> None:
         """The starting model's scores and predictions. A branch has those of the run that it comes from."""
@@ -227,7 +228,7 @@ class _Training:
     def _files(self) -> dict[str, bytes]:
         records = {NOTES: self.notes, store.ORIGIN: self.prepared.start}
         own = {name: json.dumps(record).encode() for name, record in records.items() if record}
-        return {CONFIG: to_yaml(self.config).encode(), **own, **self.task.files()}
+        return {CONFIG: to_yaml(self.config).encode(), **own, **self.task.network.files()}
 
     def _fit(self) -> Outcome:
         run = self.prepared.run
@@ -312,12 +313,13 @@ class _Training:
         say(training_summary(results))
         say(f"Weights: {shortest_path(self.folder.path / results['checkpoint'])}")
         if self.job.sweep is None:
-            trial = self.task.trial()
-            say(f"{'Report' if trial else 'Next'}: {report_command(self.folder.path)}")
-            if trial:
-                script, key, file = trial
-                arguments = argument("run", shortest_path(self.folder.path)), argument(key, shortest_path(Path(file)))
-                say(f"Next: {recipe_command(self.job.task, script)} {' '.join(arguments)}")
+            use = self.recipe.inference
+            sample = use and use.sample(self.config, self.task.corpus)
+            say(f"{'Report' if sample else 'Next'}: {report_command(self.folder.path)}")
+            if use and sample:
+                run = argument("run", shortest_path(self.folder.path))
+                given = argument(use.usage.partition("=")[0], shortest_path(Path(sample)))
+                say(f"Next: {recipe_command(self.job.task, use.name)} {run} {given}")
         return Ending("finished", results)
 
     def _resume_command(self) -> str:

@@ -1,6 +1,5 @@
 """The frozen front of a model, whose outputs are computed once and then read from disk."""
 
-import hashlib
 import logging
 import struct
 from collections.abc import Callable, Sequence
@@ -19,6 +18,7 @@ from ....core.freezing.modes import modes_restored
 from ....core.storage.store import expanded
 from ....core.storage.writing import content_digest
 from ..data.cache import cache_root
+from ..data.digests import digest_of
 from ..schema import CacheConfig
 from .disk_cache import DiskCache
 from .layers import has_hook, is_adapted
@@ -35,10 +35,6 @@ Runner = Callable[[Tensor, list[int], int], tuple[Tensor, Sequence[int]]]
 def open_cache(config: CacheConfig) -> DiskCache | None:
     folder = expanded(config.dir) if config.dir else cache_root() / "encoder"
     return DiskCache(folder, int(config.max_gb * 1e9)) if config.enabled else None
-
-
-def digest_of(*parts: object) -> str:
-    return hashlib.sha256(repr(parts).encode()).hexdigest()
 
 
 @cache

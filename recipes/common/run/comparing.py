@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..scoring import FEWEST_UNITS, Measure, Row, bootstrap
+from ..scoring import FEWEST_UNITS, Metric, Row, bootstrap
 from ..text.loops import is_looping
 
 Pair = tuple[Row, Row]
@@ -34,10 +34,10 @@ def paired(ones: Sequence[Row], others: Sequence[Row]) -> list[Pair]:
     return [(second[key] | first[key], first[key] | second[key]) for key in shared]
 
 
-def compare(measure: Measure, pairs: Sequence[Pair], higher_is_better: bool) -> Comparison:
+def compare(metric: Metric, pairs: Sequence[Pair], higher_is_better: bool) -> Comparison:
     sides = list(zip(*pairs, strict=True))
-    a, b = map(measure.of, sides)
-    drawn = bootstrap(measure, *sides)
+    a, b = map(metric.of, sides)
+    drawn = bootstrap(metric, *sides)
     low, high = drawn.interval(drawn.scores[:, 1] - drawn.scores[:, 0])
     is_clear = drawn.units >= FEWEST_UNITS and not low <= 0 <= high
     better = ("b" if (low > 0) == higher_is_better else "a") if is_clear else None
@@ -48,7 +48,7 @@ def without_loops(pairs: Sequence[Pair]) -> list[Pair]:
     return [pair for pair in pairs if not any(map(is_looping, pair))]
 
 
-def loops_in(measure: Measure, rows: Sequence[Row], pairs: Sequence[Pair]) -> dict[str, Any] | None:
+def loops_in(metric: Metric, rows: Sequence[Row], pairs: Sequence[Pair]) -> dict[str, Any] | None:
     """The count of looping hypotheses, and the scores without their examples. None if there is no loop.
 
     ``pairs`` is empty, or has each of ``rows`` after an earlier model's prediction.
@@ -61,7 +61,7 @@ def loops_in(measure: Measure, rows: Sequence[Row], pairs: Sequence[Pair]) -> di
     return {
         "hypotheses": {when: len(places) for when, places in looping.items()},
         "other_examples": len(others),
-        "without": {when: measure.of([own[place] for place in others]) for when, own in sides.items() if others},
+        "without": {when: metric.of([own[place] for place in others]) for when, own in sides.items() if others},
     }
 
 

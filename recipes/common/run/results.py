@@ -10,9 +10,9 @@ from ....core.training.task import Prediction
 from ..cli.console import progress
 from ..cli.keys import flatten
 from ..config.values import changed, plain
-from ..recipe import RecipeTask
 from ..schema import Config
 from ..scoring import spread
+from ..task import Task
 from .comparing import compare, loops_in, paired
 from .folder import RunFolder
 from .tracking import Tracker
@@ -20,13 +20,8 @@ from .tracking import Tracker
 Evaluations = Mapping[str, Evaluation]
 
 
-def scored_splits(task: RecipeTask) -> list[str]:
+def scored_splits(task: Task) -> list[str]:
     return [split for split in ("valid", "test") if task.batch_count(split)]
-
-
-def identity(task: RecipeTask, split: str) -> str:
-    """What a run stores to know the split again."""
-    return "+".join(filter(None, [task.fingerprint(split), task.content(split)]))
 
 
 def manner(config: Config) -> dict[str, Any]:
@@ -40,22 +35,22 @@ def scoring_keys(config: Config) -> tuple[str, ...]:
     return *config.inference_keys(), "trainer.precision"
 
 
-def reporting(task: RecipeTask, config: Config, trained: bool = True) -> RecipeTask:
+def reporting(task: Task, config: Config, trained: bool = True) -> Task:
     """The task as it is run for the scores in results.json."""
-    return task.under(changed(config, config.reported_keys()), trained)
+    return task.with_config(changed(config, config.reported_keys()), trained)
 
 
-def score(task: RecipeTask, split: str, precision: str) -> Evaluation:
+def score(task: Task, split: str, precision: str) -> Evaluation:
     with progress(f"scoring {split}", task.batch_count(split)) as update:
         return evaluate(task, split, precision=precision, report=lambda done: update(done, ""))
 
 
-def is_better(task: RecipeTask, one: Evaluation, other: Evaluation) -> bool:
+def is_better(task: Task, one: Evaluation, other: Evaluation) -> bool:
     gain = one.scores[task.metric] - other.scores[task.metric]
     return gain > 0 if task.higher_is_better else gain < 0
 
 
-def with_sets(task: RecipeTask, splits: Evaluations) -> dict[str, Evaluation]:
+def with_sets(task: Task, splits: Evaluations) -> dict[str, Evaluation]:
     """Each split, and after it each of its named sets, as in "test/calls"."""
     found = {}
     for split, evaluation in splits.items():
@@ -64,8 +59,12 @@ def with_sets(task: RecipeTask, splits: Evaluations) -> dict[str, Evaluation]:
             if "set" in row:
                 sets.setdefault(row["set"], []).append(row)
         found[split] = evaluation
-        found |= {f"{split}/{name}": Evaluation(task.scores_of(sets[name]), sets[name]) for name in sorted(sets)}
+        found |= {f"{split}/{name}": _evaluation(task, sets[name]) for name in sorted(sets)}
     return found
+
+
+def _evaluation(task: Task, rows: list[Prediction]) -> Evaluation:
+    return Evaluation(task.scores(task.scorer.totals(rows)), rows)
 
 
 def scores_in(evaluations: Evaluations) -> dict[str, dict[str, float]]:
@@ -76,7 +75,7 @@ def predictions_in(evaluations: Evaluations) -> dict[str, list[Prediction]]:
     return {name: evaluation.predictions for name, evaluation in evaluations.items() if "/" not in name}
 
 
-def results_of(task: RecipeTask, after: Evaluations, before: Evaluations, own: Mapping[str, Any]) -> dict[str, Any]:
+def results_of(task: Task, after: Evaluations, before: Evaluations, own: Mapping[str, Any]) -> dict[str, Any]:
     """Both have the sets too, and ``before`` may lack splits or their predictions. ``own`` is what the job adds."""
     return {
         "metric": task.metric,
@@ -86,25 +85,24 @@ def results_of(task: RecipeTask, after: Evaluations, before: Evaluations, own: M
         "before": scores_in(before) or None,
         "after": scores_in(after),
         **_statistics(task, after, before),
-        "data": task.counts(),
-        "scored_on": {split: identity(task, split) for split in predictions_in(after)},
-        **task.annotations(),
+        "data": task.corpus.counts(),
+        "scored_on": {split: task.split_hash(split) for split in predictions_in(after)},
+        **task.scorer.annotations(),
     }
 
 
-def _statistics(task: RecipeTask, after: Evaluations, before: Evaluations) -> dict[str, dict[str, Any]]:
+def _statistics(task: Task, after: Evaluations, before: Evaluations) -> dict[str, dict[str, Any]]:
     """How far the scores can be trusted: their intervals, those of their changes, and the part that loops play."""
     found: dict[str, dict[str, Any]] = {"spread": {}, "change": {}, "loops": {}}
-    measure = task.measure()
     for name, evaluation in after.items():
-        if measure is None or not (rows := evaluation.predictions):
+        if not (rows := evaluation.predictions):
             continue
         if name.startswith("test" if "test" in after else "valid"):
-            found["spread"][name] = spread(measure, rows)
+            found["spread"][name] = spread(task.scorer, rows)
         pairs = paired(before[name].predictions, rows) if name in before else []
         if is_paired := len(pairs) == len(rows):
-            found["change"][name] = asdict(compare(measure, pairs, task.higher_is_better))
-        if loops := loops_in(measure, rows, pairs if is_paired else []):
+            found["change"][name] = asdict(compare(task.scorer, pairs, task.higher_is_better))
+        if loops := loops_in(task.scorer, rows, pairs if is_paired else []):
             found["loops"][name] = loops
     return found
 
@@ -117,7 +115,7 @@ def stored_evaluations(folder: RunFolder, scores: Mapping[str, dict[str, float]]
 def record_scores(
     folder: RunFolder,
     tracker: Tracker,
-    task: RecipeTask,
+    task: Task,
     after: Evaluations,
     before: Evaluations,
     own: Mapping[str, Any],

@@ -8,24 +8,28 @@ from ....core.storage.writing import content_digest
 from ....core.training.evaluation import Evaluation
 from ....core.training.precision import Precision
 from ....core.training.ranks import on_first
-from ..models.prefix import digest_of, open_cache
-from ..recipe import RecipeTask
+from ..data.digests import digest_of
+from ..models.prefix import open_cache
 from ..schema import Config
-from .results import score, scored_splits, with_sets
+from ..task import Task
+from .results import manner, score, scored_splits, with_sets
 
 log = logging.getLogger(__name__)
 
 
-def starting_scores(task: RecipeTask, config: Config) -> dict[str, Evaluation]:
+def starting_scores(task: Task, config: Config) -> dict[str, Evaluation]:
     """``task`` has the starting weights, and is run as it is for the scores that they are set beside."""
-    task = task.under(config, trained=False)
-    disk = open_cache(config.cache)
+    task = task.with_config(config, trained=False)
+    # Only a model with an encoder cache vouches, by a digest of its code, that a stored result is not stale.
+    disk = open_cache(config.cache) if task.network.prefix else None
     mixed = Precision(task.model, config.trainer.precision)
-    used = {name: tensor for name, tensor in Names(task.model).unique().items() if name not in task.optional}
+    used = {
+        name: tensor for name, tensor in Names(task.model).unique().items() if name not in task.network.unused_tensors
+    }
     weights = disk and content_digest(used)
 
     def of_split(split: str) -> Evaluation:
-        own = disk and on_first(lambda: task.scoring_key(split))
+        own = disk and on_first(lambda: _scoring_key(task, split))
         key = digest_of("predictions", weights, own, mixed.name, mixed.device.type)
         if disk and own and (known := on_first(lambda: bytes(disk.read(key) or b""))):
             log.info("The starting model's %s scores come from the cache.", split)
@@ -36,3 +40,11 @@ def starting_scores(task: RecipeTask, config: Config) -> dict[str, Evaluation]:
         return found
 
     return with_sets(task, {split: of_split(split) for split in scored_splits(task)})
+
+
+def _scoring_key(task: Task, split: str) -> str:
+    """All that decides the split's scores besides weights and precision: its examples, the code and the settings."""
+    network = task.network
+    rows = [task.row(example, "") for example in task.corpus.splits[split]]
+    settings = network.prefix and network.prefix.settings, network.files(), manner(task.config)
+    return digest_of(task.split_hash(split), rows, settings, task.scorer.annotations())

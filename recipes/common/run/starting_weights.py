@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ....core import InputError, load_weights, read_weights
+from ....core import InputError, load_weights
 from ....core.errors import Fix, located
 from ....core.freezing.lora import Update, split_adapters
 from ....core.loading.weights import LoadReport
@@ -16,33 +16,33 @@ from ....core.storage.writing import content_digest
 from ..config import settings
 from ..config.saved import Inherited
 from ..models import peft
-from ..recipe import RecipeTask
+from ..models.base import Model
 from ..schema import Config, KeymapConfig
 from .folder import RunFolder
 
 log = logging.getLogger(__name__)
 
 
-def load(config: Config, task: RecipeTask, inherited: Inherited | None) -> tuple[dict[str, Any], tuple[str, ...]]:
+def load(config: Config, model: Model[Any], inherited: Inherited | None) -> tuple[dict[str, Any], tuple[str, ...]]:
     """Returns the record for origin.json, and the names of the tensors that are still random."""
-    source = Path(config.init) if config.init else task.pretrained_weights()
+    source = Path(config.init) if config.init else model.pretrained_weights()
     if source is None:
         if config.keymap != KeymapConfig():
             raise InputError("keymap has nothing to act on: this model loads no weights. Give init=PATH.")
-        names = tuple(Names(task.model).stored)
+        names = tuple(Names(model.module).stored)
         label = f"random weights, seed {config.seed}"
-        return {"start": digest(task, names), "ancestors": [], "name": label, "source": None}, names
+        return {"start": digest(model, names), "ancestors": [], "name": label, "source": None}, names
     rename = settings.renames(config.keymap)
     skip = settings.selectors(config.keymap.skip)
-    refuse_outdated(task, skip)
-    report = load_into(task, source, rename, skip, task.new_layers)
+    refuse_outdated(model, skip)
+    report = load_into(model, source, rename, skip, model.new_layers)
     source = store.find_final(source) or source
     log.info("Weights from %s: %s", source if config.init else config.model.name, report)
-    if task.new_layers:
-        log.info("The head is new, and starts from random weights: %s", ", ".join(task.new_layers))
+    if model.new_layers:
+        log.info("The head is new, and starts from random weights: %s", ", ".join(model.new_layers))
     parent = inherited.checkpoint.record(store.ORIGIN) if inherited else None
     return {
-        "start": digest(task, report.loaded),
+        "start": digest(model, report.loaded),
         "ancestors": [*parent["ancestors"], parent["start"]] if parent else [],
         "name": config.init or config.model.name,
         # A run's final checkpoint is written out, since that run may go on. "" is the model's own.
@@ -50,37 +50,36 @@ def load(config: Config, task: RecipeTask, inherited: Inherited | None) -> tuple
         "step": inherited.checkpoint.step if inherited else 0,
         "rename": rename,
         "skip": skip,
-        "new": list(task.new_layers),
+        "new": list(model.new_layers),
     }, report.skipped
 
 
 def load_into(
-    task: RecipeTask, source: Path, rename: Mapping[str, str], skip: Sequence[str], new_layers: Sequence[str] = ()
+    model: Model[Any], source: Path, rename: Mapping[str, str], skip: Sequence[str], new_layers: Sequence[str] = ()
 ) -> LoadReport:
-    index = Names(task.model)
+    index = Names(model.module)
     adapter = source if peft.is_adapter(source) else None
-    if (base := task.pretrained_weights() if adapter else source) is None:
+    if (base := model.pretrained_weights() if adapter else source) is None:
         raise InputError(f"{source} is an adapter, and this model has no published weights to put it on.")
-    ours = store.find_final(base)
-    tensors = read_weights(base) if ours is None else Checkpoint.open(ours).state_dict()
+    tensors = model.read_weights(base)
     if new_layers:
         tensors = _body_of(tensors, index, new_layers)
     if adapter:
         tensors |= peft.read_adapter(adapter)
         new_layers = [name for name in new_layers if not tensors.keys() >= set(index.tree.select(name))]
-    for name in task.optional:
+    for name in model.unused_tensors:
         if name not in index.stored:
             tensors.pop(name, None)
         elif not any(key.endswith(name.rpartition(".")[2]) for key in tensors):
             tensors[name] = index.stored[name]
     with located(str(source)):
-        return load_weights(task.model, tensors, rename, [*skip, *new_layers])
+        return load_weights(model.module, tensors, rename, [*skip, *new_layers])
 
 
-def reload(task: RecipeTask, checkpoint: Checkpoint, wanted_by: str) -> tuple[Path, dict[str, Any]]:
+def reload(model: Model[Any], checkpoint: Checkpoint, wanted_by: str) -> tuple[Path, dict[str, Any]]:
     """Load the weights that the checkpoint's run began with. A layer that started afresh stays as it is."""
     record = checkpoint.record(store.ORIGIN)
-    source = record and record["source"] is not None and (record["source"] or task.pretrained_weights())
+    source = record and record["source"] is not None and (record["source"] or model.pretrained_weights())
     if not source:
         raise InputError(f"{wanted_by} needs the starting weights, and {checkpoint.folder} started from random ones.")
     source = Path(source)
@@ -93,8 +92,8 @@ def reload(task: RecipeTask, checkpoint: Checkpoint, wanted_by: str) -> tuple[Pa
         raise InputError(
             f"{wanted_by} needs the starting weights of {checkpoint.folder}, and {source} is gone. Put it back."
         )
-    report = load_into(task, source, record["rename"], record["skip"], record.get("new", ()))
-    if digest(task, report.loaded) != record["start"]:
+    report = load_into(model, source, record["rename"], record["skip"], record.get("new", ()))
+    if digest(model, report.loaded) != record["start"]:
         raise InputError(f"{source} no longer holds the weights that {checkpoint.folder} started from.")
     return source, record
 
@@ -104,10 +103,10 @@ def config_of(weights: Path) -> Mapping[str, Any] | None:
     return stored.config if stored else None
 
 
-def digest(task: RecipeTask, names: Sequence[str]) -> str:
+def digest(model: Model[Any], names: Sequence[str]) -> str:
     """The same with an adapter as with that adapter merged in."""
-    index = Names(task.model)
-    loaded = {index.main_stored(name): index.stored[name] for name in names if name not in task.optional}
+    index = Names(model.module)
+    loaded = {index.main_stored(name): index.stored[name] for name in names if name not in model.unused_tensors}
     tensors, adapters = split_adapters(loaded)
     for path, update in adapters.items():  # on the CPU, as a load merges it
         tensors[f"{path}.weight"] = Update(*(t.cpu() for t in update)).added_to(tensors[f"{path}.weight"].cpu())
@@ -123,13 +122,13 @@ def _body_of(tensors: Mapping[str, Any], index: Names, new_layers: Sequence[str]
     return {key: tensor for key, tensor in tensors.items() if key.partition(".")[0] in body}
 
 
-def refuse_outdated(task: RecipeTask, skip: Sequence[str]) -> None:
+def refuse_outdated(model: Model[Any], skip: Sequence[str]) -> None:
     """Rows learned for one tokenizer would load without complaint under another of the same size."""
-    index = Names(task.model)
+    index = Names(model.module)
     skipped = index.with_aliases(name for selector in skip for name in index.tree.find(selector))
-    if not skipped.issuperset(index.tree.select(task.outdated)):
+    if not skipped.issuperset(index.tree.select(model.mismatched_layers)):
         raise InputError(
             "These weights were trained with another tokenizer, so their vocabulary layers do not fit this one. "
             "Leave the tokenizer as it was, or start those layers afresh: pass ",
-            Fix("skip", [*skip, *task.outdated]),
+            Fix("skip", [*skip, *model.mismatched_layers]),
         )

@@ -2,6 +2,8 @@
 
 import logging
 from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
 
 from ....core.errors import InputError, require_choice
 from ...common.data.corpus import Corpus, load_corpus
@@ -16,13 +18,28 @@ log = logging.getLogger(__name__)
 _DEMOS = {"ding_en_de": ding.corpus, "git_en_de": git_messages.corpus, "smoke": smoke.corpus}
 
 
-def load_pairs(
-    data: TranslationDataConfig, splits: Collection[str], trained: Languages
-) -> tuple[Corpus[Pair], Languages]:
-    """The languages are the given ones, else those of the files' names, else ``trained``."""
+@dataclass(frozen=True, kw_only=True)
+class Bitext(Corpus[Pair]):
+    languages: Languages
+
+    def fields(self, example: Pair) -> dict[str, Any]:
+        return super().fields(example) | {"source": example.source}
+
+    def describe(self) -> list[str]:
+        sizes = ", ".join(f"{split} {len(pairs)} pairs" for split, pairs in self.splits.items())
+        return [f"Data:  {next(iter(self.splits.values()))[0].file}: {sizes}", *self.describe_mixture()]
+
+
+def stated_languages(data: TranslationDataConfig) -> Languages:
     source, target = (
         name and (languages.known_code(name) or name) for name in (data.source_language, data.target_language)
     )
+    return source, target
+
+
+def load_pairs(data: TranslationDataConfig, splits: Collection[str], trained: Languages) -> Bitext:
+    """The languages are the given ones, else those of the files' names, else ``trained``."""
+    source, target = stated_languages(data)
     found = [source, target]
     formats: set[str] = set()
 
@@ -52,4 +69,4 @@ def load_pairs(
         return pairs
 
     corpus = load_corpus(data, splits, find_parts(data, splits, demo, pools_lists=False), read, "sources")
-    return corpus, (found[0] or trained[0], found[1] or trained[1])
+    return Bitext(**vars(corpus), languages=(found[0] or trained[0], found[1] or trained[1]))

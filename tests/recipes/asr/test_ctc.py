@@ -10,7 +10,7 @@ from tokenizers import Tokenizer
 from frostline.core import Shard, read_weights
 from frostline.recipes.asr import audio
 from frostline.recipes.asr.ctc import task as ctc_task
-from frostline.recipes.asr.recipe import build_task
+from frostline.recipes.asr.recipe import RECIPE
 from frostline.recipes.asr.schema import AsrConfig, AsrDataConfig, AsrModelConfig
 from frostline.recipes.common.run.starting_weights import load_into
 from frostline.recipes.common.schema import TokenizerConfig
@@ -29,7 +29,7 @@ def pretrain(train):
 
 
 def task_for(model, batch_size=4):
-    task = build_task(AsrConfig(model=model, data=AsrDataConfig("smoke", batch_size=batch_size)), None)
+    task = RECIPE.build(AsrConfig(model=model, data=AsrDataConfig("smoke", batch_size=batch_size)), None)
     task.model.eval()
     return task
 
@@ -53,10 +53,10 @@ def test_a_clip_gives_the_same_result_in_any_batch():
     together, alone = task_for(sizes, 7), task_for(sizes, 1)
     alone.model.load_state_dict(together.model.state_dict())
     (batch,), singles = together.batches("test", Shard(), 0, 0), list(alone.batches("test", Shard(), 0, 0))
-    logits, frames = together._logits(batch)
-    assert frames == [together._network.frames_for(example.clip.frames) for example in batch.examples]
+    logits, frames = together.network._logits(batch)
+    assert frames == [together.network._network.frames_for(example.clip.frames) for example in batch.examples]
     for row, length, single in zip(logits, frames, singles, strict=True):
-        torch.testing.assert_close(row[:length], alone._logits(single)[0][0])
+        torch.testing.assert_close(row[:length], alone.network._logits(single)[0][0])
     torch.testing.assert_close(together.loss(batch)[0], sum(alone.loss(single)[0] for single in singles))
 
 
@@ -198,7 +198,7 @@ def test_init_brings_its_model_under_resume_auto_and_refuses_other_heads(pretrai
 def test_bpe_dropout_is_on_in_training_and_off_in_evaluation():
     sizes = AsrModelConfig("conformer", family="conformer", mels=8, dim=8, layers=1, heads=1, kernel=3)
     tokenizer = TokenizerConfig("bpe", 24, options={"dropout": 0.5})
-    task = build_task(AsrConfig(model=sizes, data=AsrDataConfig("smoke"), tokenizer=tokenizer), None)
+    task = RECIPE.build(AsrConfig(model=sizes, data=AsrDataConfig("smoke"), tokenizer=tokenizer), None)
     batch = next(iter(task.batches("train", Shard(), 0, 0)))
     assert len({task.loss(batch)[1] for _ in range(20)}) > 1
     task.model.eval()

@@ -25,9 +25,11 @@ def test_it_is_a_dense_step_with_the_other_rows_put_back(make):
     plain.model.load_state_dict(ours.model.state_dict())
     start = copy.deepcopy(plain.model.state_dict())[TABLE]
     others = torch.ones(len(start), dtype=torch.bool)
-    others[[token for example in ours.corpus.splits["train"] for token in ours.text.encode(example.text)]] = False
+    others[[token for example in ours.corpus.splits["train"] for token in ours.network.text.encode(example.text)]] = (
+        False
+    )
     optimizers = [make(task.model.parameters()) for task in (ours, plain)]
-    ours.attach(optimizers[0])
+    ours.network.start_training(optimizers[0])
     table = plain.model.get_parameter(TABLE)
     for batch in list(ours.batches("train", Shard(), 0, 0))[:3]:
         for task, optimizer in zip((ours, plain), optimizers, strict=True):

@@ -33,9 +33,9 @@ def recording(folder, held_out=()):
 
 def test_each_mark_is_where_its_clip_lies_and_segments_keep_their_neighbours(model, tmp_path):
     task = make_task(model, "merged", data=recording(tmp_path, held_out=[30, 59]))
-    text, cut = task.text, 0
+    text, cut = task.network.text, 0
     for seed in range(20):
-        samples, lesson = task.batcher.joiner.window(str(seed), marked=True, with_context=True)
+        samples, lesson = task.network.batcher.joiner.window(str(seed), marked=True, with_context=True)
         spans, is_finished = parse(lesson.tokens[:-1], text)
         cut += not is_finished
         numbers = [int(text.decode(words)) for _, _, words in spans]

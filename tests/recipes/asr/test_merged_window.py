@@ -12,7 +12,7 @@ from whispers import make_task, marked_files
 from frostline.core import Shard, load_weights, read_weights
 from frostline.recipes.asr.whisper import merging
 from frostline.recipes.asr.whisper.model import Heard, Whisper, stock_model
-from frostline.recipes.asr.whisper.task import WhisperTask
+from frostline.recipes.asr.whisper.task import WhisperModel
 from frostline.recipes.asr.whisper.window import Window
 
 from commands import hypotheses
@@ -71,9 +71,9 @@ def test_a_new_run_is_merged_is_the_same_uncached_and_reports_30_s(train, script
     assert "window merged" in train(*settings, "hydra.run.dir=run").out
     train(*settings, "cache.enabled=false", "hydra.run.dir=plain")
     torch.testing.assert_close(read_weights("run"), read_weights("plain"))
-    scored_at, heard = [], WhisperTask.heard
+    scored_at, heard = [], WhisperModel.heard
     monkeypatch.setattr(
-        WhisperTask, "heard", lambda task, batch: scored_at.append(batch.window.kind) or heard(task, batch)
+        WhisperModel, "heard", lambda task, batch: scored_at.append(batch.window.kind) or heard(task, batch)
     )
     for window, given in (("full", []), ("merged", ["model.window=merged"])):
         script("asr/evaluate", "run=run", *given, f"hydra.run.dir={window}")

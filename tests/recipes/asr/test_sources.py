@@ -288,12 +288,12 @@ def test_each_row_is_taught_and_scored_in_its_own_language():
     wanted = {row["id"]: {"German": "de", "es": "es"}.get(row["language"], "fr") for row in rows}
     given = []
     task.model.register_forward_pre_hook(lambda model, arguments: given.append(arguments[1]))
-    for split, run in [("train", task.loss), ("valid", task.predict)]:
+    for split, run in [("train", task.loss), ("valid", task.network.predict)]:
         for batch in task.batches(split, Shard(), 0, 0):
             given.clear()
             run(batch)
-            assert given[0][:, 1].tolist() == [task.text.languages()[wanted[e.id]] for e in batch.examples]
-    assert make_task("stock", data=data | {"columns": {"language": None}}).trained_languages == ["fr"]
+            assert given[0][:, 1].tolist() == [task.network.text.languages()[wanted[e.id]] for e in batch.examples]
+    assert make_task("stock", data=data | {"columns": {"language": None}}).network.trained_languages == ["fr"]
 
 
 def test_a_run_in_several_languages_detects_which_it_hears(smoke, script):

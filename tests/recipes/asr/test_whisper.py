@@ -34,12 +34,12 @@ def test_the_full_window_gives_the_loss_and_gradients_of_transformers():
     task = make_task(window="full")
     batch = next(iter(task.batches("train", Shard(), 0, 0)))
     summed, count = task.loss(batch)
-    reference = whisper.stock_model(task.text.config).eval()
+    reference = whisper.stock_model(task.network.text.config).eval()
     reference.load_state_dict(task.model.state_dict(keep_vars=True), assign=True)
     trained = [parameter for name, parameter in task.model.named_parameters() if name != POSITIONS]
     expected, tokens = 0, 0
     for example, features in zip(batch.examples, reference_features(batch), strict=True):
-        ids = torch.tensor(task.text.prompt("fr") + task.text.encode(example.text))
+        ids = torch.tensor(task.network.text.prompt("fr") + task.network.text.encode(example.text))
         logits = reference(features[None], decoder_input_ids=ids[None, :-1]).logits[0]
         expected += torch.nn.functional.cross_entropy(logits[3:], ids[4:], reduction="sum")
         tokens += len(example.text.split()) + 1
@@ -54,10 +54,10 @@ def test_a_clip_gives_the_same_result_in_any_batch():
     together, alone = make_task(batch_size=7), make_task(batch_size=1)
     alone.model = together.model
     (batch,), singles = together.batches("test", Shard(), 0, 0), list(alone.batches("test", Shard(), 0, 0))
-    heard = together.model.encode(together.heard(batch))
+    heard = together.model.encode(together.network.heard(batch))
     assert min(heard.lengths) < max(heard.lengths)
     for row, single in zip(heard.values, singles, strict=True):
-        expected = alone.model.encode(alone.heard(single)).values[0]
+        expected = alone.model.encode(alone.network.heard(single)).values[0]
         torch.testing.assert_close(row[: len(expected)], expected)
     torch.testing.assert_close(together.loss(batch)[0], sum(alone.loss(single)[0] for single in singles))
     assert together.score(batch)[1] == [alone.score(single)[1][0] for single in singles]
@@ -68,14 +68,14 @@ def test_whisper_tiny_decodes_as_generate_does(hub):
     folder = hub("openai/whisper-tiny")
     task, reference = make_task(folder, "full", 3), WhisperForConditionalGeneration.from_pretrained(folder)
     load_weights(task.model, folder)
-    task.text.max_length = 24
+    task.network.text.max_length = 24
     batch, tokenizer = next(iter(task.batches("test", Shard(), 0, 0))), AutoTokenizer.from_pretrained(folder)
     with torch.no_grad():
         tokens = reference.generate(reference_features(batch), language="fr", task="transcribe", max_new_tokens=20)
         hypotheses = [row["hypothesis"] for row in task.score(batch)[1]]
     assert hypotheses == [text.strip() for text in tokenizer.batch_decode(tokens, skip_special_tokens=True)]
     tokenizer.set_prefix_tokens(language="fr", task="transcribe")
-    assert task.text.prompt("fr") + task.text.encode("Déjà  vu") == tokenizer(" Déjà vu").input_ids
+    assert task.network.text.prompt("fr") + task.network.text.encode("Déjà  vu") == tokenizer(" Déjà vu").input_ids
 
 
 @pytest.mark.hub

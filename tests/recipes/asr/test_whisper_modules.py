@@ -9,7 +9,7 @@ from torch.nn.utils import parametrize
 
 from frostline.core import Shard, freeze
 from frostline.recipes.asr.demos import smoke
-from frostline.recipes.asr.recipe import build_task
+from frostline.recipes.asr.recipe import RECIPE
 from frostline.recipes.asr.schema import AsrConfig, AsrDataConfig, AsrModelConfig
 from frostline.recipes.asr.whisper.attention import CrossAttention
 from frostline.recipes.asr.whisper.model import Heard, Whisper, stock_model
@@ -77,14 +77,14 @@ def test_every_module_is_called():
 
 @pytest.mark.parametrize("way", ATTACH)
 def test_the_cache_never_hides_it(way):
-    task = build_task(AsrConfig(model=AsrModelConfig("smoke"), data=AsrDataConfig("smoke")), None)
+    task = RECIPE.build(AsrConfig(model=AsrModelConfig("smoke"), data=AsrDataConfig("smoke")), None)
     freeze(task.model.eval(), "encoder")
 
     def loss():
         return task.loss(next(iter(task.batches("valid", Shard(), 0, 0))))[0]
 
     plain = loss()
-    assert task.prefix.latest is not None
+    assert task.network.prefix.latest is not None
     ATTACH[way](task.model.model.encoder.layers[0].fc2)
     adapted = loss()
     task.model.model.encoder.conv1.weight.requires_grad_(True)

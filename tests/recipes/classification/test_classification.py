@@ -13,7 +13,7 @@ from pyarrow import parquet
 from frostline.core import read_weights
 from frostline.recipes.classification.corpus import load_texts
 from frostline.recipes.common.schema import DataConfig
-from frostline.recipes.common.scoring import LabelScorer
+from frostline.recipes.common.scoring import Accuracy
 from frostline.recipes.common.text.tokenizer import train_tokenizer
 
 from clips import write
@@ -103,7 +103,8 @@ def test_macro_f1_is_the_mean_over_classes():
     pairs = list(zip(wanted, given, strict=True))
     precisions, recalls = ([pairs.count((c, c)) / max(side.count(c), 1) for c in "abcd"] for side in (given, wanted))
     f1 = [2 * p * r / (p + r) if p else 0 for p, r in zip(precisions, recalls, strict=True)]
-    assert LabelScorer().scores(LabelScorer().totals(wanted, given))["macro_f1"] == pytest.approx(25 * sum(f1))
+    rows = [{"reference": one, "hypothesis": other} for one, other in zip(wanted, given, strict=True)]
+    assert Accuracy().scores(Accuracy().totals(rows))["macro_f1"] == pytest.approx(25 * sum(f1))
 
 
 def test_a_head_with_two_spellings_of_a_label_is_scored_as_it_is_and_replaced_in_training(script):

@@ -4,13 +4,21 @@ import numpy as np
 import pytest
 
 from frostline.recipes.common.run.comparing import compare, paired
-from frostline.recipes.common.scoring import Measure, spread
+from frostline.recipes.common.scoring import Metric, spread
 from frostline.recipes.common.text.loops import is_looping
 
-MEAN = Measure(
-    lambda rows: {"sum": sum(row["hypothesis"] for row in rows), "count": len(rows)},
-    lambda totals: totals["sum"] / totals["count"],
-)
+
+class Mean(Metric):
+    name = "mean"
+
+    def totals(self, rows):
+        return {"sum": sum(row["hypothesis"] for row in rows), "count": len(rows)}
+
+    def scores(self, totals):
+        return {"mean": totals["sum"] / totals["count"]}
+
+
+MEAN = Mean()
 
 
 def clips(rng, field, groups, each):

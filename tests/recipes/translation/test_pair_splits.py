@@ -21,7 +21,8 @@ def files(sources, names=("train.en", "train.de")):
 
 
 def load(**data):
-    return load_pairs(TranslationDataConfig(**data), SPLITS, (None, None))
+    corpus = load_pairs(TranslationDataConfig(**data), SPLITS, (None, None))
+    return corpus, corpus.languages
 
 
 def sources(corpus, split):

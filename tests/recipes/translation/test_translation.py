@@ -18,9 +18,9 @@ from frostline.recipes.translation import search
 from frostline.recipes.translation.batches import by_tokens
 from frostline.recipes.translation.data import ding, smoke as smoke_data
 from frostline.recipes.translation.data.pairs import read_pairs
-from frostline.recipes.translation.recipe import build_task
+from frostline.recipes.translation.recipe import RECIPE
 from frostline.recipes.translation.schema import TranslationConfig, TranslationDataConfig, TranslationModelConfig
-from frostline.recipes.translation.scoring import Scorer
+from frostline.recipes.translation.scoring import Bleu
 
 from clips import write
 from commands import lines, results, run_python, saved_steps
@@ -133,11 +133,12 @@ def test_scores_equal_the_sacrebleu_command(train):
     write("ref", "\n".join(references) + "\n")
     write("hyp", "\n".join(hypotheses) + "\n")
     bleu, chrf = json.loads(run_python("-m", "sacrebleu", "ref", "-i", "hyp", "-m", "bleu", "chrf", "-w", "6").out)
-    scorer = Scorer("de")
-    halves = [scorer.totals(references[part], hypotheses[part]) for part in (slice(1), slice(1, None))]
+    scorer = Bleu("de")
+    rows = [{"reference": one, "hypothesis": other} for one, other in zip(references, hypotheses, strict=True)]
+    halves = [scorer.totals(rows[:1]), scorer.totals(rows[1:])]
     found = scorer.scores({key: halves[0][key] + halves[1][key] for key in halves[0]})
     assert found == pytest.approx({"bleu": bleu["score"], "chrf": chrf["score"]}, abs=1e-5)
-    assert scorer.signatures() == {"bleu": bleu["signature"], "chrf": chrf["signature"]}
+    assert scorer.annotations()["signature"] == {"bleu": bleu["signature"], "chrf": chrf["signature"]}
 
 
 def test_batches_keep_to_their_tokens_and_their_number():
@@ -154,14 +155,15 @@ def test_the_loss_is_that_of_transformers(train, family):
     small_t5("t5")
     sizes = {"dim": 16, "layers": 2, "heads": 2, "ffn": 16} if family == "transformer" else {}
     model = TranslationModelConfig(family, family=family, **sizes)
-    task = build_task(TranslationConfig(model=model, data=TranslationDataConfig("smoke")), None)
+    task = RECIPE.build(TranslationConfig(model=model, data=TranslationDataConfig("smoke")), None)
     task.model.eval()
     (batch,) = task.batches("test", Shard(), 0, 0)
     expected = 0
     for pair in batch.examples:
-        labels = torch.tensor([[*task._vocabulary.encode(pair.target), task.model.config.eos_token_id]])
+        labels = torch.tensor([[*task.network._vocabulary.encode(pair.target), task.model.config.eos_token_id]])
         expected += (
-            task.model(torch.tensor([task.batcher.source_ids(pair.source)]), labels=labels).loss * labels.numel()
+            task.model(torch.tensor([task.network.batcher.source_ids(pair.source)]), labels=labels).loss
+            * labels.numel()
         )
     torch.testing.assert_close(task.loss(batch)[0], expected)
 

@@ -61,11 +61,11 @@ def test_evaluation_repeats_the_runs_scores_and_counts_the_errors(smoke, script)
 
 
 def test_the_interval_is_that_of_a_binomial():
-    from frostline.recipes.asr.recipe import build_task
+    from frostline.recipes.asr.recipe import RECIPE
     from frostline.recipes.asr.schema import AsrConfig, AsrModelConfig
 
-    task = build_task(AsrConfig(model=AsrModelConfig("smoke")), None, ())
-    found = task.details([{"reference": "a", "hypothesis": "b" if n < 80 else "a"} for n in range(400)])
+    task = RECIPE.build(AsrConfig(model=AsrModelConfig("smoke")), None, ())
+    found = task.scorer.details([{"reference": "a", "hypothesis": "b" if n < 80 else "a"} for n in range(400)])
     assert (found["wer_low"], found["wer_high"]) == pytest.approx((20 - 1.96 * 2, 20 + 1.96 * 2), abs=0.5)
 
 

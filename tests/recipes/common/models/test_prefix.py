@@ -11,7 +11,7 @@ from transformers import Wav2Vec2Config, Wav2Vec2ForCTC
 
 from frostline.core import Shard, freeze
 from frostline.recipes.asr.demos import smoke as smoke_data
-from frostline.recipes.asr.recipe import build_task
+from frostline.recipes.asr.recipe import RECIPE
 from frostline.recipes.asr.schema import AsrConfig, AsrDataConfig, AsrModelConfig
 from frostline.recipes.asr.whisper import model as whisper
 from frostline.recipes.common.models.disk_cache import DiskCache
@@ -157,7 +157,7 @@ def test_no_backward_pass_runs_through_a_frozen_front(train):
     Wav2Vec2ForCTC(
         Wav2Vec2Config(hidden_size=16, num_hidden_layers=1, num_attention_heads=2, conv_dim=[8] * 7)
     ).save_pretrained("base")
-    task = build_task(AsrConfig(model=AsrModelConfig("base", family="wav2vec2"), data=AsrDataConfig("smoke")), None)
+    task = RECIPE.build(AsrConfig(model=AsrModelConfig("base", family="wav2vec2"), data=AsrDataConfig("smoke")), None)
     freeze(task.model, "feature_encoder")
     outputs = []
     task.model.wav2vec2.feature_extractor.train().training = True

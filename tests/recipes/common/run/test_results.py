@@ -8,7 +8,7 @@ import jiwer
 import pytest
 
 from frostline.core import read_weights
-from frostline.recipes.asr.whisper.task import WhisperTask
+from frostline.recipes.asr.whisper.task import WhisperModel
 
 from clips import tone, write
 from commands import checkpoint, lines, results
@@ -26,8 +26,8 @@ def writes(monkeypatch):
         steps = [0]
         record = RunFolder.log
         monkeypatch.setattr(RunFolder, "log", lambda folder, row: steps.append(row["step"]) or record(folder, row))
-        monkeypatch.setattr(WhisperTask, "predict", lambda task, batch: [how(steps[-1], e) for e in batch.examples])
-        monkeypatch.setattr(WhisperTask, "scoring_key", lambda task, split: None)
+        monkeypatch.setattr(WhisperModel, "predict", lambda task, batch: [how(steps[-1], e) for e in batch.examples])
+        monkeypatch.setattr("frostline.recipes.common.run.starting_scores.open_cache", lambda config: None)
 
     return script
 

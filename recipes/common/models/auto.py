@@ -1,0 +1,119 @@
+"""The generic model: whatever one of transformers' Auto classes builds, loads and saves."""
+
+import copy
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from ....core.errors import InputError
+from ....core.storage import store
+from ..data.corpus import ExampleT
+from ..schema import Config
+from . import hub
+from .base import Model
+from .source import CONFIG, Source
+
+
+class AutoModel(Model[ExampleT]):
+    """A subclass adds ``collate``, ``loss`` and ``predict``. ``changes`` go into the model's config."""
+
+    def __init__(self, auto_class: Any, config: Config, source: Source, changes: Mapping[str, Any]) -> None:
+        from transformers import AutoConfig
+
+        self.config = config
+        self._auto_class = auto_class
+        settings = source.load(AutoConfig)
+        self._published_dtype = settings.dtype
+        settings.update(dict(changes))
+        try:
+            self.module = auto_class.from_config(settings, dtype=torch.float32, trust_remote_code=False)
+        except Exception as error:  # transformers' checks of a config have no common base
+            reason = str(error).partition("\n")[0]
+            fault = f"model.name: {source.name} is a {settings.model_type} model"
+            raise InputError(f"{fault}, which {auto_class.__name__} cannot build: {reason}") from None
+        self.module.parts = parts = find_parts(self.module)
+        self.encoder: Any = self.module.get_submodule(parts["encoder"])
+        stacks = (parts[name] for name in ("encoder.layers", "decoder.layers") if name in parts)
+        self.layers = [layer for path in stacks for layer in self.module.get_submodule(path)]
+
+    def pretrained_weights(self) -> Path | None:
+        return hub.fetch_weights(self.config.model.name) if self.config.model.pretrained else None
+
+    def read_weights(self, path: Path) -> dict[str, Any]:
+        """As transformers loads them, with its renames and without what it ignores.
+
+        Where it would leave a tensor random, they are read as they are, and the key map gets its say.
+        """
+        if store.find_final(path) or not (path / CONFIG).is_file():
+            return super().read_weights(path)
+        try:
+            loaded, report = self._auto_class.from_pretrained(
+                path, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
+            )
+        except Exception:  # our own reader names the damage
+            return super().read_weights(path)
+        missing = set(report["missing_keys"])
+        new = tuple(f"{self.module.parts.get(name, name)}." for name in self.new_layers)
+        if any(not name.startswith(new) for name in missing.difference(self.unused_tensors)):
+            return super().read_weights(path)
+        return {name: tensor for name, tensor in loaded.state_dict().items() if name not in missing}
+
+    def saved_files(self, *others: Any) -> dict[str, bytes]:
+        """What ``save_pretrained`` writes for the model's config and for ``others``, such as its processor."""
+        settings = copy.deepcopy(self.module.config)
+        settings.architectures = [type(self.module).__name__.removeprefix("FSDP")]
+        settings.dtype = self._published_dtype
+        with tempfile.TemporaryDirectory() as folder:
+            for part in (settings, *others):
+                part.save_pretrained(folder)
+            return {file.name: file.read_bytes() for file in sorted(Path(folder).iterdir()) if file.is_file()}
+
+
+def find_parts(model: Any) -> dict[str, str]:
+    """The selectors "encoder", "decoder", "head" and "embeddings", as far as the model has them, and their layers."""
+    paths = {module: path for path, module in reversed(list(model.named_modules(remove_duplicate=False)))}
+    children = [child for child in model.children() if _size(child)]
+    if model.config.is_encoder_decoder:
+        stacks = {"encoder": model.get_encoder(), "decoder": model.get_decoder()}
+    else:
+        stacks = {"encoder": max(children, key=_size) if model.base_model is model else model.base_model}
+    found = dict(stacks)
+    for name, stack in stacks.items():
+        if lists := [module for module in stack.modules() if isinstance(module, nn.ModuleList)]:
+            found[f"{name}.layers"] = max(lists, key=_size)
+    if children[-1] not in (model.base_model, *stacks.values()):
+        found["head"] = children[-1]
+    tables = [module for module in stacks.get("decoder", model).modules() if isinstance(module, nn.Embedding)]
+    if tables and (model.config.is_encoder_decoder or model.main_input_name == "input_ids"):
+        found["embeddings"] = tables[0]
+    return {name: paths[module] for name, module in found.items()}
+
+
+class _Constant(nn.Module):
+    def __init__(self, output: Any) -> None:
+        super().__init__()
+        self.output = output
+
+    def forward(self, *arguments: Any, **options: Any) -> Any:
+        return self.output
+
+
+def with_output(model: nn.Module, path: str, output: Any) -> nn.Module:
+    """A shallow copy of ``model`` in which the submodule at ``path`` just gives ``output``, as from the cache.
+
+    The two share every tensor, and ``model`` itself is left as it is.
+    """
+    if not path:
+        return _Constant(output)
+    name, _, rest = path.partition(".")
+    other = copy.copy(model)
+    other._modules = {**model._modules, name: with_output(model.get_submodule(name), rest, output)}
+    return other
+
+
+def _size(module: nn.Module) -> int:
+    return sum(parameter.numel() for parameter in module.parameters())
