@@ -17,7 +17,7 @@ from frostline.recipes.asr.whisper.model import stock_model
 from frostline.tools.exporting import ggml
 
 from clips import write
-from commands import blocks, hypotheses, run_in_process
+from commands import blocks, checkpoint, hypotheses, run_in_process
 
 TEXTS = ["do ré", "mi fa#", "so"]
 
@@ -91,6 +91,12 @@ def test_whisper_cpp_writes_what_the_model_was_taught(script, run, flags):
 @pytest.mark.parametrize("layout", [{"vocabulary": 51864}, {"vocabulary": 51866, "mels": 128}], ids=["english", "v3"])
 def test_the_other_vocabularies_and_mel_counts(script, tmp_path, layout):
     script("export", taught(tmp_path, "data.language=en", **layout), "--out", "out", "--format", "ggml", "--clips", "0")
+    assert as_the_card_says("out") == TEXTS
+
+
+def test_adapters_are_merged_in(script, run):
+    script("asr/train", f"resume={run}", "+adapter=lora", "optim.lr=1e-4", "trainer.epochs=42", "hydra.run.dir=lora")
+    script("export", checkpoint("lora", 42), "--out", "out", "--format", "ggml", "--clips", "0")
     assert as_the_card_says("out") == TEXTS
 
 

@@ -74,7 +74,7 @@ def write_ggml(folder: Path, tensors: Mapping[str, Tensor], files: Mapping[str, 
         _write_numbers(file, _MAGIC, *(getattr(config, size) for size in _SIZES), _FILE_TYPES[dtype])
         _write_numbers(file, *filters.shape)
         _write_values(file, filters)
-        _write_vocabulary(file, tokenizer)
+        _write_vocabulary(file, tokenizer, _CONTROL_IDS[config.vocab_size][0])
         for name, tensor in tensors.items():
             if name != _OUTPUT:
                 _write_tensor(file, _renamed(name), tensor, dtype)
@@ -99,11 +99,11 @@ def _renamed(name: str) -> str:
     return _WHOLE_NAMES.get(name) or ".".join(_SEGMENTS.get(segment, segment) for segment in name.split("."))
 
 
-def _write_vocabulary(file: BinaryIO, tokenizer: Tokenizer) -> None:
+def _write_vocabulary(file: BinaryIO, tokenizer: Tokenizer, count: int) -> None:
+    """The ``count`` tokens of text. whisper.cpp names the others itself."""
     from transformers.convert_slow_tokenizer import bytes_to_unicode
 
     byte_of = {character: byte for byte, character in bytes_to_unicode().items()}
-    count = tokenizer.token_to_id(_CONTROL_TOKENS[0])
     _write_numbers(file, count)
     for number in range(count):
         spelling = bytes(byte_of[character] for character in tokenizer.id_to_token(number) or "")
