@@ -17,6 +17,7 @@ from .presets import SHIPPED
 _PARSER = OverridesParser.create()
 #: An item of a list or a sweep: in quotes already, or up to the next comma or bracket.
 _ITEM = r"""\s*(?P<item>"(?:\\.|[^"])*"|'(?:\\.|[^'])*'|(?:\$\{[^}]*\}|[^,\[\]{}])+)"""
+#: A name in a dict, with its colon.
 _NAME = r"(?<=[{,])\s*[\w-]+\s*:"
 _PATH_KEYS = {"init", "run", "resume", "audio", "input", "out", "model.name", "tokenizer.path", "cache.dir"}
 _PATH_KEYS |= {"data.train", "data.valid", "data.test", "data.root", "hydra.run.dir", "hydra.sweep.dir"}
@@ -116,7 +117,7 @@ def _override(typed: str, schema: type, folders: list[Path], sweep: bool) -> str
 
 def _value(key: str, value: str, sweep: bool) -> str:
     """Quoted where Hydra's parser would refuse it, or would misread a path."""
-    is_path = key in _PATH_KEYS
+    is_path = key in _PATH_KEYS or ("," in value and os.path.exists(value))
     if is_path and not value:
         raise InputError(f"{key}= is empty. Give a path, or leave the key out.")
     parsed = parse(f"key={value}")
@@ -125,9 +126,8 @@ def _value(key: str, value: str, sweep: bool) -> str:
     if _exists(os.path.expanduser(value)) or not (sweep or value.startswith(("[", "{"))):
         return _item(value, is_path)
     name = f"(?:{_NAME})?+" if value.startswith(("{", "[{")) else ""
-    return re.sub(
-        f"(?P<name>{name})(?:{_ITEM})?", lambda m: m["name"] + _item((m["item"] or "").strip(), is_path), value
-    )
+    entry = re.compile(f"(?P<name>{name})(?:{_ITEM})?")
+    return entry.sub(lambda found: found["name"] + _item((found["item"] or "").strip(), is_path), value)
 
 
 def _item(text: str, is_path: bool) -> str:
@@ -141,4 +141,4 @@ def _item(text: str, is_path: bool) -> str:
 def _exists(path: str) -> bool:
     """Whether it exists, or each "${" of it is in a folder that does. Such a path is not interpolated."""
     folders = [folder for folder in Path(path).parents if 0 < str(folder).count("${") == path.count("${")]
-    return any(map(os.path.exists, [path, *folders]))
+    return os.path.exists(path) or any(map(os.path.exists, folders))

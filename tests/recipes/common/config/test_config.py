@@ -1,6 +1,7 @@
 import re
 import shlex
 import shutil
+from dataclasses import make_dataclass
 from functools import partial
 from pathlib import Path
 
@@ -176,6 +177,15 @@ def test_a_sweep_goes_through_paths_that_hydra_would_refuse(smoke):
     smoke("trainer.max_steps=1", "hydra.run.dir=é=1")
     shutil.copytree("é=1", "2")
     assert smoke("init=é=1,2", "-m", "dry_run=true", "hydra.sweep.dir=a,b").out.count("Steps: ") == 2
+
+
+def test_a_tasks_own_key_takes_a_path_too(train):
+    schema, seen = make_dataclass("Own", [("clips", str, "")], bases=(Config,)), []
+    ConfigStore.instance().store("clips", {"defaults": ["clips_schema", "train", "_self_"]}, package="_global_")
+    Path("a,b").mkdir()
+    for path in ("a,b", "é=1"):
+        train(f"clips={path}", command=partial(launch, "clips", schema, seen.append))
+    assert [config.clips for config in seen] == ["a,b", "é=1"]
 
 
 def test_a_number_is_not_taken_for_the_folder_of_that_name(train):
