@@ -40,7 +40,7 @@ def open_checkpoint(folder: Path) -> Input:
 
 
 def open_if_checkpoint(path: Path) -> Input | None:
-    found = store.find_checkpoint(path) or store.find_final(path)
+    found = store.find_final(path)
     return None if found is None else open_checkpoint(found)
 
 

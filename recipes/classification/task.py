@@ -18,6 +18,7 @@ from ..common.models.source import Source
 from ..common.models.text_encoder import CONFIG, TextEncoder, find_files
 from ..common.schema import Config
 from .data import Example
+from .exported import TransformersClassifier
 from .labels import label_key
 
 _USAGE = 'from transformers import pipeline\n\nprint(pipeline("text-classification", FOLDER)("A sentence."))'
@@ -91,7 +92,9 @@ class Classifier(Model[Example]):
         return [(self.labels[n], chance) for n, chance in zip(numbers.tolist(), chances.tolist(), strict=True)]
 
     def publish(self) -> Published:
-        return Published(self.encoder.published_files(), {"pipeline_tag": "text-classification"}, _USAGE)
+        return Published(
+            self.encoder.published_files(), {"pipeline_tag": "text-classification"}, _USAGE, TransformersClassifier
+        )
 
     def _check_labels(self) -> None:
         if len(self.labels) < 2:

@@ -3,12 +3,14 @@
 import json
 import re
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from ...core.storage import store
 from ..common.models.base import Published
 from .data.pairs import Languages
+from .exported import TransformersTranslator
 from .networks import CONFIG, Network
 from .schema import TranslationConfig
 from .search import generation_settings
@@ -40,7 +42,9 @@ def t5(network: Network, config: TranslationConfig, pair: Languages) -> Publishe
     }
     files = {name: json.dumps(content, indent=2).encode() for name, content in records.items()}
     card = {"language": list(pair), "tags": ["translation"]}
-    return Published(files | {store.TOKENIZER: tokenizer.to_str().encode()}, card, _USAGE.format(prefix=network.prefix))
+    files[store.TOKENIZER] = tokenizer.to_str().encode()
+    program = partial(TransformersTranslator, prefix=network.prefix)
+    return Published(files, card, _USAGE.format(prefix=network.prefix), program)
 
 
 def languages_of(name: str) -> Languages:

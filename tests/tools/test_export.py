@@ -17,10 +17,10 @@ from whispers import marked_folder
 
 from frostline.core import InputError, read_weights
 from frostline.recipes.asr.demos import smoke as speech
+from frostline.recipes.classification.exported import TransformersClassifier
 from frostline.recipes.common.cli import console
 from frostline.recipes.translation.data import smoke as pairs
 from frostline.tools.exporting import published
-from frostline.tools.exporting.programs import TransformersClassifier
 
 from clips import write
 from commands import ROOT, SMALL_CONFORMER, blocks, hypotheses, results, run_in_process

@@ -12,8 +12,9 @@ from whispers import marked_folder
 
 from frostline.recipes.asr import audio
 from frostline.recipes.asr.demos import smoke as smoke_data
+from frostline.recipes.asr.whisper.exported import TransformersWhisper
 from frostline.tools.exporting import check, ctranslate
-from frostline.tools.exporting.programs import TransformersWhisper, load_model
+from frostline.tools.exporting.programs import load_model
 
 from clips import manifest, write
 from commands import ROOT, hypotheses, lines, results, run_in_process

@@ -10,8 +10,8 @@ import torch
 from torch import nn
 
 from ...core import Group, build_optimizer, freeze
+from ...recipes.classification.data import read_texts
 from ...recipes.common.cli.console import table
-from ...recipes.common.data.tables import read_columns
 
 #: From a size and a scratch folder, the call to time.
 Preparer = Callable[[int, Path], Callable[[], object]]
@@ -53,7 +53,7 @@ def _group(size: int, scratch: Path) -> Callable[[], object]:
 def _table(columns: int, rows: int, scratch: Path) -> Callable[[], object]:
     lines = [["text", "label", *(f"c{number}" for number in range(columns))], *[["a"] * (columns + 2)] * rows]
     (file := scratch / "table.csv").write_text("".join(",".join(cells) + "\n" for cells in lines))
-    return lambda: list(read_columns(file, {"text": ["text"], "label": ["label"]}, None))
+    return lambda: read_texts(file, None)
 
 
 _CALLS: dict[str, tuple[Preparer, int]] = {

@@ -21,13 +21,13 @@ from ...recipes.asr.whisper.task import WhisperModel
 from ...recipes.common.cli.console import progress, say, table
 from ...recipes.common.config.values import changed
 from ...recipes.common.jobs.infer import load_task
-from ...recipes.common.models.base import Batch
+from ...recipes.common.models.base import Batch, Program
 from ...recipes.common.run.folder import RunFolder
 from ...recipes.common.run.results import reporting
 from ...recipes.common.scoring import bootstrap
 from ...recipes.common.task import Task
 from .formats import Source, Written
-from .programs import LongForm, Program
+from .programs import LongForm
 
 log = logging.getLogger(__name__)
 

@@ -15,13 +15,12 @@ from ...core.names import Names
 from ...recipes.asr.whisper.task import WhisperModel
 from ...recipes.common.config.saved import CONFIG, NOTES, Inherited
 from ...recipes.common.config.yaml_files import dump
-from ...recipes.common.models.base import Model, Published
+from ...recipes.common.models.base import Model, Program, Published
 from ...recipes.common.recipe import Recipe
 from ...recipes.common.schema import Config
 from . import adapter, ctranslate, ggml, programs
 from .privacy import public_config, public_files, public_name
-from .programs import Program
-from .published import CONFIG as SETTINGS, write_own, write_published
+from .published import write_own, write_published
 
 #: Loads the export on a device.
 Opener = Callable[[torch.device], Program]
@@ -80,7 +79,7 @@ def _frostline(folder: Path, source: Source, model: Model[Any], dtype: str) -> W
 
 def _transformers(folder: Path, source: Source, model: Any, published: Published, dtype: str) -> Written:
     write_published(folder, model.module, published.files, dtype)
-    opener = _in_transformers(folder, source, published, partial(programs.load_model, folder))
+    opener = _in_transformers(folder, published, partial(programs.load_model, folder))
     return Written(
         "transformers",
         _python(published.usage),
@@ -94,7 +93,7 @@ def _peft(folder: Path, source: Source, model: Any, published: Published, dtype:
     adapter.write_adapter(folder, model, source.saved.checkpoint, source.config, published.files, dtype)
     base = adapter.Base.of(published.files)
     name = public_name(source.config)
-    opener = _in_transformers(folder, source, published, partial(base.load, source.config.model.name, folder))
+    opener = _in_transformers(folder, published, partial(base.load, source.config.model.name, folder))
     unchecked = "" if opener else _UNKNOWN_TASK
     return Written(
         "PEFT",
@@ -125,20 +124,9 @@ def _ggml(folder: Path, source: Source, model: Any, published: Published, dtype:
     )
 
 
-def _in_transformers(folder: Path, source: Source, published: Published, load: Callable[[], Any]) -> Opener | None:
-    """None for a task that is not one of ours."""
-    settings = json.loads(published.files[SETTINGS])
-    program: Callable[[Path, Any], Program]
-    match source.recipe.name:
-        case "asr":
-            program = programs.TransformersWhisper if settings["model_type"] == "whisper" else programs.TransformersCtc
-        case "translation":
-            (pair,) = settings["task_specific_params"].values()
-            program = partial(programs.TransformersTranslator, prefix=pair["prefix"])
-        case "classification":
-            program = programs.TransformersClassifier
-        case _:
-            return None
+def _in_transformers(folder: Path, published: Published, load: Callable[[], Any]) -> Opener | None:
+    if (program := published.program) is None:
+        return None
     return lambda device: program(folder, load().to(device))
 
 

@@ -12,7 +12,8 @@ from ...recipes.common.schema import Config
 #: Stands for the name of a starting model that was read from a folder.
 LOCAL_MODEL = "a local model"
 #: These may come from a folder of the user's, and transformers notes in them where it read a model.
-_SETTINGS_FILES = ("config.json", "generation_config.json", "preprocessor_config.json")
+_SETTINGS_FILES: tuple[str, ...] = ("config.json", "generation_config.json", "preprocessor_config.json")
+_SETTINGS_FILES += ("processor_config.json", "tokenizer_config.json")
 
 
 def public_name(config: Config) -> str | None:

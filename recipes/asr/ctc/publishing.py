@@ -9,6 +9,7 @@ from ....core.errors import InputError
 from ...common.models.base import Published
 from ..audio import RATE
 from ..publishing import CARD, PREPROCESSOR, USAGE, dumped
+from .exported import TransformersCtc
 from .wav2vec2 import CONFIG, VOCABULARY
 
 
@@ -27,7 +28,7 @@ def wav2vec2(files: Mapping[str, bytes], tokenizer: Tokenizer, blank: int) -> Pu
         "tokenizer_config.json": marks
         | {"tokenizer_class": "Wav2Vec2CTCTokenizer", "unk_token": unknown, "clean_up_tokenization_spaces": False},
     }
-    return Published(dumped(records), CARD, USAGE)
+    return Published(dumped(records), CARD, USAGE, TransformersCtc)
 
 
 def _spellings(tokenizer: Tokenizer, classes: int, blank: int) -> list[str]:

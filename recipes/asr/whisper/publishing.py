@@ -3,6 +3,7 @@
 from ...common.models.base import Published
 from ..audio import RATE
 from ..publishing import CARD, PREPROCESSOR, USAGE, dumped
+from .exported import TransformersWhisper
 from .files import CONFIG, GENERATION, TOKENIZER, WhisperFiles
 
 
@@ -30,7 +31,8 @@ def whisper(text: WhisperFiles, language: str, mels: int, beams: int = 1) -> Pub
     }
     records |= text.vocabulary_files()
     card = CARD | ({"language": [language]} if language else {})
-    return Published(dumped(records) | {TOKENIZER: text.to_files(language)[TOKENIZER]}, card, USAGE)
+    files = dumped(records) | {TOKENIZER: text.to_files(language)[TOKENIZER]}
+    return Published(files, card, USAGE, TransformersWhisper)
 
 
 def new_token_limit(text: WhisperFiles) -> int | None:

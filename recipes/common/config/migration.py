@@ -37,8 +37,10 @@ def migrate(config: Mapping[str, Any], notes: Mapping[str, Any] | None = None) -
     version = config.get("config_version", 1)
     if version not in range(1, CONFIG_VERSION + 1):
         raise InputError(f"config_version is {version!r}, and this Frostline knows up to {CONFIG_VERSION}. Upgrade it.")
-    if not all(isinstance(config.get(section), dict) for section in ("model", "data")):
-        raise InputError("The model or data section is missing. Each checkpoint has a copy to restore it from.")
+    if not all(isinstance(config.get(section), dict) for section in ("model", "data", "trainer")):
+        raise InputError(
+            "The model, data or trainer section is missing. Each checkpoint has a copy to restore it from."
+        )
     if version == 1:
         _from_version_1(run)
     run.config["config_version"] = CONFIG_VERSION
@@ -48,6 +50,9 @@ def migrate(config: Mapping[str, Any], notes: Mapping[str, Any] | None = None) -
 def _from_version_1(run: Migrated) -> None:
     recipe = next((name for key, name in _RECIPES.items() if key in run.config["data"]), None)
     run.notes.setdefault("recipe", recipe)
+    if run.config["model"].get("family") == "t5" and run.config["trainer"].get("precision") == "fp16":
+        run.config["trainer"]["precision"] = "auto"
+        run.changes.append("T5 overflows in fp16, so trainer.precision is now auto.")
     if recipe != "asr":
         return
     model = run.config["model"]

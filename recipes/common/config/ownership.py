@@ -46,6 +46,7 @@ def trusted_part(file: Path, named: Collection[str] = ()) -> dict[str, Any]:
         return config
     values = flatten(config)
     present = [key for key in _LOCAL_KEYS if key in values]
+    config.get("wandb", {}).pop("samples", None)  # or a stranger would choose to upload this user's examples
     if values.get("wandb.mode") in _PRIVATE_MODES:
         present.remove("wandb.mode")
     if dropped := [key for key in present if values[key] != _LOCAL_KEYS[key] and key not in named]:

@@ -3,7 +3,7 @@
 import re
 import sys
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import islice
@@ -125,44 +125,6 @@ def read_table(file: Path, layout: Layout) -> Table:
     raise UnknownColumnsError(
         f"{file}:{top[0][0]}: no known columns; the file begins {top[0][1][:100]!r}.\n{layout.advice}"
     )
-
-
-def read_columns(
-    file: Path, aliases: Mapping[str, Sequence[str]], given: object
-) -> Iterator[tuple[int, list[str] | str]]:
-    """Each row's number, and its cell for each role or what is wrong with it. ``given`` is data.columns."""
-    chosen = chosen_columns(given, list(aliases))
-    wanted = [[name] if (name := chosen.get(role)) else usual for role, usual in aliases.items()]
-    by_number = all(known[0].isdigit() for known in wanted)
-    example = ",".join(f"{role}:NAME" for role in aliases)
-    advice = f"It needs the columns {' and '.join(aliases)}. For other names, pass 'data.columns={{{example}}}'; "
-    advice += "without a header, their numbers from 1."
-
-    def is_header(names: Sequence[str]) -> bool:
-        return all(has_column(names, known) for known in wanted)
-
-    def heads_text(names: Sequence[str]) -> bool:
-        return is_header(names) and not by_number
-
-    def without_header(rows: Sequence[Sequence[str]], delimiter: str) -> Sequence[str] | None:
-        return [str(place + 1) for place in range(usual_width(rows))] if by_number else None
-
-    if not file.is_file():
-        raise InputError(f"{file} is neither a table nor a Hugging Face dataset. Name the file.")
-    columns: list[str] = []
-    for number, row in read_table(file, Layout(heads_text, without_header, advice)).rows:
-        if not (columns or isinstance(row, str) or is_header(list(row))):
-            raise UnknownColumnsError(f"{file}:{number}: the row has {some(row, 12) or 'no keys'}.\n{advice}")
-        try:
-            if isinstance(row, str):
-                raise InputError(row)
-            columns = columns or [find_column(row, known) or "" for known in wanted]
-            cells = [str(row[name]) if isinstance(row.get(name), int) else text_of(row, name) for name in columns]
-            if empty := [name for name, cell in zip(columns, cells, strict=True) if not cell.strip()]:
-                raise InputError(f"{empty[0]!r} is empty")
-            yield number, [cell.strip() for cell in cells]
-        except InputError as error:
-            yield number, str(error)
 
 
 def usual_width(rows: Sequence[Sequence[str]]) -> int:

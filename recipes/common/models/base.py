@@ -1,10 +1,10 @@
 """A task's model: how it collates examples, and its loss and predictions on a batch."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, Generic, Self
+from typing import Any, Generic, Protocol, Self
 
 import torch
 from torch import Tensor, nn
@@ -29,6 +29,13 @@ class Batch(Generic[ExampleT]):
 Loader = Callable[[Store | None], Batch[Any]]
 
 
+class Program(Protocol):
+    """An export as another program runs it."""
+
+    def predict(self, examples: Sequence[Any]) -> Iterator[Any]:
+        """The hypothesis for each of a task's examples, as soon as it is known."""
+
+
 @dataclass(frozen=True)
 class Published:
     """A model in the layout of transformers."""
@@ -38,6 +45,8 @@ class Published:
     #: The model card's metadata, and Python that uses the model in ``FOLDER``.
     card: Mapping[str, Any]
     usage: str
+    #: From the export's folder and its loaded model, how transformers runs it. Without this it goes unchecked.
+    program: Callable[[Path, Any], Program] | None = None
 
 
 class Model(Generic[ExampleT]):

@@ -7,11 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import yaml
-
-from .... import conf
-from ....core.errors import InputError, located, some
-from . import hub
+from ....core.errors import InputError, some
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -30,20 +26,10 @@ def is_adapter(folder: Path) -> bool:
     return (folder / CONFIG).is_file() and not any(folder.glob("model*.safetensors"))
 
 
-def model_keys(folder: Path, defaults: Mapping[str, object]) -> dict[str, object]:
-    """The config of the adapter's base model: the preset of its family, under its name."""
+def base_model(folder: Path) -> str:
     if not isinstance(name := _settings(folder).get("base_model_name_or_path"), str) or not name:
         raise InputError(f"{folder / CONFIG} names no base model. Give it with model= or model.name=.")
-    if "family" not in defaults:
-        return {"model.name": name}
-    with located(f"The base model of {folder}"):
-        family = hub.read_settings(name, None, [])["config.json"].get("model_type")
-    files = [file for file in sorted(Path(conf.__path__[0], "model").iterdir()) if file.name.startswith(f"{family}_")]
-    presets = (yaml.safe_load(file.read_bytes()) for file in files)
-    if (preset := next((own for own in presets if own.keys() <= defaults.keys()), None)) is None:
-        raise InputError(f"{folder} is an adapter for a {family} model, which this recipe does not train.")
-    values = {**defaults, **preset, "name": name}
-    return {f"model.{key}": value for key, value in (values | {"lr": float(values["lr"])}).items()}
+    return name
 
 
 def adapter_keys(folder: Path) -> dict[str, object]:

@@ -19,7 +19,7 @@ from ..config.resolver import FORGOTTEN, absolute, resolve
 from ..config.saved import CONFIG, Inherited, config_for_job, read_config
 from ..config.values import changed, plain, to_config
 from ..config.yaml_files import read_yaml
-from ..models import peft
+from ..models import peft, presets
 from ..schema import Config
 from .folder import RunFolder
 from .tracking import check_wandb
@@ -148,19 +148,30 @@ def _resume_source(resume: str | None, job: Job) -> Path | None:
 
 def _model_of(schema: type[Config], composed: DictConfig, job: Job) -> dict[str, object]:
     """``init`` from one of our runs, or from an adapter, brings its model, unless the command names another."""
-    init = composed.init
-    if init is None:
-        return {}
+    named = named_model(schema, composed, job)
+    if (init := composed.init) is None:
+        return named
     if not store.expanded(init).exists():
         fault = f"init: {init} does not exist."
         raise InputError(f"{fault} Give a run, a checkpoint or a weight file; a hub id is model.name.")
     names_model = job.names("model", "model.name")
     if peft.is_adapter(folder := store.expanded(init)):
         sizes = peft.adapter_keys(folder) if composed.adapter.name == "lora" else {}
-        return sizes | ({} if names_model else peft.model_keys(folder, plain(schema().model)))
+        if names_model:
+            return sizes | named
+        with located(f"The base model of {folder}"):
+            return sizes | presets.model_keys(peft.base_model(folder), composed.model, plain(schema().model))
     checkpoint = store.find_final(folder)
     file = checkpoint and _config_file(checkpoint, job)
     if not file or names_model:
-        return {}
+        return named
     keys = flatten({"model": read_config(file)["model"]})
     return {key: value for key, value in keys.items() if key not in schema.training_keys()}
+
+
+def named_model(schema: type[Config], composed: DictConfig, job: Job) -> dict[str, object]:
+    """``model.name`` picks the family, and with it the other model keys."""
+    name = composed.model.name
+    if not job.names("model.name") or store.find_final(store.expanded(name)):
+        return {}
+    return presets.model_keys(name, composed.model, plain(schema().model))

@@ -20,7 +20,7 @@ from ..config.saved import CONFIG, JOB_KEYS
 from ..config.values import changed, plain
 from ..schema import Config, MergeConfig, RunKeys
 from .folder import RunFolder
-from .origin import Origin, saved_config
+from .origin import Origin, named_model, saved_config
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +47,7 @@ def model_origin(schema: type[Config], composed: DictConfig, job: Job, reads_cor
         if not reads_corpus:
             config = changed(config, job.unnamed(config.keys_for_use(Checkpoint.open(checkpoint).side_files())))
     else:
-        config = _published(resolve(schema, composed, job), path, job)
+        config = _published(resolve(schema, composed, job, defaults=named_model(schema, composed, job)), path, job)
     return Origin(changed(config, job.unnamed(config.reported_keys())), RunFolder(job.folder.resolve()), checkpoint)
 
 
