@@ -38,7 +38,6 @@ def test_a_t5_with_its_own_output_layer_keeps_it_however_it_was_saved(script):
 @pytest.mark.parametrize(
     ("task", "preset", "files", "message"),
     [
-        ("translation", "t5_small", {"config.json": {"model_type": "marian"}}, "marian models are not supported"),
         ("translation", "t5_small", {"config.json": {"model_type": "t5"}, "spiece.model": {}}, "no tokenizer.json"),
         ("asr", "wav2vec2_base", {"config.json": {"model_type": "wav2vec2"}, "vocab.json": {"eng": {"a": 0}}}, "MMS"),
     ],

@@ -1,6 +1,7 @@
 """The generic model: whatever one of transformers' Auto classes builds, loads and saves."""
 
 import copy
+import json
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from ....core import read_weights
 from ....core.errors import InputError
 from ....core.storage import store
 from ..data.corpus import ExampleT
@@ -35,6 +37,10 @@ class AutoModel(Model[ExampleT]):
             reason = str(error).partition("\n")[0]
             fault = f"model.name: {source.name} is a {settings.model_type} model"
             raise InputError(f"{fault}, which {auto_class.__name__} cannot build: {reason}") from None
+        self._is_untied = self._has_own_head(source)
+        if self._is_untied:
+            head = self.module.get_output_embeddings()
+            head.weight = nn.Parameter(head.weight.detach().clone())
         self.module.parts = parts = find_parts(self.module)
         self.encoder: Any = self.module.get_submodule(parts["encoder"])
         stacks = (parts[name] for name in ("encoder.layers", "decoder.layers") if name in parts)
@@ -67,14 +73,37 @@ class AutoModel(Model[ExampleT]):
         settings = copy.deepcopy(self.module.config)
         settings.architectures = [type(self.module).__name__.removeprefix("FSDP")]
         settings.dtype = self._published_dtype
+        if self._is_untied:
+            settings.tie_word_embeddings = False
         with tempfile.TemporaryDirectory() as folder:
             for part in (settings, *others):
                 part.save_pretrained(folder)
             return {file.name: file.read_bytes() for file in sorted(Path(folder).iterdir()) if file.is_file()}
 
+    def _has_own_head(self, source: Source) -> bool:
+        """Some classes always tie their output layer. from_pretrained undoes that where the weights have their own."""
+        head = self.module.get_output_embeddings()
+        tensors = self.module.named_parameters(remove_duplicate=False)
+        names = [name for name, tensor in tensors if tensor is getattr(head, "weight", None)]
+        if len(names) < 2:
+            return False
+        if source.is_stored or not self.config.model.pretrained:
+            return json.loads(source.read(CONFIG) or "{}").get("tie_word_embeddings") is False
+        weights = read_weights(hub.fetch_weights(source.name))
+        copies = [weights[name] for name in names if name in weights]
+        return any(not torch.equal(copies[0], other) for other in copies[1:])
+
 
 def find_parts(model: Any) -> dict[str, str]:
     """The selectors "encoder", "decoder", "head" and "embeddings", as far as the model has them, and their layers."""
+    from transformers.modeling_layers import GradientCheckpointingLayer
+
+    def rank(layers: nn.ModuleList) -> tuple[bool, bool, int]:
+        """A transformer's blocks come before a front end's convolutions."""
+        names = (name.lower() for name, _ in layers.named_modules())
+        is_block = isinstance(layers[0], GradientCheckpointingLayer)
+        return any("att" in name for name in names), is_block, _size(layers)
+
     paths = {module: path for path, module in reversed(list(model.named_modules(remove_duplicate=False)))}
     children = [child for child in model.children() if _size(child)]
     if model.config.is_encoder_decoder:
@@ -83,8 +112,8 @@ def find_parts(model: Any) -> dict[str, str]:
         stacks = {"encoder": max(children, key=_size) if model.base_model is model else model.base_model}
     found = dict(stacks)
     for name, stack in stacks.items():
-        if lists := [module for module in stack.modules() if isinstance(module, nn.ModuleList)]:
-            found[f"{name}.layers"] = max(lists, key=_size)
+        if lists := [module for module in stack.modules() if isinstance(module, nn.ModuleList) and len(module)]:
+            found[f"{name}.layers"] = max(lists, key=rank)
     if children[-1] not in (model.base_model, *stacks.values()):
         found["head"] = children[-1]
     tables = [module for module in stacks.get("decoder", model).modules() if isinstance(module, nn.Embedding)]

@@ -12,9 +12,6 @@ from ..data.hub_errors import answer_of, failure_reason
 
 log = logging.getLogger(__name__)
 
-_FAMILIES = ("whisper", "wav2vec2", "t5")
-_SUPPORTED = "Whisper and wav2vec2 for speech, and T5 and Flan-T5 for translation,"
-
 
 def fetch(name: str, *choices: str, required: bool = False) -> Path | None:
     """The first of these files that model ``name`` has. The cache comes first, so a second run needs no network."""
@@ -58,9 +55,7 @@ def read_settings(name: str, family: str | None, others: Sequence[str]) -> dict[
         except (ValueError, TypeError) as error:
             raise InputError(f"model.name: {file} is damaged ({error}). Copy or download it again.") from None
         if (kind := settings["config.json"].get("model_type")) != family and family:
-            way_out = f"{kind} models are not supported; {_SUPPORTED} are."
-            way_out = "Choose a model= preset of its family." if kind in _FAMILIES else way_out
-            raise InputError(f"model.name: {name} is a {kind} model, not {family}. {way_out}")
+            raise InputError(f"model.name: {name} is a {kind} model, not {family}. Leave model.family out.")
     return settings
 
 
