@@ -92,8 +92,7 @@ def test_a_stored_run_is_scored_resumed_averaged_and_exported(script, run):
     assert "0 fresh" in script(f"{task}/train", "resume=run", "trainer.keep_last=2", *longer).err
     losses = [row["train/loss"] for row in lines("run/metrics.jsonl")[done:]]
     if run != TRIMMED:
-        same = 1 if longer else None  # a finished run warms up again, and so parts from the record after a step
-        assert losses[:same] == pytest.approx(expected["resumed_losses"][:same], rel=1e-3)
+        assert losses == pytest.approx(expected["resumed_losses"], rel=1e-3)
 
     last_two = [read_weights(checkpoint("run", step)) for step in saved_steps("run")[-2:]]
     script(f"{task}/average", "run=run", "merge.k=2", "hydra.run.dir=mean")

@@ -184,7 +184,7 @@ def _load(loader: DataLoader[Any], requests: Sequence[Any], workers: int) -> Ite
         collate_fn=_unchanged,
         pin_memory=loader.pin_memory,
         timeout=loader.timeout,
-        worker_init_fn=partial(_start_worker, loader.worker_init_fn),
+        worker_init_fn=partial(start_worker, loader.worker_init_fn),
         multiprocessing_context=loader.multiprocessing_context,
         prefetch_factor=loader.prefetch_factor,
     )
@@ -195,7 +195,7 @@ def _unchanged(batch: Any) -> Any:
     return batch
 
 
-def _start_worker(own_init: Callable[[int], None] | None, number: int) -> None:
+def start_worker(own_init: Callable[[int], None] | None, number: int) -> None:
     # A signal to the whole process group would kill the worker, and with it the step that is to be finished and saved.
     if hasattr(os, "setpgrp"):
         os.setpgrp()

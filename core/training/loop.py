@@ -83,18 +83,21 @@ def fit(
     seed: int = 0,
     data_id: str = "",
     log: Callable[[dict[str, float]], None] | None = None,
+    validating: Callable[[int], None] | None = None,
+    sharding: Layout | None = None,
 ) -> Outcome:
     """Train a ``Task``, or a model on the loader ``train`` with the mean loss ``loss(model, batch)``.
 
     It trains on the model's device, on every rank of any process group. Checkpoints go into ``folder``,
     each with ``files``. ``resume`` is the result of ``load_checkpoint``; its epoch starts again if
-    ``data_id`` or ``seed`` has changed. ``log`` gets one row of metrics per step, on rank 0.
+    ``data_id`` or ``seed`` has changed. ``log`` gets one row of metrics per step, on rank 0, and
+    ``validating`` the count of a validation's finished batches. With ``sharding`` the ranks shard the model.
     """
     parent = None if folder is None else store.as_path(folder)
     task, order_id = as_task(task, train, loss, valid, seed, resumable=bool(parent or resume))
     freezing = freezing or FreezeSchedule(task.model)
-    run = Run(task, optimizer, options or FitOptions(), freezing, average, resume, seed, data_id + order_id)
-    return run.train(schedule or Schedule(), Outputs(parent, files or {}, log))
+    run = Run(task, optimizer, options or FitOptions(), freezing, average, resume, seed, data_id + order_id, sharding)
+    return run.train(schedule or Schedule(), Outputs(parent, files or {}, log, validating))
 
 
 @dataclass

@@ -1,10 +1,13 @@
 """Batches of similar length, in an order that depends only on the seed and the epoch."""
 
+import os
 import random
-from collections import deque
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
+from functools import partial
+from typing import Any, TypeVar
+
+from ....core.errors import InputError
 
 Loaded = TypeVar("Loaded")
 
@@ -26,18 +29,37 @@ def by_length(lengths: Sequence[float], size: int, shuffle_seed: str | None = No
 
 
 def prefetch(loads: Iterable[Callable[[], Loaded]], workers: int | None, on_gpu: bool) -> Iterator[Loaded]:
-    """What each of ``loads`` gives, with ``workers`` threads working a little ahead."""
-    # On a CPU the step already has every core, and a thread beside it only makes it wait.
+    """What each of ``loads`` gives, from a DataLoader whose ``workers`` work a little ahead."""
+    import torch
+    from torch.utils.data import DataLoader
+
+    from ....core.training.loaders import start_worker
+
+    # On a CPU the step already has every core, and a worker beside it only makes it wait.
     if workers is None:
         workers = _GPU_WORKERS if on_gpu else 0
-    if not workers:
-        yield from (load() for load in loads)
-        return
-    pending: deque[Future[Loaded]] = deque()
-    with ThreadPoolExecutor(workers) as pool:
-        for load in loads:
-            pending.append(pool.submit(load))
-            if len(pending) > workers:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
+    if sys.platform != "linux":  # the loads refer to the model, and so reach a worker only by a fork
+        workers = 0
+    if workers:
+        os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")  # or it would warn at each fork
+    dataset: Any = list(loads)
+    for loaded in DataLoader(
+        dataset,
+        batch_size=None,
+        collate_fn=_attempt,
+        num_workers=workers,
+        multiprocessing_context="fork" if workers else None,
+        worker_init_fn=partial(start_worker, None),
+        generator=torch.Generator(),  # so that it draws nothing from the global one
+    ):
+        if isinstance(loaded, InputError):
+            raise loaded
+        yield loaded
+
+
+def _attempt(load: Any) -> Any:
+    """An InputError comes back as a value, since a DataLoader would add a traceback to its message."""
+    try:
+        return load()
+    except InputError as error:
+        return error

@@ -27,6 +27,8 @@ _NOT_TEXT = {
     (b"version https://git-lfs",): "a Git LFS pointer. Run 'git lfs pull' in its repository",
 }
 _UNUSABLE = re.compile("[\x00-\x08\x0e-\x1b\x7f\ud800-\udfff]")
+#: What an accent or a quotation mark in UTF-8 becomes once some program has taken it for Windows-1252.
+_GARBLED = re.compile("(?<=[a-z])Ã[¡-¿]|Ã[¡-¿](?=[a-z])|â€[™œ“”˜¦]")
 
 
 class TextFile:
@@ -51,6 +53,9 @@ class TextFile:
 
 
 def check_text(text: str, name: str) -> None:
+    """Refuses a transcript or a cell that no model should be taught."""
+    if found := _GARBLED.search(text):
+        raise InputError(f"{name} has a garbled accent ({found[0]!r}); mend it, and save the whole file as UTF-8")
     if found := _UNUSABLE.search(text):
         if found[0] > "\x7f":
             raise InputError(f"{name} is not UTF-8; save the file as UTF-8")

@@ -37,6 +37,7 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class Prepared:
     task: Task
+    #: The arguments of ``fit``, checked, and where it will start.
     run: Run
     #: The job's, with the steps of any gradual rule.
     config: Config

@@ -10,13 +10,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ....core import InputError, load_weights, save_checkpoint
+from ....core import InputError, fit, load_weights, save_checkpoint
 from ....core.errors import some
 from ....core.storage import store
 from ....core.storage.stored import Checkpoint
-from ....core.training.closing import Outputs
 from ....core.training.evaluation import Evaluation
 from ....core.training.loop import Outcome
+from ....core.training.options import Progress
 from ....core.training.ranks import gather, on_first
 from ..cli.commands import recipe_command, report_command, shortest_path, train_command
 from ..cli.console import progress, say
@@ -210,9 +210,11 @@ class _Training:
         causes = [key for key in self.origin.changed if key.startswith(unlike)]
         if "data" in self.notes and not self._is_scored_on(self.notes["data"]["valid"], "valid"):
             causes = causes or ["the valid set"]
-        if causes and run.progress.saved and not run.is_over:
+        if causes and run.resume and run.progress.saved and not run.is_over:
             log.info("After a change of %s, earlier checkpoints no longer compete for best.", some(causes, 3))
-            run.progress.forget_scores()
+            stored = Progress(**run.resume.state["progress"])
+            stored.forget_scores()
+            run.resume.state["progress"].update(saved=stored.saved, idle=stored.idle)
         self.notes["data"] = {split: self.task.split_hash(split) for split in self.splits}
 
     def _note_start(self, checkpoint: Checkpoint | None) -> None:
@@ -235,23 +237,40 @@ class _Training:
         metric = self.task.metric
         labels = {f"valid/{metric}": f"valid {metric.upper()}", f"valid_averaged/{metric}": "averaged"}
         remark = self._short_cuts()
+        step = run.progress.step
         with progress("step", run.total, run.progress.step) as update, self._resume_hint():
 
             def record(row: dict[str, float]) -> None:
+                nonlocal step
+                step = int(row["step"])
                 self.folder.log(row)
                 self.tracker.log(row)
                 loss = f"loss {row['train/loss']:.3f}"
                 if scores := [f"{label} {row[key]:.1f}" for key, label in labels.items() if key in row]:
                     log.info("step %d/%d  %s  %s", row["step"], run.total, loss, "  ".join([*scores, *remark]))
                 else:
-                    update(int(row["step"]), loss)
+                    update(step, loss)
 
             def validating(done: int) -> None:
-                update(run.progress.step, f"validating {done}/{batches}")
+                update(step + 1, f"validating {done}/{batches}")
 
             batches = self.task.batch_count("valid")
-            outputs = Outputs(self.folder.checkpoints, self._files(), record, validating)
-            return run.train(settings.schedule(self.config), outputs)
+            return fit(
+                self.task,
+                run.optimizer,
+                run.options,
+                schedule=settings.schedule(self.config),
+                freezing=run.freezing,
+                average=run.average,
+                folder=self.folder.checkpoints,
+                files=self._files(),
+                resume=run.resume,
+                seed=run.seed,
+                data_id=run.data_id,
+                log=record,
+                validating=validating,
+                sharding=run.layout,
+            )
 
     def _short_cuts(self) -> list[str]:
         """A remark for the validation scores in the log, where they are not taken as the final ones are."""

@@ -4,8 +4,8 @@ import logging
 import struct
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, field
+from functools import cache, partial
 from importlib.metadata import version
 from itertools import takewhile
 from pathlib import Path
@@ -51,9 +51,9 @@ def own_randomness(device: torch.device) -> AbstractContextManager[None]:
 
 @dataclass(frozen=True)
 class Store:
-    """The outputs of a prefix in one state, its ``scope``. It is a value, so loading threads may hold one."""
+    """The outputs of a prefix in one state, its ``scope``. It is a value, so workers may hold one."""
 
-    disk: DiskCache
+    disk: DiskCache = field(compare=False)
     scope: str
 
     def read(self, content: object) -> Tensor | None:
@@ -78,6 +78,10 @@ class Inputs:
         self.contents = contents
         self.found: Sequence[Tensor | None] = ()
         self.look_up(store)
+
+    def __getstate__(self) -> dict[str, object]:
+        """A worker sends every input along, since the store may have changed by the time that the batch is used."""
+        return vars(self) | {"makers": [partial(torch.as_tensor, make()) for make in self.makers]}
 
     def look_up(self, store: Store | None) -> None:
         self.store = store

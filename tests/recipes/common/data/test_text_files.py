@@ -1,11 +1,13 @@
 import gzip
 import random
+from contextlib import suppress
 
 import pytest
 
 from frostline.core import InputError
+from frostline.recipes.classification.data import read_texts
 from frostline.recipes.common.data import text_files
-from frostline.recipes.common.data.text_files import TextFile
+from frostline.recipes.common.data.text_files import TextFile, check_text
 
 from clips import write
 
@@ -52,3 +54,14 @@ def test_an_archive_past_the_limit_is_refused(tmp_path, monkeypatch):
     assert lines_of(tmp_path, gzip.compress(b"a" * 100)) == ["a" * 100]
     with pytest.raises(InputError, match="unpacks to over"):
         lines_of(tmp_path, gzip.compress(b"a" * 101))
+
+
+def test_a_file_that_mixes_encodings_teaches_no_garbled_text(tmp_path):
+    rows = [f"{text} {number},a\n" for number in range(20) for text in ("schöne Grüße", "une très belle journée")]
+    file = write(tmp_path / "a.csv", f"text,label\n{''.join(rows)}".encode() + "déjà vu,b\n".encode("cp1252"))
+    with suppress(InputError):
+        assert not [example for example in read_texts(file, None).examples if "Ã" in example.text]
+    for sound in ("IRMÃ", "«MAÇÃ»", "SÃO JOÃO", "âme"):
+        check_text(sound, "it")
+    with pytest.raises(InputError, match="garbled"):
+        check_text("très".encode().decode("cp1252"), "it")
