@@ -1,4 +1,4 @@
-# python recipes/asr/train.py model=conformer_small optim=adamw_scratch
+# python recipes/asr/train.py optim=adamw_scratch
 # For training from random weights.
 name: AdamW
 lr: 2e-3

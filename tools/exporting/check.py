@@ -88,7 +88,10 @@ def check(source: Source, written: Written, folder: Path, data: Path | None, mos
     """Compares on at most ``most`` examples of ``data``, or else of the run's own. Raises if the export is worse."""
     if reason := written.unchecked or ("" if most else "--clips is 0"):
         return ExportCheck(unchecked=reason)
-    device = pick_device("auto")
+    try:
+        device = pick_device("auto")
+    except InputError:  # a GPU that cannot be used; the check needs none
+        device = pick_device("cpu")
     try:
         task, split = _with_data(source, data, device)
     except InputError as error:

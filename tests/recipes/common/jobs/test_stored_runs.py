@@ -164,5 +164,5 @@ def test_messages_name_the_way_out(train, script):
     write("presets/mine.yaml", "defaults: [asr, _self_]\nseed: 3")
     train("--config-dir=presets", "--config-name=mine", "+experiment=asr/smoke", "dry_run=true")
     assert "args_no_hyphens" in train("--optim.lr=0.1", status=1).err
-    done = script("translation/train", "+experiment=translation/finetune", "data=smoke", "dry_run=true")
+    done = script("translation/train", "+experiment=translation/finetune", "data=smoke", status=1)
     assert "nothing to fine-tune" in done.err
