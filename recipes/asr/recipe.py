@@ -8,6 +8,7 @@ from ..common.data.corpus import Corpus
 from ..common.models.checks import check_dropout, check_inherited, check_sizes
 from ..common.models.source import Source
 from ..common.recipe import Inference, Recipe
+from ..common.schema import TokenizerConfig
 from ..common.scoring import Metric
 from .schema import AsrConfig, AsrModelConfig, TranscribeKeys
 from .transcription import find_recordings, transcribe_all
@@ -15,18 +16,20 @@ from .transcription import find_recordings, transcribe_all
 if TYPE_CHECKING:
     from ..common.models.base import Model
 
+_WHISPER_KEYS = ("model.window", "model.long_audio", "model.embedding_rows", "data.restyle", "decode.cut_loops")
+
 
 def load_data(config: AsrConfig, source: Source, splits: Collection[str]) -> Corpus[Any]:
     from .corpus import check_data, load_clips
 
     _check(config, source)
     check_data(config.data, splits)
-    return load_clips(config.data, splits, _family(config).limits(config, source))
+    return load_clips(config.data, splits, _model_class(config).limits(config, source))
 
 
 def build_model(config: AsrConfig, source: Source, corpus: Corpus[Any]) -> "Model[Any]":
     _check(config, source)
-    model: Model[Any] = _family(config)(config, source, corpus)
+    model: Model[Any] = _model_class(config)(config, source, corpus)
     return model
 
 
@@ -40,28 +43,63 @@ def choose_metric(config: AsrConfig, corpus: Corpus[Any]) -> Metric:
     return scorer_for(corpus)
 
 
-def _family(config: AsrConfig) -> Any:
-    """The class of the model. It also has the ``limits`` of the clips that it takes."""
+def _model_class(config: AsrConfig) -> Any:
+    """Besides what every model has, it has the ``limits`` of the clips that it takes."""
+    family = config.model.family
     if config.selfsup.enabled:
         from .selfsup.task import SelfsupModel
 
         return SelfsupModel
-    if config.model.family == "whisper":
+    if family == "whisper":
         from .whisper.task import WhisperModel
 
         return WhisperModel
-    from .ctc.task import CtcModel
+    if _is_ctc(config.model):
+        from .ctc import model_class
 
-    return CtcModel
+        return model_class(family)
+    from .seq2seq import Seq2SeqModel
+
+    return Seq2SeqModel
+
+
+def _is_ctc(model: AsrModelConfig) -> bool:
+    """False for a sequence-to-sequence model. Raises for one that is neither."""
+    if model.family in ("whisper", "conformer"):
+        return model.family == "conformer"
+    from transformers.models.auto import modeling_auto as auto
+
+    if model.family not in (*auto.MODEL_FOR_CTC_MAPPING_NAMES, *auto.MODEL_FOR_SPEECH_SEQ_2_SEQ_MAPPING_NAMES):
+        raise InputError(
+            f"model.name: {model.name} is a {model.family} model, which neither AutoModelForCTC nor "
+            "AutoModelForSpeechSeq2Seq of transformers builds. Name a speech recogniser that one of them loads."
+        )
+    return model.family in auto.MODEL_FOR_CTC_MAPPING_NAMES
 
 
 def _check(config: AsrConfig, source: Source) -> None:
+    is_ctc = _is_ctc(config.model)
     with located("model."):
         _check_model(config.model)
-    require_int("decode.beams", config.decode.beams, 1)
-    if config.decode.beams > 1 and config.model.family != "whisper":
-        raise InputError("decode.beams is for Whisper. A CTC model is decoded greedily.")
+    if config.decode.beams is not None:
+        require_int("decode.beams", config.decode.beams, 1)
+        if config.decode.beams > 1 and is_ctc:
+            raise InputError("decode.beams has no effect on a CTC model, which is decoded greedily.")
+    if config.tokenizer != TokenizerConfig() and not is_ctc:
+        raise InputError(f"{config.model.name} keeps its own tokenizer. The tokenizer keys are for CTC models.")
+    if config.model.family != "whisper":
+        _refuse_whisper_keys(config, source)
     check_inherited(config.model, source.run)
+
+
+def _refuse_whisper_keys(config: AsrConfig, source: Source) -> None:
+    """A key counts as set where it has neither its default nor the value that the run was stored with."""
+    stored = source.run.config if source.run else {}
+    for key in _WHISPER_KEYS:
+        section, name = key.split(".")
+        values = getattr(config, section)
+        if getattr(values, name) not in (getattr(type(values), name), stored.get(section, {}).get(name)):
+            raise InputError(f"{key} is for Whisper, and has no effect on {config.model.name}. Leave it out.")
 
 
 def _sample(config: AsrConfig, corpus: Corpus[Any]) -> str | None:
@@ -69,13 +107,11 @@ def _sample(config: AsrConfig, corpus: Corpus[Any]) -> str | None:
 
 
 def _check_model(model: AsrModelConfig) -> None:
-    require_choice("family", model.family, ["whisper", "conformer", "wav2vec2"])
-    # A CTC model pads nothing, so it has nothing to merge, and no full window.
-    require_choice("window", model.window, ["merged", *(["full"] if model.family == "whisper" else [])])
+    require_choice("window", model.window, ["merged", "full"])
     require_choice("embedding_rows", model.embedding_rows, ["all", "corpus"])
     check_dropout(model, "dropout", "layerdrop")
     if model.layerdrop is not None and model.family == "conformer":
-        raise InputError("layerdrop is for Whisper and wav2vec2. The Conformer drops no layer.")
+        raise InputError("layerdrop has no effect on the Conformer, which drops no layer.")
     check_sizes(model, "conformer", ("mels", "dim", "layers", "heads", "kernel"))
     if model.kernel and not model.kernel % 2:
         raise InputError(f"kernel must be odd, not {model.kernel}.")

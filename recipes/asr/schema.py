@@ -39,7 +39,8 @@ class AsrDataConfig(DataConfig):
 
 @dataclass
 class AsrDecodeConfig(Section):
-    beams: int = 1
+    #: None for the model's own, in its generation config.
+    beams: int | None = None
     cut_loops: bool = True
 
 

@@ -17,6 +17,7 @@ from .transcripts import FORMATS, SUBTITLES, Segment, Transcript
 
 log = logging.getLogger(__name__)
 
+UNFINISHED = "Clips with more text than the model can write, whose end may be missing"
 _BATCHES_AT_ONCE = 4
 _PLACES_NAMED = 10
 Outcomes = Iterator[Transcript | InputError]
@@ -46,6 +47,10 @@ class Recordings:
     files: list[str]
     #: With out=, where each one's transcript goes.
     outputs: dict[str, Path]
+
+
+def position_of(clip: Clip) -> str:
+    return f"{clip.path} at {clip.start / clip.rate:.0f} s"
 
 
 def find_recordings(config: TranscribeConfig) -> Recordings:

@@ -24,13 +24,13 @@ from ...common.models.base import Loader, Model, Published
 from ...common.models.prefix import FrozenPrefix, code_digest, send
 from ...common.models.source import Source
 from ...common.run import starting_weights
-from ...common.schema import TokenizerConfig
 from ...common.text.spacing import join_text
 from ..audio import Clip, pauses, read
 from ..audio.silence import may_hold_speech
 from ..formats.manifest import Example, Limits
 from ..schema import TRAINED_LANGUAGES, AsrConfig
 from ..scoring import has_own_casing
+from ..transcription import UNFINISHED, position_of
 from ..transcripts import Segment
 from . import languages, publishing
 from .batches import WhisperBatch, WhisperBatcher
@@ -51,7 +51,6 @@ _SURE = 0.5
 #: A model whose best language is less than so many times as likely as a blind guess knows none.
 _BETTER_THAN_BLIND = 3
 _LOOP = "Hypotheses that repeated without end, and were cut"
-_UNFINISHED = "Clips with more text than the model can write, whose end may be missing"
 _DOUBTED = "Recordings whose language is in doubt, which data.language=CODE settles"
 _USUAL_MELS = 80
 
@@ -63,8 +62,6 @@ class WhisperModel(Model[Example]):
 
     def __init__(self, config: AsrConfig, source: Source, corpus: Corpus[Example]) -> None:
         inherited = source.run
-        if config.tokenizer != TokenizerConfig():
-            raise InputError("Whisper keeps its own tokenizer. The tokenizer keys are for CTC models.")
         files = find_files(config.model.name, inherited)
         self.config = config
         self._inherited = inherited
@@ -129,6 +126,10 @@ class WhisperModel(Model[Example]):
         return list(self.text.generation.get(TRAINED_LANGUAGES, filter(None, self.language[:1])))
 
     @property
+    def beams(self) -> int:
+        return self.config.decode.beams or self.text.generation.get("num_beams") or 1
+
+    @property
     def only_language(self) -> str:
         return self.trained_languages[0] if len(self.trained_languages) == 1 else ""
 
@@ -172,13 +173,12 @@ class WhisperModel(Model[Example]):
         return functional.cross_entropy(logits.float(), self._sent(labels), reduction="sum"), len(labels)
 
     def predict(self, batch: WhisperBatch) -> list[str]:
-        decode = self.config.decode
         heard = self.module.encode(self.heard(batch))
         codes = [example.language or self.language[0] for example in batch.examples]
         if not all(codes):
             known, chances = languages.chances(self.module, self.text, heard)
             codes = [code or known[best] for code, best in zip(codes, chances.argmax(-1).tolist(), strict=True)]
-        found = Search(self.module, self.text, codes[0], decode.beams, decode.cut_loops)(heard, codes)
+        found = Search(self.module, self.text, codes[0], self.beams, self.config.decode.cut_loops)(heard, codes)
         return [self.text.decode(hypothesis.tokens) for hypothesis in found]
 
     def heard(self, batch: WhisperBatch) -> Heard:
@@ -221,9 +221,7 @@ class WhisperModel(Model[Example]):
         return hub.fetch_weights(model.name) if model.pretrained and model.name != "smoke" else None
 
     def publish(self) -> Published:
-        return publishing.whisper(
-            self.text, self.only_language, self.module.config.num_mel_bins, self.config.decode.beams
-        )
+        return publishing.whisper(self.text, self.only_language, self.module.config.num_mel_bins, self.beams)
 
     def files(self) -> dict[str, bytes]:
         return self._model_files() | self._restyler.files()
@@ -235,7 +233,7 @@ class WhisperModel(Model[Example]):
         return self.text.to_files(self.only_language, self.trained_languages if has_own else ())
 
     def hashed_settings(self, split: str) -> tuple[object, ...]:
-        more_beams = self.config.decode.beams - 1
+        more_beams = self.beams - 1
         return (more_beams,) if more_beams and split != "train" else ()
 
     def describe(self) -> list[str]:
@@ -301,11 +299,11 @@ class WhisperModel(Model[Example]):
         return bool(self.config.trainer.shard and current_shard().size > 1)
 
     def _guarded(self, batch: WhisperBatch, language: str, marked: bool) -> list[Hypothesis]:
-        search = Search(self.module, self.text, language, self.config.decode.beams, cut_loops=True, marked=marked)
+        search = Search(self.module, self.text, language, self.beams, cut_loops=True, marked=marked)
         found = search(self.heard(batch))
         for example, hypothesis in zip(batch.examples, found, strict=True):
             if hypothesis.loops:
-                self.flaws[_LOOP].append(_place_of(example.clip))
+                self.flaws[_LOOP].append(position_of(example.clip))
         return found
 
     def _whole_text(self, clip: Clip, hypothesis: Hypothesis, language: str) -> str:
@@ -315,7 +313,7 @@ class WhisperModel(Model[Example]):
         if hypothesis.is_unfinished and clip.seconds > pauses.LEAST:
             return join_text(self.transcribe(pauses.pieces(clip, clip.seconds * 2 / 3), language)[0])
         if hypothesis.is_unfinished:
-            self.flaws[_UNFINISHED].append(_place_of(clip))
+            self.flaws[UNFINISHED].append(position_of(clip))
         return self.text.decode(hypothesis.tokens)
 
     def _language_of(self, clips: Sequence[Clip]) -> str:
@@ -348,7 +346,3 @@ class WhisperModel(Model[Example]):
             known, chances = languages.chances(self.module, self.text, self.heard(batch))
         chance, place = chances.mean(0).max(0)
         return known[int(place)], float(chance)
-
-
-def _place_of(clip: Clip) -> str:
-    return f"{clip.path} at {clip.start / clip.rate:.0f} s"
