@@ -105,7 +105,7 @@ def test_many_cut_loops_give_one_warning_with_their_count(script, monkeypatch):
 
 
 def test_a_clip_with_more_text_than_the_decoder_holds_is_cut_up_or_named(tmp_path, monkeypatch):
-    task = make_task()
+    task = make_task().network
 
     def one_word_a_burst(batch, language, marked):
         found = []

@@ -52,7 +52,7 @@ def test_the_full_window_gives_the_loss_and_gradients_of_transformers():
 
 def test_a_clip_gives_the_same_result_in_any_batch():
     together, alone = make_task(batch_size=7), make_task(batch_size=1)
-    alone.model = together.model
+    alone.model.load_state_dict(together.model.state_dict())
     (batch,), singles = together.batches("test", Shard(), 0, 0), list(alone.batches("test", Shard(), 0, 0))
     heard = together.model.encode(together.network.heard(batch))
     assert min(heard.lengths) < max(heard.lengths)
