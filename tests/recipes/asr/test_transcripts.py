@@ -105,23 +105,23 @@ def test_many_cut_loops_give_one_warning_with_their_count(script, monkeypatch):
 
 
 def test_a_clip_with_more_text_than_the_decoder_holds_is_cut_up_or_named(tmp_path, monkeypatch):
-    task = make_task().network
+    model = make_task().network
 
     def one_word_a_burst(batch, language, marked):
         found = []
         for example in batch.examples:
             loud = np.abs(read(example.clip)).reshape(-1, 160).max(1) > 0.1
             count = int(np.sum(np.diff(loud.astype(int), prepend=0) == 1))
-            found.append(Hypothesis(task.network.text.encode("do " * min(count, 6))[:-1], is_unfinished=count >= 6))
+            found.append(Hypothesis(model.text.encode("do " * min(count, 6))[:-1], is_unfinished=count >= 6))
         return found
 
     with monkeypatch.context() as patch:
-        patch.setattr(task, "_guarded", one_word_a_burst)
-        assert task.network.transcribe([bursts(tmp_path / "long.wav", 20)])[0] == [" ".join(["do"] * 20)]
-    assert not task.network.flaws
-    task.network.text.max_length = len(task.network.text.prompt("fr")) + 1
-    task.network.transcribe([bursts(tmp_path / "short.wav", 2)])
-    assert list(task.network.flaws.values()) == [[f"{tmp_path / 'short.wav'} at 0 s"]]
+        patch.setattr(model, "_guarded", one_word_a_burst)
+        assert model.transcribe([bursts(tmp_path / "long.wav", 20)])[0] == [" ".join(["do"] * 20)]
+    assert not model.flaws
+    model.text.max_length = len(model.text.prompt("fr")) + 1
+    model.transcribe([bursts(tmp_path / "short.wav", 2)])
+    assert list(model.flaws.values()) == [[f"{tmp_path / 'short.wav'} at 0 s"]]
 
 
 def test_a_short_rest_of_noise_is_not_decoded(tmp_path):
