@@ -22,4 +22,4 @@ hydra:
         -m merge=last,best merge.k=1,2,3,5   a sweep, with the winner at the end
 
       Also: data.valid, data.test, data.batch_size, keymap.rename, trainer.device, trainer.precision, wandb.mode,
-      dry_run, hydra.run.dir, ${hydra.help.footer}. See docs/averaging.md.
+      dry_run, hydra.run.dir, ${hydra.help.footer}. See docs/using-a-model.md.

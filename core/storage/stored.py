@@ -1,4 +1,4 @@
-"""A checkpoint on disk, in format 1. docs/checkpoint-format.md has the format."""
+"""A checkpoint on disk, in format 1. docs/configuration.md has the format."""
 
 import hashlib
 import json

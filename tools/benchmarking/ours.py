@@ -28,6 +28,7 @@ def train(spec: Spec) -> dict[str, float]:
         "freeze": f"[{job.freeze}]",
         "data.language": job.language,
         "data.batch_size": BATCH,
+        "data.restyle": False,  # both sides learn the same text
         "trainer.epochs": job.epochs,
         "trainer.device": spec.device,
         "trainer.precision": spec.precision,

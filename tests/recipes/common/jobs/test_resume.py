@@ -175,7 +175,8 @@ def test_results_lost_to_a_kill_are_made_again(smoke, train):
 def test_changes_that_cannot_apply_are_named(smoke, train):
     smoke("+freeze=encoder", "freeze.until=1", "trainer.max_steps=3", "trainer.stop_at=2", "hydra.run.dir=run")
     assert "freeze.until=null" in train("resume=run", "freeze.patterns=[decoder.layers]", status=1).err
-    assert "not applied: optim.lr" in train("resume=run", "optim.lr=0.5").err
+    train("resume=run")
+    assert "trainer.max_steps" in train("resume=run", "optim.lr=0.5", status=1).err
 
 
 def test_a_sweep_continues_only_with_its_own_jobs(smoke):

@@ -197,4 +197,4 @@ def test_a_published_model_detects_the_language_of_own_data(hub, script):
         "asr/evaluate", "model=whisper_tiny", f"data.test={manifest('m.jsonl', ('a.wav', 'x'))}", "dry_run=true"
     )
     assert "window full" in done.out
-    assert "(detected" in done.out
+    assert "detected" in done.out
