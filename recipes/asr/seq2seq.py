@@ -121,6 +121,8 @@ class Seq2SeqModel(AutoModel[Example]):
             raise InputError(f"data.language has no effect on {source.name}, which takes no language. Leave it out.")
         self.processor = processor = Processor.load(source)
         super().__init__(AutoModelForSpeechSeq2Seq, config, source, _dropouts(config, source.load(AutoConfig)))
+        paths = {module: path for path, module in self.module.named_modules()}
+        self.module.parts["head"] = paths[self.module.get_output_embeddings()]
         processor.generation.num_beams = config.decode.beams or processor.generation.num_beams or 1
         self.module.generation_config = processor.generation
         self.flaws: dict[str, list[str]] = defaultdict(list)
@@ -162,7 +164,7 @@ class Seq2SeqModel(AutoModel[Example]):
         return self.batcher.transcribe(clips, predict), None
 
     def describe(self) -> list[str]:
-        return [f"Model: {self.config.model.name}, a {self.config.model.family} encoder-decoder"]
+        return [f"Model: {self.config.model.name} ({self.config.model.family})"]
 
     def files(self) -> dict[str, bytes]:
         return self.saved_files(self.processor.generation, *self.processor.parts)

@@ -181,6 +181,9 @@ def test_an_adapter_loads_as_its_card_says_and_by_pefts_auto_class(runs, export)
     settings = json.loads(Path("out/adapter_config.json").read_text())
     write("out/adapter_config.json", json.dumps(settings | {"base_model_name_or_path": base}))
     torch.testing.assert_close(peft.AutoPeftModel.from_pretrained("out").state_dict(), found["model"].state_dict())
+    generation = transformers.GenerationConfig.from_pretrained("out")
+    assert peft.AutoPeftModel.from_pretrained("out", generation_config=generation).generation_config.language == "fr"
+    assert transformers.AutoProcessor.from_pretrained("out").tokenizer.language == "fr"
 
 
 @pytest.fixture

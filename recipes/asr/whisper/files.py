@@ -2,6 +2,7 @@
 
 import copy
 import json
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -14,17 +15,32 @@ from ...common.models import hub
 from ...common.text.spacing import join_text
 from ..demos import smoke
 from ..formats.language_tags import language_of
+from ..publishing import PREPROCESSOR
 from ..schema import TRAINED_LANGUAGES
 
 CONFIG = "config.json"
 GENERATION = "generation_config.json"
 TOKENIZER = "tokenizer.json"
+_PROCESSOR = "processor_config.json"
 _OLDER_TOKENIZER = ["vocab.json", "merges.txt", "added_tokens.json", "special_tokens_map.json", "tokenizer_config.json"]
 MARKS_A_SECOND = 50
 _MULTILINGUAL_VOCABULARY = 51865
 #: As langcodes measures it, Bokmål is 1 from Norwegian, and Egyptian Arabic 10 from Arabic.
 _SAME_LANGUAGE = 1
 _KINDRED_LANGUAGE = 20
+_TIMESTAMP = re.compile(r"<\|\d+\.\d+\|>")
+_SUPPRESSED = ("suppress_tokens", "begin_suppress_tokens")
+#: The settings of transformers' generate that our search follows, besides the prompt and the length.
+_DECODING = (*_SUPPRESSED, "num_beams", "repetition_penalty", "no_repeat_ngram_size")
+#: Those that it does not, each with the value at which it has no effect.
+UNSUPPORTED_DECODING: dict[str, object] = {
+    **dict.fromkeys(["bad_words_ids", "sequence_bias", "force_words_ids", "stop_strings", "watermarking_config"]),
+    **dict.fromkeys(["forced_bos_token_id", "forced_eos_token_id", "exponential_decay_length_penalty", "dola_layers"]),
+    **dict.fromkeys(["no_speech_threshold", "logprob_threshold", "compression_ratio_threshold"]),
+    **dict.fromkeys(["min_length", "min_new_tokens", "encoder_no_repeat_ngram_size", "penalty_alpha"], 0),
+    **dict.fromkeys(["encoder_repetition_penalty", "guidance_scale", "num_beam_groups"], 1),
+    "renormalize_logits": False,
+}
 
 
 def find_files(name: str, inherited: Inherited | None) -> Mapping[str, bytes]:
@@ -34,8 +50,22 @@ def find_files(name: str, inherited: Inherited | None) -> Mapping[str, bytes]:
     if name == "smoke":
         return smoke.model_files()
     settings = hub.read_settings(name, "whisper", [GENERATION])
+    config = settings[CONFIG]
+    if GENERATION in settings:  # transformers then ignores the lists in config.json
+        generation = settings[GENERATION]
+        generation |= {key: [] for key in _SUPPRESSED if config.get(key) and generation.get(key) is None}
+    else:
+        settings[GENERATION] = {key: config[key] for key in (*_DECODING, *UNSUPPORTED_DECODING) if key in config}
     files = {file: json.dumps(content).encode() for file, content in settings.items()}
     return files | {TOKENIZER: _tokenizer_file(name)}
+
+
+def extractor_settings(name: str) -> Mapping[str, Any]:
+    """Those of the model's feature extractor, which a processor saves in one file and an extractor in another."""
+    settings = hub.read_settings(name, "whisper", [PREPROCESSOR])
+    if PREPROCESSOR in settings:
+        return dict(settings[PREPROCESSOR])
+    return dict(hub.read_settings(name, "whisper", [_PROCESSOR]).get(_PROCESSOR, {}).get("feature_extractor", {}))
 
 
 def _tokenizer_file(name: str) -> bytes:
@@ -73,9 +103,19 @@ class WhisperFiles:
         self._tokenizer.encode_special_tokens = True
         self.start = self._mark("startoftranscript")
         self.end = self._mark("endoftext")
-        self.multilingual = self._setting("is_multilingual", self._setting("vocab_size", 0) >= _MULTILINGUAL_VOCABULARY)
+        added = self._tokenizer.get_added_tokens_decoder()
+        #: The tokens that someone gave the tokenizer for words. They lie after the special and the timestamp tokens.
+        self.added_words = frozenset(
+            number for number, token in added.items() if not (token.special or re.fullmatch(r"<\|.*\|>", token.content))
+        )
+        self.timestamp_tokens = frozenset(n for n, token in added.items() if _TIMESTAMP.fullmatch(token.content))
+        self.vocab_size: int = self.config.get("vocab_size", _MULTILINGUAL_VOCABULARY)
+        self.mels: int = self.config.get("num_mel_bins", 80)
+        stock_size = self._setting("vocab_size", 0) - len(self.added_words)
+        self.multilingual = self._setting("is_multilingual", stock_size >= _MULTILINGUAL_VOCABULARY)
         self.suppressed: list[int] = self._setting("suppress_tokens", [])
         self.suppressed_first: list[int] = self._setting("begin_suppress_tokens", [])
+        self.beams: int = self.generation.get("num_beams") or 1
         self.positions: int = self._setting("max_target_positions", 448)
         new_tokens = self.generation.get("max_new_tokens")
         longest = self.generation.get("max_length") or (new_tokens and new_tokens + (4 if self.multilingual else 2))
@@ -151,6 +191,16 @@ class WhisperFiles:
     def _known_languages(self) -> list[str]:
         return list(self.languages()) if self.multilingual else ["en"]
 
+    def stored_prompt(self) -> tuple[str | None, str | None]:
+        """The language and the task that transformers' generate takes from the files, if they name them."""
+        language, task = self.generation.get("language"), self.generation.get("task")
+        if language or task or "language" in self.generation:
+            return language and language.strip("<|>"), task
+        forced = (self._tokenizer.id_to_token(token) for _, token in self._setting("forced_decoder_ids", []) if token)
+        names = [str(name).strip("<|>") for name in forced]
+        language = next((name for name in names if name in self.languages()), None)
+        return language, "translate" if "translate" in names else None
+
     def prompt(self, language: str, marked: bool = False) -> list[int]:
         task = [self._mark(language), self._mark("transcribe")] if self.multilingual else []
         return [self.start, *task, *([] if marked else [self.no_marks])]
@@ -167,8 +217,11 @@ class WhisperFiles:
             raise InputError(f"the transcript has {len(tokens)} tokens, past the model's {most}; split the clip")
         return [*tokens, self.end]
 
+    def is_text(self, token: int) -> bool:
+        return token < self.end or token in self.added_words
+
     def decode(self, tokens: Sequence[int]) -> str:
-        return str(self._tokenizer.decode([token for token in tokens if token < self.end])).strip()
+        return str(self._tokenizer.decode(list(filter(self.is_text, tokens)))).strip()
 
     def to_files(self, language: str, of_rows: Sequence[str] | None = None) -> dict[str, bytes]:
         """``of_rows`` are its training languages, if its rows name any. None leaves that as it is stored."""
@@ -182,7 +235,8 @@ class WhisperFiles:
 
     def generation_settings(self, language: str) -> dict[str, Any]:
         """All that transformers' generate needs to decode as we do."""
-        settings = {k: v for k, v in self.generation.items() if k not in ("forced_decoder_ids", "_from_model_config")}
+        dropped = ("forced_decoder_ids", "_from_model_config", *UNSUPPORTED_DECODING)
+        settings = {key: value for key, value in self.generation.items() if key not in dropped}
         settings |= {"decoder_start_token_id": self.start, "no_timestamps_token_id": self.no_marks}
         settings |= {} if self.previous is None else {"prev_sot_token_id": self.previous}
         settings |= {f"{name}_token_id": self.end for name in ("bos", "eos", "pad")}

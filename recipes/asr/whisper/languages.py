@@ -29,9 +29,9 @@ def known_language(
     if not text.multilingual:
         return "en", "the model's only one"
     has_other_data = "train" in splits and not (inherited and inherited.config["data"]["train"] == config.data.train)
-    if has_other_data or not (stored := text.generation.get("language")):
+    if has_other_data or not (stored := text.stored_prompt()[0]):
         return "", ""
-    return text.language_code(stored.strip("<|>")), "the checkpoint's"
+    return text.language_code(stored), "the checkpoint's"
 
 
 def code_of_rows(text: WhisperFiles) -> Callable[[str], str]:

@@ -17,6 +17,7 @@ def whisper(text: WhisperFiles, language: str, mels: int, beams: int = 1) -> Pub
     limit = new_token_limit(text)
     generation |= {"max_new_tokens": limit} if limit else {"max_length": text.max_length}
     config = {key: value for key, value in text.config.items() if key not in ("forced_decoder_ids", "max_length")}
+    prompt = {"language": language, "task": "transcribe"} if language and text.multilingual else {}
     records = {
         CONFIG: config | {"architectures": ["WhisperForConditionalGeneration"]},
         GENERATION: generation,
@@ -27,7 +28,11 @@ def whisper(text: WhisperFiles, language: str, mels: int, beams: int = 1) -> Pub
             "chunk_length": round(text.max_seconds),
             "sampling_rate": RATE,
         },
-        "tokenizer_config.json": {"tokenizer_class": "WhisperTokenizer", "clean_up_tokenization_spaces": False},
+        "tokenizer_config.json": {
+            "tokenizer_class": "WhisperTokenizer",
+            "clean_up_tokenization_spaces": False,
+            **prompt,
+        },
     }
     records |= text.vocabulary_files()
     card = CARD | ({"language": [language]} if language else {})

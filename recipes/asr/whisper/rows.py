@@ -1,4 +1,4 @@
-"""Training only some rows of the tied embedding.
+"""Training only some rows of the embedding, and of the output layer, which is usually tied to it.
 
 The tensor and its optimizer state stay whole, so checkpoints are as ever, and a resume may change the rows.
 The backward pass into the decoder still runs over the whole vocabulary.
@@ -27,9 +27,10 @@ def limit_rows(model: Whisper, tokens: Iterable[int], optimizer: Optimizer, shar
     table.forward = partial(_embed, table, rows, sparse)
     model.proj_out.forward = partial(_project, model.proj_out, rows, sparse)
     if not is_lbfgs:
-        narrowing = _Sparing(table, rows) if sharded else _Narrowing(table.weight, rows)
-        optimizer.register_step_pre_hook(narrowing.narrow)
-        optimizer.register_step_post_hook(narrowing.widen)
+        for layer in [table] if model.proj_out.weight is table.weight else [table, model.proj_out]:
+            narrowing = _Sparing(layer, rows) if sharded else _Narrowing(layer.weight, rows)
+            optimizer.register_step_pre_hook(narrowing.narrow)
+            optimizer.register_step_post_hook(narrowing.widen)
 
 
 class _Product(torch.autograd.Function):
@@ -101,7 +102,7 @@ class _Narrowing:
 class _Sparing:
     """A sharded weight takes its step whole, and the rows that do not train are then put back."""
 
-    def __init__(self, table: nn.Embedding, rows: Tensor) -> None:
+    def __init__(self, table: nn.Embedding | nn.Linear, rows: Tensor) -> None:
         self._table = table
         trains = torch.zeros(len(table.weight), 1, dtype=torch.bool, device=rows.device).index_fill_(0, rows, True)
         shard = current_shard()

@@ -55,6 +55,7 @@ class Hypothesis:
     loops: bool = False
     #: It reached the decoder's length without a loop, so the speech may go on.
     is_unfinished: bool = False
+    prompt: Sequence[int] = ()
 
     def means_silence(self) -> bool:
         """By the rule of Whisper's makers."""
@@ -146,21 +147,48 @@ class Search:
         no_speech = [0.0] * len(logits)
         if self.text.no_speech is not None:
             no_speech = logits[:, 0].softmax(-1)[:, self.text.no_speech].tolist()
-        return decoding, logits[:, -1], [Hypothesis([], no_speech=chance) for chance in no_speech]
+        found = [Hypothesis([], no_speech=own, prompt=prompt) for own, prompt in zip(no_speech, prompts, strict=True)]
+        return decoding, logits[:, -1], found
 
     def _allowed(self, scores: Tensor, active: Sequence[Hypothesis]) -> Tensor:
+        for penalty in self._penalties:
+            so_far = [[*hypothesis.prompt, *hypothesis.tokens] for hypothesis in active]
+            scores = penalty(torch.tensor(so_far, device=scores.device), scores)
         scores[:, self.text.suppressed + ([] if active[0].tokens else self.text.suppressed_first)] = -torch.inf
         if self.marked:
             written = torch.tensor([hypothesis.tokens for hypothesis in active], dtype=torch.long)
-            scores = self._rules_of_marks(written, scores)
+            shifted = (written + self._shift) % scores.shape[1]
+            scores = self._rules_of_marks(shifted, scores.roll(self._shift, 1)).roll(-self._shift, 1)
         return scores
+
+    @cached_property
+    def _penalties(self) -> list[Any]:
+        """Those on repetition that the generation config asks for."""
+        penalty = self.text.generation.get("repetition_penalty") or 1
+        size = self.text.generation.get("no_repeat_ngram_size")
+        if penalty == 1 and not size:
+            return []
+        from transformers import NoRepeatNGramLogitsProcessor, RepetitionPenaltyLogitsProcessor
+
+        return [
+            RepetitionPenaltyLogitsProcessor(float(penalty)),
+            *([NoRepeatNGramLogitsProcessor(size)] if size else []),
+        ]
+
+    @cached_property
+    def _shift(self) -> int:
+        """transformers takes all tokens from the first timestamp on for timestamps. So added words go to the front."""
+        return max(self.text.vocab_size - 1 - max(self.text.timestamp_tokens), 0)
 
     @cached_property
     def _rules_of_marks(self) -> Any:
         from transformers import WhisperTimeStampLogitsProcessor
 
-        settings: Any = SimpleNamespace(no_timestamps_token_id=self.text.no_marks, eos_token_id=self.text.end)
-        settings.max_initial_timestamp_index = MARKS_A_SECOND
+        settings: Any = SimpleNamespace(
+            no_timestamps_token_id=self.text.no_marks + self._shift,
+            eos_token_id=self.text.end + self._shift,
+            max_initial_timestamp_index=MARKS_A_SECOND,
+        )
         return WhisperTimeStampLogitsProcessor(settings, begin_index=0)
 
     def _is_at_limit(self, tokens: Sequence[int]) -> bool:
@@ -172,6 +200,6 @@ class Search:
 
     def _without_loop(self, tokens: Sequence[int]) -> int | None:
         """Marks go on rising through a loop, so only the words are compared."""
-        places = [place for place, token in enumerate(tokens) if token < self.text.end]
+        places = [place for place, token in enumerate(tokens) if self.text.is_text(token)]
         length = loop_free_length([tokens[place] for place in places], self._is_at_limit(tokens))
         return None if length is None else places[length - 1] + 1

@@ -33,8 +33,9 @@ from ..scoring import has_own_casing
 from ..transcription import UNFINISHED, position_of
 from ..transcripts import Segment
 from . import languages, publishing
+from .assumptions import check_folder
 from .batches import WhisperBatch, WhisperBatcher
-from .files import TOKENIZER, WhisperFiles, find_files
+from .files import TOKENIZER, WhisperFiles, extractor_settings, find_files
 from .joining import Joiner, Lesson
 from .model import Heard, Whisper, stock_model
 from .restyling import Restyler, starts_trained
@@ -52,7 +53,6 @@ _SURE = 0.5
 _BETTER_THAN_BLIND = 3
 _LOOP = "Hypotheses that repeated without end, and were cut"
 _DOUBTED = "Recordings whose language is in doubt, which data.language=CODE settles"
-_USUAL_MELS = 80
 
 
 class WhisperModel(Model[Example]):
@@ -67,6 +67,8 @@ class WhisperModel(Model[Example]):
         self._inherited = inherited
         self.flaws: dict[str, list[str]] = defaultdict(list)
         self._given_text = text = WhisperFiles(files, config.model.name)
+        if not source.is_stored and source.name != "smoke":
+            check_folder(text, extractor_settings(source.name), config.decode.beams or text.beams)
         self._known_language = languages.known_language(config, inherited, corpus.splits, text)
         self.corpus = corpus
         self.max_seconds = text.max_seconds
@@ -127,7 +129,7 @@ class WhisperModel(Model[Example]):
 
     @property
     def beams(self) -> int:
-        return self.config.decode.beams or self.text.generation.get("num_beams") or 1
+        return self.config.decode.beams or self.text.beams
 
     @property
     def only_language(self) -> str:
@@ -266,7 +268,7 @@ class WhisperModel(Model[Example]):
         self.text = text = self._given_text.taught(transcripts)
         record_marks(text, config, train, self._inherited)
         corpus = replace(self.corpus, splits=self.corpus.splits | {"train": taught}) if restyled else self.corpus
-        window = Window(config.model.window, text.max_seconds, text.config.get("num_mel_bins", _USUAL_MELS))
+        window = Window(config.model.window, text.max_seconds, text.mels)
         joiner = Joiner(corpus, text, left_out) if config.model.long_audio else None
         self.batcher = WhisperBatcher(config.data, corpus, view=window, text=text, joiner=joiner)
 

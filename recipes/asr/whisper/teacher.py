@@ -64,7 +64,8 @@ class Teacher:
     def _key(self, examples: Sequence[Example], precision: Precision) -> str:
         files = digests_of(example.clip.path for example in examples)
         clips = [(files[e.clip.path], e.name, e.clip.channel, e.text, e.language) for e in examples]
-        search = self.text.suppressed, self.text.suppressed_first, self.text.max_length
+        penalties = [self.text.generation.get(key) for key in ("repetition_penalty", "no_repeat_ngram_size")]
+        search = self.text.suppressed, self.text.suppressed_first, self.text.max_length, penalties
         manner = self.prefix.settings, self.batcher.view.kind, search, precision.name, precision.device.type
         return digest_of("hypotheses", content_digest(Names(self.model).unique()), manner, clips)
 

@@ -81,7 +81,7 @@ def parse(tokens: Sequence[int], text: WhisperFiles) -> tuple[list[tuple[float, 
     words: list[int] = []
     for token in tokens:
         seconds = (token - text.first_mark) / MARKS_A_SECOND
-        if token < text.first_mark:
+        if token not in text.timestamp_tokens:
             words.append(token)
         elif words and start is not None:
             spans.append((start, seconds, words))
