@@ -95,6 +95,8 @@ class WhisperModel(Model[Example]):
     @staticmethod
     def limits(config: AsrConfig, source: Source) -> Limits:
         text = WhisperFiles(find_files(source.name, source.run), source.name)
+        if config.data.language:  # its error names the nearest language, which that of a row cannot
+            text.language_code(config.data.language)
         return Limits(text.max_seconds, text.encode, language=languages.code_of_rows(text))
 
     @cached_property
