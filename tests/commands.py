@@ -26,7 +26,7 @@ FORKS.set_forkserver_preload(
         "wandb",
         "pytest",
         "frostline.recipes.common.jobs.train",
-        "frostline.recipes.asr.whisper.task",
+        "frostline.recipes.asr.whisper.model",
     ]
 )
 

@@ -9,7 +9,7 @@ from importlib import import_module
 from pathlib import Path
 
 import pytest
-from whispers import marked_folder
+from whispers import timestamped_folder
 
 from frostline import core
 from frostline.recipes.asr.demos import smoke
@@ -39,7 +39,7 @@ def shortened(task, arguments):
     if task == "classification":
         return [*kept, f"model.name={encoder_folder('encoder')}"]
     if "+freeze=encoder data.language=en" in text:  # it is exported for faster-whisper, which needs marks
-        return [*kept, f"model.name={marked_folder('marked')}", "trainer.max_steps=2"]
+        return [*kept, f"model.name={timestamped_folder('marked')}", "trainer.max_steps=2"]
     if task == "translation":
         kept = [word for word in kept if not word.startswith("+experiment=")]
     if "+experiment=" not in " ".join(kept):

@@ -1,4 +1,4 @@
-"""A tiny random Whisper that has what the smoke model lacks: marks, previous text and forbidden tokens."""
+"""A tiny random Whisper that has what the smoke model lacks: timestamps, previous text and forbidden tokens."""
 
 import json
 from pathlib import Path
@@ -9,10 +9,10 @@ from frostline.recipes.asr.demos import smoke
 from frostline.recipes.asr.recipe import RECIPE
 from frostline.recipes.asr.schema import AsrConfig, AsrDataConfig, AsrModelConfig
 from frostline.recipes.asr.whisper.files import WhisperFiles
-from frostline.recipes.asr.whisper.model import stock_model
+from frostline.recipes.asr.whisper.modules import transformers_model
 
 
-def marked_files(max_length=10, **config):
+def timestamped_files(max_length=10, **config):
     files = smoke.model_files()
     spec = json.loads(files["tokenizer.json"])
     names = [token["content"] for token in spec["added_tokens"]]
@@ -31,14 +31,14 @@ def marked_files(max_length=10, **config):
     }
 
 
-def marked_text(**options):
-    return WhisperFiles(marked_files(**options), "marked")
+def timestamped_text(**options):
+    return WhisperFiles(timestamped_files(**options), "marked")
 
 
-def marked_folder(folder, **options):
-    files = marked_files(**options)
-    model = stock_model(json.loads(files["config.json"]))
-    model.proj_out.weight.data[model.config.eos_token_id + 1 :] *= 0.1  # so that it writes text, not only marks
+def timestamped_folder(folder, **options):
+    files = timestamped_files(**options)
+    model = transformers_model(json.loads(files["config.json"]))
+    model.proj_out.weight.data[model.config.eos_token_id + 1 :] *= 0.1  # so that it writes text, not only timestamps
     model.save_pretrained(folder)
     for name, content in files.items():
         Path(folder, name).write_bytes(content)

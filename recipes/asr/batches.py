@@ -45,19 +45,19 @@ class ClipBatcher:
     def loaders(self, examples: Sequence[Example], seed: str | None) -> list[Loader]:
         batches = by_length([example.clip.seconds for example in examples], self.data.batch_size, seed)
         augment_seed = seed if self.data.augment else None
-        return [partial(self.load, [examples[place] for place in places], augment_seed) for places in batches]
+        return [partial(self.load, [examples[index] for index in indices], augment_seed) for indices in batches]
 
     def load(self, examples: Sequence[Example], augment_seed: str | None, store: Store | None) -> Batch[Example]:
         samples = cache(read_example)
 
-        def features(place: int) -> Tensor:
-            example = examples[place]
+        def features(index: int) -> Tensor:
+            example = examples[index]
             # The key follows the samples, so that one clip's states are never stored under another's.
-            if contents and (heard := _digest(samples(example))) != self._digests[example.clip]:
+            if contents and (digest := _digest(samples(example))) != self._digests[example.clip]:
                 log.warning("%s has changed while the run goes on. Its new content is used.", example.clip.path)
-                self._digests[example.clip] = heard
+                self._digests[example.clip] = digest
             if contents:
-                contents[place] = contents[place][0], heard
+                contents[index] = contents[index][0], digest
             return self.view.features(samples(example), augment_seed and f"{augment_seed}/{example.id}")
 
         contents = [(self.view.key, self.digest(example, samples)) for example in examples if self.view.key is not None]

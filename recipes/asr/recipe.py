@@ -51,7 +51,7 @@ def _model_class(config: AsrConfig) -> Any:
 
         return SelfsupModel
     if family == "whisper":
-        from .whisper.task import WhisperModel
+        from .whisper.model import WhisperModel
 
         return WhisperModel
     if _is_ctc(config.model):

@@ -110,7 +110,7 @@ class Seq2SeqModel(AutoModel[Example]):
 
     max_seconds: float = MAX_SECONDS
     piece_seconds = pauses.MOST
-    has_marks = False
+    has_timestamps = False
     why_unshardable = "its encoder takes one clip at a time, so ranks would not call it equally often."
     prefix: FrozenPrefix
 
@@ -125,7 +125,7 @@ class Seq2SeqModel(AutoModel[Example]):
         self.module.parts["head"] = paths[self.module.get_output_embeddings()]
         processor.generation.num_beams = config.decode.beams or processor.generation.num_beams or 1
         self.module.generation_config = processor.generation
-        self.flaws: dict[str, list[str]] = defaultdict(list)
+        self.problems: dict[str, list[str]] = defaultdict(list)
         self.batcher = ClipBatcher(config.data, corpus, processor)
         train = corpus.splits.get("train", [])
         augments = bool(config.data.augment and train)
@@ -158,7 +158,7 @@ class Seq2SeqModel(AutoModel[Example]):
             tokens = self.module.generate(**self._encoded(batch))
             for example, row in zip(batch.examples, tokens.tolist(), strict=True):
                 if set(self.processor.end_tokens).isdisjoint(row[1:]):
-                    self.flaws[UNFINISHED].append(position_of(example.clip))
+                    self.problems[UNFINISHED].append(position_of(example.clip))
             return _decode(self.processor.tokenizer, tokens)
 
         return self.batcher.transcribe(clips, predict), None

@@ -19,18 +19,18 @@ log = logging.getLogger(__name__)
 
 UNFINISHED = "Clips with more text than the model can write, whose end may be missing"
 _BATCHES_AT_ONCE = 4
-_PLACES_NAMED = 10
+_POSITIONS_NAMED = 10
 Outcomes = Iterator[Transcript | InputError]
 
 
 class Transcriber(Protocol):
-    """One may also have ``flaws``: what has gone wrong in its transcripts so far, each with a list of where."""
+    """One may also have ``problems``: what has gone wrong in its transcripts so far, each with a list of where."""
 
     #: The longest clip that the model takes, and the longest piece to cut from a recording past that.
     max_seconds: float
     piece_seconds: float
     #: True for a model whose timestamps work.
-    has_marks: bool
+    has_timestamps: bool
 
     def knows_language(self) -> bool:
         """False for a model that must work it out for each recording."""
@@ -38,8 +38,8 @@ class Transcriber(Protocol):
     def transcribe(self, clips: Sequence[Clip]) -> tuple[list[str], str | None]:
         """Each clip's text, and their language."""
 
-    def walk(self, recording: Clip) -> tuple[list[Segment], str | None]:
-        """For a model that has marks."""
+    def decode_long_form(self, recording: Clip) -> tuple[list[Segment], str | None]:
+        """Timed segments and their language, from a model that has timestamps."""
 
 
 @dataclass(frozen=True)
@@ -92,13 +92,13 @@ def _outputs(found: Sequence[tuple[str, Path]], config: TranscribeConfig) -> dic
     return {file: output for output, file in sources.items()}
 
 
-def transcribe_all(task: Transcriber, config: TranscribeConfig, recordings: Recordings) -> None:
+def transcribe_all(model: Transcriber, config: TranscribeConfig, recordings: Recordings) -> None:
     """A recording that cannot be read is reported, and does not stop the others."""
     if config.selfsup.enabled:
         raise InputError("This encoder was pretrained without text, and cannot write yet. Fine-tune it, with init=.")
     failed = 0
     with progress("file", len(recordings.files)) as update:
-        for done, outcome in enumerate(_outcomes(task, config, recordings.files), 1):
+        for done, outcome in enumerate(_outcomes(model, config, recordings.files), 1):
             if isinstance(outcome, InputError):
                 failed += 1
                 print_error(str(outcome))
@@ -110,46 +110,46 @@ def transcribe_all(task: Transcriber, config: TranscribeConfig, recordings: Reco
             else:
                 print(FORMATS[config.format](outcome), end="", flush=True)
             update(done, "")
-    for flaw, places in getattr(task, "flaws", {}).items():
-        log.warning("%s (%d): %s", flaw, len(places), some(places, _PLACES_NAMED))
+    for problem, positions in getattr(model, "problems", {}).items():
+        log.warning("%s (%d): %s", problem, len(positions), some(positions, _POSITIONS_NAMED))
     if failed:
         raise InputError(f"{failed} of the {len(recordings.files)} files could not be read.")
 
 
-def _outcomes(task: Transcriber, config: TranscribeConfig, files: list[str]) -> Outcomes:
+def _outcomes(model: Transcriber, config: TranscribeConfig, files: list[str]) -> Outcomes:
     """A recording that fits the window is transcribed whole, as in evaluate.py, unless subtitles need its times."""
     prober = Prober()
     waiting: list[tuple[str, list[Clip]]] = []
-    at_once = config.data.batch_size * _BATCHES_AT_ONCE if task.knows_language() else 0
+    at_once = config.data.batch_size * _BATCHES_AT_ONCE if model.knows_language() else 0
     for file in files:
         try:
             recording = prober.clip(file)
-            if task.has_marks and (recording.seconds > task.max_seconds or config.format in SUBTITLES):
-                yield from _together(task, waiting)
+            if model.has_timestamps and (recording.seconds > model.max_seconds or config.format in SUBTITLES):
+                yield from _together(model, waiting)
                 waiting = []
-                segments, language = task.walk(recording)
+                segments, language = model.decode_long_form(recording)
                 yield Transcript(file, language, segments)
             else:
-                waiting.append((file, pauses.pieces(recording, task.max_seconds, task.piece_seconds)))
+                waiting.append((file, pauses.pieces(recording, model.max_seconds, model.piece_seconds)))
         except InputError as error:
             yield error
         if sum(len(clips) for _, clips in waiting) >= at_once:
-            yield from _together(task, waiting)
+            yield from _together(model, waiting)
             waiting = []
-    yield from _together(task, waiting)
+    yield from _together(model, waiting)
 
 
-def _together(task: Transcriber, group: list[tuple[str, list[Clip]]]) -> Outcomes:
+def _together(model: Transcriber, group: list[tuple[str, list[Clip]]]) -> Outcomes:
     if not group:
         return
     try:
-        found, language = task.transcribe([clip for _, clips in group for clip in clips])
+        found, language = model.transcribe([clip for _, clips in group for clip in clips])
     except InputError as error:  # damage that only decoding finds
         if len(group) == 1:
             yield error
         else:
             for recording in group:
-                yield from _together(task, [recording])
+                yield from _together(model, [recording])
         return
     texts = iter(found)
     for file, clips in group:

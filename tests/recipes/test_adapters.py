@@ -8,7 +8,7 @@ import peft
 import pytest
 import torch
 import transformers
-from whispers import marked_folder
+from whispers import timestamped_folder
 
 from frostline.core import read_weights
 
@@ -24,7 +24,7 @@ def losses(run):
 @pytest.mark.parametrize("task", ["asr", "translation"])
 def test_adapters_go_to_peft_and_come_from_it(script, task):
     is_speech = task == "asr"
-    base = str(Path((marked_folder if is_speech else t5_folder)("base")).resolve())
+    base = str(Path((timestamped_folder if is_speech else t5_folder)("base")).resolve())
     kind = transformers.WhisperForConditionalGeneration if is_speech else transformers.T5ForConditionalGeneration
     given = {"input_features": torch.randn(1, 80, 3000)} if is_speech else {"input_ids": torch.tensor([[3, 2, 1]])}
     settings = [
@@ -62,7 +62,7 @@ def test_adapters_go_to_peft_and_come_from_it(script, task):
 
 def test_our_whisper_with_adapters_gives_pefts_logits():
     from frostline.core import add_lora
-    from frostline.recipes.asr.whisper.model import Heard, Whisper, stock_model
+    from frostline.recipes.asr.whisper.modules import EncoderInput, Whisper, transformers_model
 
     sizes = {
         "d_model": 16,
@@ -71,7 +71,7 @@ def test_our_whisper_with_adapters_gives_pefts_logits():
         "encoder_attention_heads": 2,
         "decoder_attention_heads": 2,
     }
-    stock = stock_model(sizes | {"encoder_layers": 1, "decoder_layers": 1, "init_std": 0.2})
+    stock = transformers_model(sizes | {"encoder_layers": 1, "decoder_layers": 1, "init_std": 0.2})
     ours = Whisper(type(stock)(stock.config))
     ours.load_state_dict(stock.state_dict())
     layers = add_lora(ours, "**.*attn.*_proj", rank=2, alpha=3).layers
@@ -82,7 +82,7 @@ def test_our_whisper_with_adapters_gives_pefts_logits():
         for side in ("lora_A", "lora_B"):
             getattr(ours.get_submodule(path), side).data = getattr(stock.get_submodule(path), side).default.weight.data
     features, tokens = torch.randn(1, 80, 3000), torch.tensor([[1, 2, 3]])
-    found = ours.eval()(Heard(features.mT, [3000]), tokens, torch.arange(3))
+    found = ours.eval()(EncoderInput(features.mT, [3000]), tokens, torch.arange(3))
     torch.testing.assert_close(
         found, theirs.eval()(input_features=features, decoder_input_ids=tokens).logits[0], atol=1e-5, rtol=0
     )

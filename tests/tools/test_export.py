@@ -13,7 +13,7 @@ import pytest
 import torch
 import transformers
 from safetensors.torch import load_file
-from whispers import marked_folder
+from whispers import timestamped_folder
 
 from frostline.core import InputError, read_weights
 from frostline.recipes.asr.demos import smoke as speech
@@ -47,7 +47,12 @@ def _wav2vec2_folder(folder):
 
 def _starting_model(name, folder):
     """As transformers leaves a folder that it has read from elsewhere."""
-    makers = {"whisper": marked_folder, "wav2vec2": _wav2vec2_folder, "t5": t5_folder, "classifier": encoder_folder}
+    makers = {
+        "whisper": timestamped_folder,
+        "wav2vec2": _wav2vec2_folder,
+        "t5": t5_folder,
+        "classifier": encoder_folder,
+    }
     makers[name](folder)
     settings = json.loads((folder / "config.json").read_text())
     write(folder / "config.json", json.dumps(settings | {"_name_or_path": SECRET, "vocab_file": str(folder / "v")}))

@@ -13,7 +13,7 @@ from tokenizers import Tokenizer
 from frostline.core import InputError
 from frostline.core.names import Names
 from frostline.recipes.asr.demos import smoke
-from frostline.recipes.asr.whisper.model import stock_model
+from frostline.recipes.asr.whisper.modules import transformers_model
 from frostline.tools.exporting import ggml
 
 from clips import write
@@ -52,7 +52,7 @@ def taught(folder, *settings, **layout):
     """A run that has learned to tell three clips apart."""
     torch.manual_seed(0)
     files = openai_files(**layout)
-    stock_model(json.loads(files["config.json"])).save_pretrained(folder / "zqsecret")
+    transformers_model(json.loads(files["config.json"])).save_pretrained(folder / "zqsecret")
     for name, content in files.items():
         write(folder / "zqsecret" / name, content)
     settings += tuple(taught_and_heard(folder, TEXTS))
@@ -116,7 +116,7 @@ def test_without_the_binding_the_export_says_that_it_is_unchecked(script, run, m
 @pytest.mark.parametrize("setting", [{"activation_function": "relu"}, {"decoder_ffn_dim": 64}])
 def test_a_model_that_whisper_cpp_would_run_otherwise_is_refused(tmp_path, setting):
     files = openai_files(**setting)
-    tensors = Names(stock_model(json.loads(files["config.json"]))).stored
+    tensors = Names(transformers_model(json.loads(files["config.json"]))).stored
     with pytest.raises(InputError, match=next(iter(setting))):
         ggml.write_ggml(tmp_path, tensors, files, "float16")
     assert list(tmp_path.iterdir()) == []

@@ -8,7 +8,7 @@ import pytest
 import torch
 from lessons import taught_and_heard
 from transformers import WhisperForConditionalGeneration, WhisperProcessor
-from whispers import marked_folder
+from whispers import timestamped_folder
 
 from frostline.recipes.asr import audio
 from frostline.recipes.asr.demos import smoke as smoke_data
@@ -26,7 +26,7 @@ def run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("taught")
     torch.manual_seed(0)
     data = taught_and_heard(folder, ["do#", "do#", ""])
-    settings = [f"model.name={marked_folder(folder / 'stock')}", *data, "wandb.mode=disabled", "+freeze=encoder"]
+    settings = [f"model.name={timestamped_folder(folder / 'stock')}", *data, "wandb.mode=disabled", "+freeze=encoder"]
     settings += [
         "optim.lr=1e-2",
         "schedule.warmup=1",
@@ -88,7 +88,7 @@ def test_a_long_recording_fails_the_check_only_if_frostline_gets_it_right(script
     settings = ["optim.lr=1e-2", "schedule.warmup=1", "data.language=fr", "data.restyle=false", "hydra.run.dir=run"]
     settings.append("model.embedding_rows=all")
     steps = [f"trainer.{key}=50" for key in ("epochs", "validate_every", "save_every")]
-    script("asr/train", f"model.name={marked_folder('stock')}", "+freeze=encoder", *data, *settings, *steps)
+    script("asr/train", f"model.name={timestamped_folder('stock')}", "+freeze=encoder", *data, *settings, *steps)
     assert results("run")["after"]["valid"]["wer"] == 0
     if not frostline_hears_it:
         assert "2 joined into" in script("export", "run", "--out", "real").out

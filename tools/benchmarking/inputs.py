@@ -14,7 +14,7 @@ from ...recipes.asr import audio
 from ...recipes.asr.audio import RATE, Samples
 from ...recipes.asr.demos import prompts, smoke
 from ...recipes.asr.whisper.files import WhisperFiles, find_files
-from ...recipes.asr.whisper.model import stock_model
+from ...recipes.asr.whisper.modules import transformers_model
 from ...recipes.common.data.text_files import TextFile
 from ...recipes.common.models import hub
 from ...recipes.common.schema import SPLITS
@@ -89,7 +89,7 @@ def _model(folder: Path, inputs: str, language: str) -> None:
         text = WhisperFiles(smoke.model_files(), "generated")
         text.config |= {"dropout": 0.0} | (_SIZES if inputs == "generated" else {})
         torch.manual_seed(0)
-        stock_model(text.config).save_pretrained(folder)
+        transformers_model(text.config).save_pretrained(folder)
     for name, content in published(text, language, 80).files.items():
         (folder / name).write_bytes(content)
 

@@ -17,7 +17,7 @@ from ...core.training.ranks import pick_device
 from ...core.training.task import Prediction
 from ...recipes.asr.audio import RATE, Prober, Samples
 from ...recipes.asr.batches import read_example
-from ...recipes.asr.whisper.task import WhisperModel
+from ...recipes.asr.whisper.model import WhisperModel
 from ...recipes.common.cli.console import progress, say, table
 from ...recipes.common.config.values import changed
 from ...recipes.common.jobs.infer import load_task
@@ -173,7 +173,7 @@ def _in_program(task: Task, program: Program, examples: Sequence[Any], ours: Seq
             theirs.append(task.row(example, hypothesis))
             update(len(theirs), "")
     comparisons = [_compare(task, ours, theirs)]
-    has_timestamps = isinstance(task.network, WhisperModel) and task.network.has_marks
+    has_timestamps = isinstance(task.network, WhisperModel) and task.network.has_timestamps
     if comparisons[0].has_passed and isinstance(program, LongForm) and has_timestamps:
         comparisons.append(_compare_joined(task, program, examples, ours))
     return comparisons
@@ -224,5 +224,5 @@ def _our_transcript(model: Any, samples: Samples) -> str:
     with tempfile.TemporaryDirectory() as scratch:
         file = str(Path(scratch, "joined.wav"))
         soundfile.write(file, samples, RATE, subtype="FLOAT")
-        segments, _ = model.walk(Prober().clip(file))
+        segments, _ = model.decode_long_form(Prober().clip(file))
     return " ".join(segment.text for segment in segments)

@@ -12,7 +12,7 @@ import torch
 
 from ...core.errors import InputError
 from ...core.names import Names
-from ...recipes.asr.whisper.task import WhisperModel
+from ...recipes.asr.whisper.model import WhisperModel
 from ...recipes.common.config.saved import CONFIG, NOTES, Inherited
 from ...recipes.common.config.yaml_files import dump
 from ...recipes.common.models.base import Model, Program, Published
@@ -62,7 +62,7 @@ def write(layout: str, folder: Path, source: Source, model: Model[Any], dtype: s
     published = replace(published, files=public_files(published.files))
     writers = {"transformers": _transformers, "peft": _peft, "ctranslate2": _ctranslate2, "ggml": _ggml}
     written = writers[layout](folder, source, model, published, dtype)
-    return replace(written, lacks_timestamps=isinstance(model, WhisperModel) and not model.has_marks)
+    return replace(written, lacks_timestamps=isinstance(model, WhisperModel) and not model.has_timestamps)
 
 
 def _frostline(folder: Path, source: Source, model: Model[Any], dtype: str) -> Written:
@@ -106,7 +106,7 @@ def _peft(folder: Path, source: Source, model: Any, published: Published, dtype:
 
 def _ctranslate2(folder: Path, source: Source, model: Any, published: Published, dtype: str) -> Written:
     ctranslate.write_ctranslate(folder, model.module, published.files, dtype)
-    options = ctranslate.options(model.text, model.only_language, model.has_marks)
+    options = ctranslate.options(model.text, model.only_language, model.has_timestamps)
     metadata = {"library_name": "ctranslate2", **published.card}
     opener = partial(programs.FasterWhisper, folder, options, dtype)
     return Written("faster-whisper", _python(ctranslate.usage(options)), metadata, opener)
@@ -114,7 +114,7 @@ def _ctranslate2(folder: Path, source: Source, model: Any, published: Published,
 
 def _ggml(folder: Path, source: Source, model: Any, published: Published, dtype: str) -> Written:
     ggml.write_ggml(folder, Names(model.module).stored, published.files, dtype)
-    options = ggml.options(model.only_language, model.has_marks, model.text.end not in model.text.suppressed_first)
+    options = ggml.options(model.only_language, model.has_timestamps, model.text.end not in model.text.suppressed_first)
     return Written(
         "whisper.cpp",
         _python(ggml.usage(options)),

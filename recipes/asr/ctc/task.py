@@ -47,7 +47,7 @@ def _frames_needed(tokens: Sequence[int]) -> int:
 class CtcModel(Model[Example]):
     max_seconds: float = MAX_SECONDS
     piece_seconds = pauses.MOST
-    has_marks = False
+    has_timestamps = False
     batcher: ClipBatcher
     prefix: FrozenPrefix
 

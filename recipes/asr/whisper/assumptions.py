@@ -29,7 +29,7 @@ def check_folder(text: WhisperFiles, extractor: Mapping[str, Any], beams: int) -
             f"model.name: the {TOKENIZER} of {text.name} has words past the vocab_size in its {CONFIG}. "
             "Call the model's resize_token_embeddings, and save it again."
         )
-    if text.first_mark not in (None, text.no_marks + 1):
+    if text.first_timestamp not in (None, text.no_timestamps + 1):
         raise InputError(
             f"model.name: in the {TOKENIZER} of {text.name}, the timestamp tokens do not follow <|notimestamps|>. "
             "Add words to a tokenizer only after its timestamp tokens."

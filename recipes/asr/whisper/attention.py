@@ -10,26 +10,26 @@ from ....core.freezing.lora import effective_weight
 from ...common.models.layers import has_hook
 
 #: While decoding: each attention's keys and values so far.
-Memory = dict[nn.Module, tuple[Tensor, Tensor]]
+KVCache = dict[nn.Module, tuple[Tensor, Tensor]]
 
 
-class Adopted(nn.Module):
+class Wrapper(nn.Module):
     """Has the children of one of transformers' modules, under their names and in their order, and its own forward."""
 
-    def __init__(self, stock: Any) -> None:
+    def __init__(self, original: Any) -> None:
         super().__init__()
-        for name, child in stock.named_children():
+        for name, child in original.named_children():
             self.add_module(name, child)
 
     def __getattr__(self, name: str) -> Any:  # no annotation describes the children
         return super().__getattr__(name)
 
 
-class Attention(Adopted):
-    def __init__(self, stock: Any) -> None:
-        super().__init__(stock)
-        self.heads: int = stock.num_heads
-        self.dropout: float = stock.dropout
+class Attention(Wrapper):
+    def __init__(self, original: Any) -> None:
+        super().__init__(original)
+        self.heads: int = original.num_heads
+        self.dropout: float = original.dropout
 
     def project(self, states: Tensor) -> tuple[Tensor, Tensor]:
         return self._by_head(self.k_proj(states)), self._by_head(self.v_proj(states))
@@ -54,32 +54,32 @@ class EncoderAttention(Attention):
 
 
 class CausalAttention(Attention):
-    def forward(self, states: Tensor, memory: Memory | None) -> Tensor:
-        """With a memory, it takes any number of tokens first, and then one at a time."""
+    def forward(self, states: Tensor, cache: KVCache | None) -> Tensor:
+        """With a KV cache, it takes any number of tokens first, and then one at a time."""
         keys, values = self.project(states)
-        earlier = None if memory is None else memory.get(self)
+        earlier = None if cache is None else cache.get(self)
         if earlier:
             keys = torch.cat([earlier[0], keys], 2)
             values = torch.cat([earlier[1], values], 2)
-        if memory is not None:
-            memory[self] = keys, values
+        if cache is not None:
+            cache[self] = keys, values
         return self.attend(states, keys, values, None, causal=not earlier)
 
 
 class CrossAttention(Attention):
-    def forward(self, states: Tensor, heard: Tensor, mask: Tensor | None, memory: Memory | None) -> Tensor:
-        if memory is not None:
-            if self not in memory:
-                memory[self] = self.project(heard)
-            return self.attend(states, *memory[self], mask)
-        if self._is_cheaper_folded(states, heard) and self._can_fold():
-            return self._attend_folded(states, heard, mask)
-        return self.attend(states, *self.project(heard), mask)
+    def forward(self, states: Tensor, encoder_states: Tensor, mask: Tensor | None, cache: KVCache | None) -> Tensor:
+        if cache is not None:
+            if self not in cache:
+                cache[self] = self.project(encoder_states)
+            return self.attend(states, *cache[self], mask)
+        if self._is_cheaper_folded(states, encoder_states) and self._can_fold():
+            return self._attend_folded(states, encoder_states, mask)
+        return self.attend(states, *self.project(encoder_states), mask)
 
-    def _is_cheaper_folded(self, states: Tensor, heard: Tensor) -> bool:
+    def _is_cheaper_folded(self, states: Tensor, encoder_states: Tensor) -> bool:
         """Compares the multiplications of each way, without their common factor."""
         tokens = states.shape[1]
-        _, frames, width = heard.shape
+        _, frames, width = encoder_states.shape
         return tokens * (self.heads * frames + width) < frames * (width + tokens)
 
     def _can_fold(self) -> bool:
@@ -87,7 +87,7 @@ class CrossAttention(Attention):
         has_dropout = self.training and self.dropout
         return not has_dropout and _is_only_its_weights(self.k_proj) and _is_only_its_weights(self.v_proj)
 
-    def _attend_folded(self, states: Tensor, heard: Tensor, mask: Tensor | None) -> Tensor:
+    def _attend_folded(self, states: Tensor, encoder_states: Tensor, mask: Tensor | None) -> Tensor:
         """Never projects the frames, of which there may be 1,500 for a dozen tokens.
 
         q . (K h) is (q K) . h, and a weighted mean of (V h + b) is V times the mean of h, plus b.
@@ -97,12 +97,12 @@ class CrossAttention(Attention):
         queries = self.q_proj(states) * (width // self.heads) ** -0.5
         queries = queries.view(batch * tokens, self.heads, -1).transpose(0, 1)
         queries = queries @ effective_weight(self.k_proj).view(self.heads, -1, width)
-        scores = queries.transpose(0, 1).reshape(batch, -1, width) @ heard.mT
+        scores = queries.transpose(0, 1).reshape(batch, -1, width) @ encoder_states.mT
         if mask is not None and mask.dtype == torch.bool:
             scores = scores.masked_fill(~mask[:, None], -torch.inf)
         elif mask is not None:
             scores = scores + mask[:, None].to(scores.dtype)
-        means = (scores.softmax(-1) @ heard).view(batch * tokens, self.heads, width).transpose(0, 1)
+        means = (scores.softmax(-1) @ encoder_states).view(batch * tokens, self.heads, width).transpose(0, 1)
         values = means @ effective_weight(self.v_proj).view(self.heads, -1, width).mT
         output: Tensor = self.out_proj(values.transpose(0, 1).reshape(batch, tokens, width) + self.v_proj.bias)
         return output

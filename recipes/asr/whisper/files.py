@@ -23,7 +23,7 @@ GENERATION = "generation_config.json"
 TOKENIZER = "tokenizer.json"
 _PROCESSOR = "processor_config.json"
 _OLDER_TOKENIZER = ["vocab.json", "merges.txt", "added_tokens.json", "special_tokens_map.json", "tokenizer_config.json"]
-MARKS_A_SECOND = 50
+TIMESTAMPS_A_SECOND = 50
 _MULTILINGUAL_VOCABULARY = 51865
 #: As langcodes measures it, Bokmål is 1 from Norwegian, and Egyptian Arabic 10 from Arabic.
 _SAME_LANGUAGE = 1
@@ -101,8 +101,8 @@ class WhisperFiles:
         self._tokenizer.no_padding()
         # A transcript that spells out a control token is still only text.
         self._tokenizer.encode_special_tokens = True
-        self.start = self._mark("startoftranscript")
-        self.end = self._mark("endoftext")
+        self.start = self._special_token("startoftranscript")
+        self.end = self._special_token("endoftext")
         added = self._tokenizer.get_added_tokens_decoder()
         #: The tokens that someone gave the tokenizer for words. They lie after the special and the timestamp tokens.
         self.added_words = frozenset(
@@ -111,8 +111,8 @@ class WhisperFiles:
         self.timestamp_tokens = frozenset(n for n, token in added.items() if _TIMESTAMP.fullmatch(token.content))
         self.vocab_size: int = self.config.get("vocab_size", _MULTILINGUAL_VOCABULARY)
         self.mels: int = self.config.get("num_mel_bins", 80)
-        stock_size = self._setting("vocab_size", 0) - len(self.added_words)
-        self.multilingual = self._setting("is_multilingual", stock_size >= _MULTILINGUAL_VOCABULARY)
+        base_size = self._setting("vocab_size", 0) - len(self.added_words)
+        self.multilingual = self._setting("is_multilingual", base_size >= _MULTILINGUAL_VOCABULARY)
         self.suppressed: list[int] = self._setting("suppress_tokens", [])
         self.suppressed_first: list[int] = self._setting("begin_suppress_tokens", [])
         self.beams: int = self.generation.get("num_beams") or 1
@@ -121,15 +121,15 @@ class WhisperFiles:
         longest = self.generation.get("max_length") or (new_tokens and new_tokens + (4 if self.multilingual else 2))
         self.max_length: int = min(longest or self.positions, self.positions)
         self.frames: int = self._setting("max_source_positions", 1500)
-        self.max_seconds = self.frames / MARKS_A_SECOND
-        #: The timestamp of second 0, which the others follow. None where the tokenizer has none.
-        self.first_mark: int | None = self._tokenizer.token_to_id("<|0.00|>")
+        self.max_seconds = self.frames / TIMESTAMPS_A_SECOND
+        #: The timestamp token of second 0, which the others follow. None where the tokenizer has none.
+        self.first_timestamp: int | None = self._tokenizer.token_to_id("<|0.00|>")
         self.previous: int | None = self._tokenizer.token_to_id("<|startofprev|>")
         self.no_speech = self._tokenizer.token_to_id("<|nospeech|>") or self._tokenizer.token_to_id("<|nocaptions|>")
-        self.no_marks = self._mark("notimestamps")
+        self.no_timestamps = self._special_token("notimestamps")
 
-    def taught(self, transcripts: Sequence[Sequence[int]]) -> "WhisperFiles":
-        """A copy that forbids nothing that these hold: stock Whisper never writes # or (, nor an empty text."""
+    def allowing(self, transcripts: Sequence[Sequence[int]]) -> "WhisperFiles":
+        """A copy that suppresses no token of these transcripts. Pretrained Whisper never writes # or (."""
         used = {token for tokens in transcripts for token in tokens}
         first = {tokens[0] for tokens in transcripts}
         other = copy.copy(self)
@@ -140,9 +140,9 @@ class WhisperFiles:
         other.config = self.config | {key: value for key, value in lists.items() if key in self.config}
         return other
 
-    def mark_at(self, seconds: float) -> int:
-        assert self.first_mark is not None
-        return self.first_mark + min(round(seconds * MARKS_A_SECOND), self.frames)
+    def timestamp_at(self, seconds: float) -> int:
+        assert self.first_timestamp is not None
+        return self.first_timestamp + min(round(seconds * TIMESTAMPS_A_SECOND), self.frames)
 
     def vocabulary_files(self) -> dict[str, Any]:
         """The tokenizer as two JSON files, which whisper.cpp's converter opens."""
@@ -201,12 +201,12 @@ class WhisperFiles:
         language = next((name for name in names if name in self.languages()), None)
         return language, "translate" if "translate" in names else None
 
-    def prompt(self, language: str, marked: bool = False) -> list[int]:
-        task = [self._mark(language), self._mark("transcribe")] if self.multilingual else []
-        return [self.start, *task, *([] if marked else [self.no_marks])]
+    def prompt(self, language: str, with_timestamps: bool = False) -> list[int]:
+        task = [self._special_token(language), self._special_token("transcribe")] if self.multilingual else []
+        return [self.start, *task, *([] if with_timestamps else [self.no_timestamps])]
 
     def encode(self, text: str) -> list[int]:
-        """A transcript's tokens, with the end mark."""
+        """A transcript's tokens, with the end-of-text token."""
         if not (text := " ".join(join_text(text.splitlines()).split())):
             return [self.end]
         tokens: list[int] = self._tokenizer.encode(f" {text}", add_special_tokens=False).ids
@@ -223,12 +223,12 @@ class WhisperFiles:
     def decode(self, tokens: Sequence[int]) -> str:
         return str(self._tokenizer.decode(list(filter(self.is_text, tokens)))).strip()
 
-    def to_files(self, language: str, of_rows: Sequence[str] | None = None) -> dict[str, bytes]:
-        """``of_rows`` are its training languages, if its rows name any. None leaves that as it is stored."""
+    def to_files(self, language: str, train_languages: Sequence[str] | None = None) -> dict[str, bytes]:
+        """``train_languages`` are its training languages, if the manifest names any. None keeps the stored ones."""
         generation = self.generation | ({"language": language, "task": "transcribe"} if self.multilingual else {})
-        if of_rows is not None:
+        if train_languages is not None:
             generation.pop(TRAINED_LANGUAGES, None)
-            generation |= {TRAINED_LANGUAGES: list(of_rows)} if of_rows else {}
+            generation |= {TRAINED_LANGUAGES: list(train_languages)} if train_languages else {}
         settings = {CONFIG: self.config, GENERATION: generation}
         files = {name: json.dumps(content).encode() for name, content in settings.items()}
         return files | {TOKENIZER: self._tokenizer_file}
@@ -237,21 +237,21 @@ class WhisperFiles:
         """All that transformers' generate needs to decode as we do."""
         dropped = ("forced_decoder_ids", "_from_model_config", *UNSUPPORTED_DECODING)
         settings = {key: value for key, value in self.generation.items() if key not in dropped}
-        settings |= {"decoder_start_token_id": self.start, "no_timestamps_token_id": self.no_marks}
+        settings |= {"decoder_start_token_id": self.start, "no_timestamps_token_id": self.no_timestamps}
         settings |= {} if self.previous is None else {"prev_sot_token_id": self.previous}
         settings |= {f"{name}_token_id": self.end for name in ("bos", "eos", "pad")}
         settings |= {"suppress_tokens": self.suppressed, "begin_suppress_tokens": self.suppressed_first}
         settings["is_multilingual"] = self.multilingual
         if self.multilingual:
             settings["lang_to_id"] = {f"<|{code}|>": token for code, token in self.languages().items()}
-            settings.setdefault("task_to_id", {"transcribe": self._mark("transcribe")})
+            settings.setdefault("task_to_id", {"transcribe": self._special_token("transcribe")})
             settings |= {"language": language or None, "task": "transcribe"}
         return settings
 
     def _setting(self, key: str, default: Any) -> Any:
         return next((found[key] for found in (self.generation, self.config) if found.get(key) is not None), default)
 
-    def _mark(self, name: str) -> int:
+    def _special_token(self, name: str) -> int:
         token: int | None = self._tokenizer.token_to_id(f"<|{name}|>")
         if token is None:
             raise InputError(f"model.name: the tokenizer of {self.name} lacks <|{name}|>, so it is not Whisper's.")

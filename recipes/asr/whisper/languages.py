@@ -1,4 +1,4 @@
-"""Which language a run, a row or a clip is in."""
+"""The language of a run, of a manifest entry or of a clip."""
 
 from collections.abc import Callable, Collection
 from functools import cache
@@ -12,7 +12,7 @@ from ...common.config.saved import Inherited
 from ..corpus import demo_language
 from ..schema import AsrConfig
 from .files import WhisperFiles
-from .model import Heard, Whisper
+from .modules import EncoderInput, Whisper
 from .search import Decoding
 
 _NO_LANGUAGE = ("und", "unknown")
@@ -35,7 +35,7 @@ def known_language(
 
 
 def code_of_rows(text: WhisperFiles) -> Callable[[str], str]:
-    """From a row's language to the model's code. A row that does not know its own gets none."""
+    """From a manifest entry's language to the model's code, which is empty for an unknown language."""
     find = cache(text.find_language)
 
     def code(written: str) -> str:
@@ -49,10 +49,10 @@ def code_of_rows(text: WhisperFiles) -> Callable[[str], str]:
 
 
 @torch.no_grad()
-def chances(model: Whisper, text: WhisperFiles, heard: Heard) -> tuple[list[str], Tensor]:
-    """The model's languages, and (clips, languages): its belief in each."""
+def probs(model: Whisper, text: WhisperFiles, encoder_input: EncoderInput) -> tuple[list[str], Tensor]:
+    """The model's language codes, and their probabilities as (clips, languages)."""
     tokens = text.languages()
     with modes_restored(model):
         model.eval()
-        logits = Decoding(model, heard).advance([[text.start]] * len(heard.lengths))[:, 0]
+        logits = Decoding(model, encoder_input).advance([[text.start]] * len(encoder_input.lengths))[:, 0]
     return list(tokens), logits[:, list(tokens.values())].softmax(-1)

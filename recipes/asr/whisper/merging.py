@@ -28,7 +28,7 @@ def gains(kept: int, frames: int) -> bool:
 
 @cache
 def sizes(kept: int, frames: int) -> tuple[int, ...]:
-    """How many frames each place stands for. Blocks grow 2, 2, 4, 4, 8, ... up to an even share of the rest."""
+    """How many frames each position stands for. Blocks grow 2, 2, 4, 4, 8, ... up to an even share of the rest."""
     if kept == frames:
         return (1,) * frames
     blocks: list[int] = []
@@ -51,6 +51,6 @@ def merge(convolved: Tensor, positions: Tensor) -> Tensor:
 
 
 def attention_bias(lengths: list[int], frames: int) -> Tensor:
-    """(batch, places) for merged clips of these lengths: log(size), and minus infinity past a clip's end."""
+    """(batch, positions) for merged clips of these lengths: log(size), and minus infinity past a clip's end."""
     kept = [length if length == frames else length - BLOCKS - SINKS for length in lengths]
     return pad_sequence([torch.tensor(sizes(count, frames), dtype=torch.float32) for count in kept], True).log()

@@ -1,184 +1,362 @@
-"""Whisper for audio of any length, with the layers and the names of transformers' model.
+"""Whisper's fast path: its loss, its predictions and its files. assumptions.py says which folders it takes."""
 
-transformers insists on 30 s of input. Here padding is masked, so a clip gives the same result in
-any batch, and at 30 s the result is transformers' own.
-"""
-
+import copy
+import json
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from pathlib import Path
+from typing import Self
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
-from torch.nn.utils.rnn import pad_sequence
+from torch.optim import Optimizer
 
+from ....core.averaging.merge_inputs import vocabulary
 from ....core.errors import InputError
-from ...common.models.prefix import Stage, augmented_by, real_places, send
-from . import merging
-from .attention import Adopted, CausalAttention, CrossAttention, EncoderAttention, Memory
+from ....core.freezing.modes import modes_restored
+from ....core.training.ranks import current_shard, gather
+from ...common.data.corpus import Corpus
+from ...common.models import hub
+from ...common.models.base import Loader, Model, Published
+from ...common.models.prefix import FrozenPrefix, code_digest, send
+from ...common.models.source import Source
+from ...common.run import starting_weights
+from ...common.text.spacing import join_text
+from ..audio import Clip, pauses, read
+from ..audio.silence import may_hold_speech
+from ..formats.manifest import Example, Limits
+from ..schema import TRAINED_LANGUAGES, AsrConfig
+from ..scoring import has_own_casing
+from ..transcription import UNFINISHED, position_of
+from ..transcripts import Segment
+from . import languages, publishing
+from .assumptions import check_folder
+from .batches import WhisperBatch, WhisperBatcher
+from .concatenation import Concatenator, DecoderTarget
+from .embedding_rows import limit_embedding_rows
+from .files import TOKENIZER, WhisperFiles, extractor_settings, find_files
+from .long_form import decode_long_form, spoken_windows
+from .modules import EncoderInput, Whisper, transformers_model
+from .restyling import Restyler, starts_trained
+from .search import Hypothesis, Search
+from .teacher import Teacher
+from .timestamps import PIECE, record_timestamps
+from .window import Window
+
+_CLIPS_FOR_LANGUAGE = 8
+#: A detected language with a lower probability is in doubt.
+_SURE = 0.5
+#: A model whose best language is less than so many times as likely as a blind guess knows none.
+_BETTER_THAN_BLIND = 3
+_LOOP = "Hypotheses that repeated without end, and were cut"
+_DOUBTED = "Recordings whose language is in doubt, which data.language=CODE settles"
 
 
-@dataclass(frozen=True)
-class Heard:
-    """A batch of clips, as features of (batch, time, mels) or as the encoder's states."""
+class WhisperModel(Model[Example]):
+    module: Whisper
+    batcher: WhisperBatcher
+    prefix: FrozenPrefix
 
-    values: Tensor
-    lengths: Sequence[int]
-    is_encoded: bool = False
-    #: The frames of the whole window, if these clips stand for it in merged form.
-    merged: int | None = None
-    #: For states from inside the encoder, the stages that they have passed: the convolutions, and then each layer.
-    passed: int = 0
+    def __init__(self, config: AsrConfig, source: Source, corpus: Corpus[Example]) -> None:
+        inherited = source.run
+        files = find_files(config.model.name, inherited)
+        self.config = config
+        self._inherited = inherited
+        self.problems: dict[str, list[str]] = defaultdict(list)
+        self._given_text = text = WhisperFiles(files, config.model.name)
+        if not source.is_stored and source.name != "smoke":
+            check_folder(text, extractor_settings(source.name), config.decode.beams or text.beams)
+        self._known_language = languages.known_language(config, inherited, corpus.splits, text)
+        self.corpus = corpus
+        self.max_seconds = text.max_seconds
+        self._restyler = Restyler(config, self.corpus, inherited)
+        self._set_transcripts({})
+        text = self.text
+        self.piece_seconds: float = text.generation.get(PIECE, pauses.MOST)
+        self.has_timestamps = text.first_timestamp is not None and PIECE not in text.generation
+        self.module = model = Whisper(transformers_model(text.config, config.model.dropout, config.model.layerdrop))
+        if model.config.encoder_layerdrop or model.config.decoder_layerdrop:
+            self.why_unshardable = "this model drops layers at random. Pass model.layerdrop=0."
+        self.layers = [*model.model.encoder.layers, *model.model.decoder.layers]
+        self.prefix = FrozenPrefix(
+            config.cache,
+            model.model.encoder,
+            model.model.encoder.stages("data.augment" if config.data.augment and "train" in corpus.splits else None),
+            (code_digest("asr"), model.config.encoder_attention_heads, model.config.activation_function),
+        )
+        own = files[TOKENIZER]
+        theirs = inherited.checkpoint.read(TOKENIZER) if inherited else own
+        fits = own == theirs or vocabulary(json.loads(own)) == vocabulary(json.loads(theirs))
+        self.mismatched_layers = [] if fits else ["embeddings"]
+
+    @staticmethod
+    def limits(config: AsrConfig, source: Source) -> Limits:
+        text = WhisperFiles(find_files(source.name, source.run), source.name)
+        if config.data.language:  # its error names the nearest language, which that of a row cannot
+            text.language_code(config.data.language)
+        return Limits(text.max_seconds, text.encode, language=languages.code_of_rows(text))
 
     @cached_property
-    def mask(self) -> Tensor | None:
-        """For attention over the encoder's states."""
-        if self.merged and min(self.lengths) < self.merged:
-            return send(merging.attention_bias(list(self.lengths), self.merged), self.values.device)
-        return real_places(self.lengths, self.values.device) if min(self.lengths) < max(self.lengths) else None
+    def language(self) -> tuple[str, str]:
+        """For examples that name none: the code and where it comes from. The loaded weights may have to tell."""
+        unnamed = ([e.clip for e in examples if not e.language] for examples in self.corpus.splits.values())
+        clips = next(filter(None, unnamed), None)
+        if self._known_language[0] or not clips:
+            return self._known_language
+        trained = {example.language for example in self.corpus.splits.get("train", ())}
+        trained = trained or set(self.text.generation.get(TRAINED_LANGUAGES, [""]))
+        if "" not in trained:  # among several, each clip's is detected
+            return ("", "") if len(trained) > 1 else (trained.pop(), "that of the training rows")
+        code, prob = self._detect_language(clips)
+        if self._is_in_doubt(prob):  # short clips tell little
+            code, prob = self._detect_language(sorted(clips, key=lambda clip: clip.seconds)[-_CLIPS_FOR_LANGUAGE:])
+        if not self._is_in_doubt(prob):
+            return code, f"detected, {prob:.0%} sure"
+        if "train" not in self.corpus.splits:
+            return "", ""
+        raise InputError(
+            f"The model cannot tell the language of the training clips: its best guess is {code!r}, {prob:.0%} sure. "
+            f"Name it, as in data.language={code}, or give each row its own in a column named language."
+        )
 
+    @cached_property
+    def trained_languages(self) -> list[str]:
+        """Empty for a model that takes any."""
+        if train := self.corpus.splits.get("train"):
+            return sorted({example.language or self.language[0] for example in train})
+        return list(self.text.generation.get(TRAINED_LANGUAGES, filter(None, self.language[:1])))
 
-def stock_model(config: Mapping[str, Any], dropout: float | None = None, layerdrop: float | None = None) -> Any:
-    """transformers' model, with random weights, in fp32."""
-    from transformers import WhisperConfig, WhisperForConditionalGeneration
+    @property
+    def beams(self) -> int:
+        return self.config.decode.beams or self.text.beams
 
-    try:
-        chosen = {"dropout": dropout, "encoder_layerdrop": layerdrop, "decoder_layerdrop": layerdrop}
-        settings = WhisperConfig.from_dict({**config, **{key: p for key, p in chosen.items() if p is not None}})
-        return WhisperForConditionalGeneration(settings)
-    except Exception as error:  # transformers' checks of a config have no common base
-        raise InputError(f"model.name: its config.json does not describe a Whisper: {error}") from None
+    @property
+    def only_language(self) -> str:
+        return self.trained_languages[0] if len(self.trained_languages) == 1 else ""
 
+    def fields(self, example: Example) -> dict[str, str]:
+        """Scoring must know a detected language too, if that has its own rules of case."""
+        return {"language": self.language[0]} if has_own_casing(self.language[0]) else {}
 
-class Whisper(Adopted):
-    def __init__(self, stock: Any) -> None:
-        super().__init__(stock)
-        self.config = stock.config
-        self.parts = {
-            "encoder": "model.encoder",
-            "decoder": "model.decoder",
-            "embeddings": "model.decoder.embed_tokens",
-        }
-        self.model = Body(stock.model)
+    def with_config(self, config: AsrConfig, trained: bool = True) -> Self:
+        other = copy.copy(self)
+        other.config = config
+        other.language = self.language
+        other.batcher = self._batcher_at(config.model.window)
+        other.text = self.text if trained else self._given_text
+        return other
 
-    def forward(self, heard: Heard, tokens: Tensor, places: Tensor, memory: Memory | None = None) -> Tensor:
-        """Logits, the largest product of a step, are computed only at ``places``, which index the flattened tokens."""
-        logits: Tensor = self.proj_out(self.model(heard, tokens, places, memory))
-        return logits
+    def start_training(self, optimizer: Optimizer) -> None:
+        if self._restyler.faults:
+            self._set_transcripts(self._restyler.restyle(self._teacher, self._given_text, self._language_of_example))
+        if self.config.model.embedding_rows == "corpus":
+            limit_embedding_rows(self.module, self._trained_tokens, optimizer, self._is_sharded())
 
-    def encode(self, heard: Heard) -> Heard:
-        return heard if heard.is_encoded else self.model.encoder(heard)
+    def loaders(self, corpus: Corpus[Example], split: str, size: int, seed: str | None) -> list[Loader]:
+        return self.batcher.plan(split, seed)
 
+    def loss(self, batch: WhisperBatch) -> tuple[Tensor, int]:
+        summed, count = self._loss(batch)
+        anyone_has_window = self._is_sharded() and any(gather(batch.long_window is not None))
+        if batch.long_window is not None:
+            of_window, more = self._loss(batch.long_window)
+            return summed + of_window, count + more
+        # The ranks of a sharded model must run its layers equally often.
+        return (summed + 0 * self._loss(batch)[0] if anyone_has_window else summed), count
 
-class Body(Adopted):
-    def __init__(self, stock: Any) -> None:
-        super().__init__(stock)
-        self.encoder = Encoder(stock.encoder)
-        self.decoder = Decoder(stock.decoder)
+    def _loss(self, batch: WhisperBatch) -> tuple[Tensor, int]:
+        sequences = [self._sequence(target) for target in batch.targets]
+        width = max(len(tokens) for tokens, _ in sequences) - 1
+        inputs = [tokens[:-1] + [self.text.end] * (width + 1 - len(tokens)) for tokens, _ in sequences]
+        indices = [row * width + index - 1 for row, (_, own) in enumerate(sequences) for index in own]
+        labels = [tokens[index] for tokens, own in sequences for index in own]
+        logits = self.module(self.encoder_input(batch), self._to_device(inputs), self._to_device(indices))
+        return functional.cross_entropy(logits.float(), self._to_device(labels), reduction="sum"), len(labels)
 
-    def forward(self, heard: Heard, tokens: Tensor, places: Tensor, memory: Memory | None) -> Tensor:
-        states: Tensor = self.decoder(heard if heard.is_encoded else self.encoder(heard), tokens, places, memory)
-        return states
+    def predict(self, batch: WhisperBatch) -> list[str]:
+        encoder_input = self.module.encode(self.encoder_input(batch))
+        codes = [example.language or self.language[0] for example in batch.examples]
+        if not all(codes):
+            known, probs = languages.probs(self.module, self.text, encoder_input)
+            codes = [code or known[best] for code, best in zip(codes, probs.argmax(-1).tolist(), strict=True)]
+        found = Search(self.module, self.text, codes[0], self.beams, self.config.decode.cut_loops)(encoder_input, codes)
+        return [self.text.decode(hypothesis.tokens) for hypothesis in found]
 
+    def encoder_input(self, batch: WhisperBatch) -> EncoderInput:
+        merged = self.text.frames if batch.window.kind == "merged" else None
 
-class Stack(Adopted):
-    def __init__(self, stock: Any, layer: type["Layer"]) -> None:
-        super().__init__(stock)
-        self.layers = nn.ModuleList(map(layer, stock.layers))
-        self.dropout: float = stock.dropout
-        self.layerdrop: float = stock.layerdrop
+        whole = len(self.prefix.stages)
 
-    def through_layers(self, states: Tensor, *context: object, first: int = 0, end: int | None = None) -> Tensor:
-        if not first:
-            states = functional.dropout(states, self.dropout, self.training)
-        for layer in list(self.layers)[first:end]:
-            is_dropped = self.training and self.layerdrop and torch.rand(()) < self.layerdrop
-            if not is_dropped:
-                states = layer(states, *context)
-        return states
+        def run(features: Tensor, lengths: list[int], cut: int) -> tuple[Tensor, Sequence[int]]:
+            states = self.module.model.encoder(
+                EncoderInput(features, lengths, merged=merged), None if cut == whole else cut
+            )
+            return states.values, states.lengths
 
+        front = self.prefix.front(batch.inputs, run)
+        return EncoderInput(front.values, front.lengths, front.cut == whole, merged, front.cut)
 
-class Encoder(Stack):
-    def __init__(self, stock: Any) -> None:
-        super().__init__(stock, EncoderLayer)
-        self.embed_positions.requires_grad_(False)
+    def knows_language(self) -> bool:
+        return bool(self.language[0])
 
-    def forward(self, heard: Heard, cut: int | None = None) -> Heard:
-        """From wherever ``heard`` has got to, up to the end or up to that many stages."""
-        placed = heard if heard.passed else self._placed(heard)
-        if cut == 1:
-            return placed
-        states = self.through_layers(placed.values, placed.mask, first=placed.passed - 1, end=cut and cut - 1)
-        if cut:
-            return replace(placed, values=states, passed=cut)
-        return replace(placed, values=self.layer_norm(states), is_encoded=True)
+    def transcribe(self, clips: Sequence[Clip], language: str = "") -> tuple[list[str], str | None]:
+        spoken = [clip for clip in clips if may_hold_speech(read(clip))]
+        language = language or self._language_of(spoken)
 
-    def stages(self, augmented: str | None) -> list[Stage]:
-        def between_layers() -> str | None:
-            return "the encoder's own dropout is on" if self.training and (self.dropout or self.layerdrop) else None
+        def predict(batch: WhisperBatch) -> list[str]:
+            found = self._search_without_loops(batch, language, with_timestamps=False)
+            return [self._whole_text(e.clip, own, language) for e, own in zip(batch.examples, found, strict=True)]
 
-        front = Stage("the encoder's front", [self.conv1, self.conv2, self.embed_positions], augmented_by(augmented))
-        layers = [Stage(f"encoder.layers.{n}", [layer], between_layers) for n, layer in enumerate(self.layers)]
-        return [front, *layers, Stage("the encoder", [self])]
+        texts = dict(zip(spoken, self.batcher.transcribe(spoken, predict), strict=True))
+        return [texts.get(clip, "") for clip in clips], language or None
 
-    def _placed(self, heard: Heard) -> Heard:
-        """The features are zero past each clip's end, and its length is even."""
-        states = functional.gelu(self.conv1(heard.values.mT))
-        if min(heard.lengths) < max(heard.lengths):
-            states = states * real_places(heard.lengths, states.device)[:, None]
-        states = functional.gelu(self.conv2(states)).transpose(1, 2).contiguous()
-        positions = self.embed_positions(torch.arange(heard.merged or states.shape[1], device=states.device))
-        lengths = [length // 2 for length in heard.lengths]
-        if heard.merged:
-            clips = [merging.merge(row[:length], positions) for row, length in zip(states, lengths, strict=True)]
-            return Heard(pad_sequence(clips, batch_first=True), list(map(len, clips)), merged=heard.merged, passed=1)
-        return Heard(states + positions, lengths, passed=1)
+    def decode_long_form(self, recording: Clip) -> tuple[list[Segment], str | None]:
+        language = self.language[0] or self._language_of(spoken_windows(recording, self.max_seconds))
 
+        def decode_window(window: Clip) -> Hypothesis:
+            return self._search_without_loops(
+                self.batcher.load([Example("", "", window)], None, None), language, with_timestamps=True
+            )[0]
 
-class Decoder(Stack):
-    def __init__(self, stock: Any) -> None:
-        super().__init__(stock, DecoderLayer)
+        segments = decode_long_form(
+            recording, self.text, decode_window, lambda pieces: self.transcribe(pieces, language)[0]
+        )
+        return list(segments), language or None
 
-    def forward(self, heard: Heard, tokens: Tensor, places: Tensor, memory: Memory | None) -> Tensor:
-        written = memory[self.layers[0].get_submodule("self_attn")][0].shape[2] if memory else 0
-        states = self.embed_tokens(tokens) + self.embed_positions(tokens, written)
-        states = self.through_layers(states, heard.values, heard.mask, memory)
-        normed: Tensor = self.layer_norm(states.flatten(0, 1).index_select(0, places))
-        return normed
+    def pretrained_weights(self) -> Path | None:
+        model = self.config.model
+        return hub.fetch_weights(model.name) if model.pretrained and model.name != "smoke" else None
 
+    def publish(self) -> Published:
+        return publishing.whisper(self.text, self.only_language, self.module.config.num_mel_bins, self.beams)
 
-class Layer(Adopted):
-    def __init__(self, stock: Any) -> None:
-        super().__init__(stock)
-        self.dropout: float = stock.dropout
-        self.activation_dropout: float = stock.activation_dropout
+    def files(self) -> dict[str, bytes]:
+        return self._model_files() | self._restyler.files()
 
-    def add(self, states: Tensor, change: Tensor) -> Tensor:
-        return states + functional.dropout(change, self.dropout, self.training)
+    def _model_files(self) -> dict[str, bytes]:
+        has_own = any(example.language for example in self.corpus.splits.get("train", ()))
+        if "train" not in self.corpus.splits:
+            return self.text.to_files(self.only_language)
+        return self.text.to_files(self.only_language, self.trained_languages if has_own else ())
 
-    def feed_forward(self, states: Tensor) -> Tensor:
-        inner = self.activation_fn(self.fc1(self.final_layer_norm(states)))
-        return self.add(states, self.fc2(functional.dropout(inner, self.activation_dropout, self.training)))
+    def hashed_settings(self, split: str) -> tuple[object, ...]:
+        more_beams = self.beams - 1
+        return (more_beams,) if more_beams and split != "train" else ()
 
+    def describe(self) -> list[str]:
+        code, source = self.language
+        language = f"{code} ({source})" if code else "detected in each file"
+        if named := sorted({e.language for examples in self.corpus.splits.values() for e in examples} - {""}):
+            language = f"{', '.join(named)} by row" + (f", else {language}" if code else "")
+        model = f"Model: {self.config.model.name}, window {self.batcher.view.kind}, language {language}"
+        return [model, *self._describe_training(), *self._restyler.describe()]
 
-class EncoderLayer(Layer):
-    def __init__(self, stock: Any) -> None:
-        super().__init__(stock)
-        self.self_attn = EncoderAttention(stock.self_attn)
+    def _describe_training(self) -> list[str]:
+        notes = []
+        if windows := self.batcher.long_windows():
+            kind = "without" if self.text.first_timestamp is None else "with"
+            notes.append(f"{windows} windows of concatenated clips an epoch, {kind} timestamp tokens")
+        if (
+            self._trained_tokens
+            and self.config.model.embedding_rows == "corpus"
+            and self.module.proj_out.weight.requires_grad
+        ):
+            is_pending = self._restyler.faults and self.config.dry_run
+            rows = f"{len(self._trained_tokens)} (before restyling)" if is_pending else str(len(self._trained_tokens))
+            notes.append(f"only the corpus's {rows} of the embedding's {self.module.config.vocab_size} rows train")
+        return [f"       {'; '.join(notes)}"] if notes else []
 
-    def forward(self, states: Tensor, mask: Tensor | None) -> Tensor:
-        return self.feed_forward(self.add(states, self.self_attn(self.self_attn_layer_norm(states), mask)))
+    def _set_transcripts(self, restyled: Mapping[Example, Example | None]) -> None:
+        """Set all that depends on the training text. Only the batcher's corpus has the restyled examples."""
+        config = self.config
+        train = self.corpus.splits.get("train", [])
+        left_out = frozenset(example for example, styled in restyled.items() if styled is None)
+        styled = [restyled.get(example) or example for example in train]
+        transcripts = [self._given_text.encode(example.text) for example in styled if example not in left_out]
+        self._trained_tokens = {token for tokens in transcripts for token in tokens}
+        self.text = text = self._given_text.allowing(transcripts)
+        record_timestamps(text, config, train, self._inherited)
+        corpus = replace(self.corpus, splits=self.corpus.splits | {"train": styled}) if restyled else self.corpus
+        window = Window(config.model.window, text.max_seconds, text.mels)
+        concatenator = Concatenator(corpus, text, left_out) if config.model.long_audio else None
+        self.batcher = WhisperBatcher(config.data, corpus, view=window, text=text, concatenator=concatenator)
 
+    def _teacher(self) -> Teacher:
+        """On a resume the starting model is loaded beside the tuned one."""
+        starting = self
+        if self._inherited and self._inherited.continued:
+            starting = WhisperModel(self.config, Source(self.config.model.name, self._inherited), Corpus())
+            try:
+                starting_weights.reload(starting, self._inherited.checkpoint, "Restyling further transcripts")
+            except InputError as error:
+                raise InputError(f"{error}\nOr teach all text as it is written, with data.restyle=false.") from None
+            encoder_trains = any(parameter.requires_grad for parameter in self.module.model.encoder.parameters())
+            starting.module.requires_grad_(encoder_trains).to(self.device)  # a frozen one fills the cache for training
+        return Teacher(
+            self.config, starting.module, self._given_text, starting.batcher, starting.prefix, starting.encoder_input
+        )
 
-class DecoderLayer(Layer):
-    def __init__(self, stock: Any) -> None:
-        super().__init__(stock)
-        self.self_attn = CausalAttention(stock.self_attn)
-        self.encoder_attn = CrossAttention(stock.encoder_attn)
+    def _language_of_example(self, example: Example) -> str:
+        return example.language or self.language[0]
 
-    def forward(self, states: Tensor, heard: Tensor, mask: Tensor | None, memory: Memory | None) -> Tensor:
-        states = self.add(states, self.self_attn(self.self_attn_layer_norm(states), memory))
-        states = self.add(states, self.encoder_attn(self.encoder_attn_layer_norm(states), heard, mask, memory))
-        return self.feed_forward(states)
+    def _sequence(self, target: DecoderTarget) -> tuple[list[int], list[int]]:
+        """All its tokens, and the indices of those with a loss. Among several languages, the clip's is one."""
+        context = [self.text.previous, *target.context] if target.context and self.text.previous else []
+        prompt = [*context, *self.text.prompt(target.language or self.language[0], target.with_timestamps)]
+        of_language = [len(context) + 1] if self.trained_languages[1:] else []
+        return [*prompt, *target.tokens], [*of_language, *range(len(prompt), len(prompt) + len(target.tokens))]
+
+    def _is_sharded(self) -> bool:
+        return bool(self.config.trainer.shard and current_shard().size > 1)
+
+    def _search_without_loops(self, batch: WhisperBatch, language: str, with_timestamps: bool) -> list[Hypothesis]:
+        search = Search(self.module, self.text, language, self.beams, cut_loops=True, with_timestamps=with_timestamps)
+        found = search(self.encoder_input(batch))
+        for example, hypothesis in zip(batch.examples, found, strict=True):
+            if hypothesis.loops:
+                self.problems[_LOOP].append(position_of(example.clip))
+        return found
+
+    def _whole_text(self, clip: Clip, hypothesis: Hypothesis, language: str) -> str:
+        """A clip with more text than the decoder has room for is transcribed again, in pieces."""
+        if hypothesis.means_silence():
+            return ""
+        if hypothesis.is_unfinished and clip.seconds > pauses.LEAST:
+            return join_text(self.transcribe(pauses.pieces(clip, clip.seconds * 2 / 3), language)[0])
+        if hypothesis.is_unfinished:
+            self.problems[UNFINISHED].append(position_of(clip))
+        return self.text.decode(hypothesis.tokens)
+
+    def _language_of(self, clips: Sequence[Clip]) -> str:
+        if self.language[0] or not clips:
+            return self.language[0]
+        code, prob = self._detect_language(clips)
+        if self._is_in_doubt(prob):
+            self.problems[_DOUBTED].append(f"{clips[0].path} (taken for {code})")
+        return code
+
+    def _is_in_doubt(self, prob: float) -> bool:
+        """Never for a model that knows no languages, as with random weights: any one serves it alike."""
+        is_random = "train" in self.corpus.splits and not starts_trained(self.config, self._inherited)
+        return not is_random and _BETTER_THAN_BLIND / len(self.text.languages()) < prob < _SURE
+
+    def _to_device(self, values: Sequence[object]) -> Tensor:
+        return send(torch.tensor(values), self.device)
+
+    def _batcher_at(self, kind: str) -> WhisperBatcher:
+        window = self.batcher.view
+        # A run at the merged window scores the same clips at the full one twice: before and after.
+        is_stored = kind == window.kind or (window.kind, kind) == ("merged", "full")
+        return replace(self.batcher, view=replace(window, kind=kind, is_stored=is_stored))
+
+    def _detect_language(self, clips: Sequence[Clip]) -> tuple[str, float]:
+        sample = clips[:: max(len(clips) // _CLIPS_FOR_LANGUAGE, 1)][:_CLIPS_FOR_LANGUAGE]
+        batch = self._batcher_at("full").load([Example("", "", clip) for clip in sample], None, None)
+        with torch.no_grad(), modes_restored(self.module):
+            self.module.eval()
+            known, probs = languages.probs(self.module, self.text, self.encoder_input(batch))
+        prob, index = probs.mean(0).max(0)
+        return known[int(index)], float(prob)

@@ -21,13 +21,13 @@ from ..formats.manifest import Example
 from ..patterns import Draft, apply_pattern, copy_patterns
 from ..schema import AsrConfig
 from ..style import Fault, describe_faults, find_faults
+from .concatenation import POOL_SEED
 from .files import WhisperFiles
-from .joining import POOL_SEED
 from .teacher import Teacher
 
 log = logging.getLogger(__name__)
 
-#: In a checkpoint: each restyled row's pattern, under a digest of the row.
+#: In a checkpoint: each restyled example's pattern, under a digest of the example.
 PATTERNS = "style.json.gz"
 
 
@@ -69,7 +69,7 @@ class Restyler:
     def restyle(
         self, teacher: Callable[[], Teacher], text: WhisperFiles, language: Callable[[Example], str]
     ) -> dict[Example, Example | None]:
-        """Each faulty example as it is taught, or None for one that the run never draws.
+        """Each faulty example as it is trained on, or None for one that the run never draws.
 
         The ``teacher`` is asked for only where the checkpoint lacks a pattern.
         """
@@ -116,7 +116,7 @@ class Restyler:
 
 
 def _restyled(example: Example, pattern: str, language: str, text: WhisperFiles) -> Example:
-    """Where the marks would take it past the decoder's length, it goes without them."""
+    """Where punctuation would take it past the decoder's length, it goes without."""
     for styled in (apply_pattern(pattern, example.text, language), example.text.capitalize()):
         with suppress(InputError):
             text.encode(styled)

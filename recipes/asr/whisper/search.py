@@ -9,48 +9,48 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .attention import CausalAttention, Memory
-from .files import MARKS_A_SECOND, WhisperFiles
+from .attention import CausalAttention, KVCache
+from .files import TIMESTAMPS_A_SECOND, WhisperFiles
 from .loops import loop_free_length
-from .model import Heard, Whisper
+from .modules import EncoderInput, Whisper
 
 
 class Decoding:
-    """Some rows' decoders, each at the end of what it has been given."""
+    """Incremental decoding of a batch of sequences, with a KV cache."""
 
-    def __init__(self, model: Whisper, heard: Heard) -> None:
+    def __init__(self, model: Whisper, encoder_input: EncoderInput) -> None:
         self._model = model
-        self._heard = model.encode(heard)
-        self._memory: Memory = {}
+        self._encoded = model.encode(encoder_input)
+        self._cache: KVCache = {}
 
     def advance(self, tokens: Sequence[Sequence[int]]) -> Tensor:
-        """(rows, tokens, vocabulary): the logits after each. A row takes any number at first, and then one."""
-        given = torch.tensor(tokens, device=self._heard.values.device)
-        places = torch.arange(given.numel(), device=given.device)
-        logits: Tensor = self._model(self._heard, given, places, self._memory)
+        """Logits as (sequences, tokens, vocabulary). A sequence takes any number of tokens at first, and then one."""
+        given = torch.tensor(tokens, device=self._encoded.values.device)
+        indices = torch.arange(given.numel(), device=given.device)
+        logits: Tensor = self._model(self._encoded, given, indices, self._cache)
         return logits.view(*given.shape, -1).float()
 
-    def keep(self, rows: list[int]) -> None:
-        """Go on with these rows, which may repeat."""
-        lengths = [self._heard.lengths[row] for row in rows]
-        self._heard = replace(self._heard, lengths=lengths)
-        for attention, (keys, values) in self._memory.items():
+    def keep(self, indices: list[int]) -> None:
+        """Go on with the sequences at these indices, which may repeat."""
+        lengths = [self._encoded.lengths[index] for index in indices]
+        self._encoded = replace(self._encoded, lengths=lengths)
+        for attention, (keys, values) in self._cache.items():
             end = None if isinstance(attention, CausalAttention) else max(lengths)
-            self._memory[attention] = keys[rows, :, :end], values[rows, :, :end]
+            self._cache[attention] = keys[indices, :, :end], values[indices, :, :end]
 
-    def reorder(self, rows: list[int]) -> None:
-        """As ``keep``, for as many rows, which all hear one clip."""
-        for attention, (keys, values) in self._memory.items():
+    def reorder(self, indices: list[int]) -> None:
+        """As ``keep``, for as many sequences, which are beams of one clip."""
+        for attention, (keys, values) in self._cache.items():
             if isinstance(attention, CausalAttention):
-                self._memory[attention] = keys[rows], values[rows]
+                self._cache[attention] = keys[indices], values[indices]
 
 
 @dataclass
 class Hypothesis:
     #: After the prompt, and without the end.
     tokens: list[int]
-    log_chance: float = 0.0
-    #: The model's own belief that nobody speaks.
+    logprob: float = 0.0
+    #: The probability of the no-speech token.
     no_speech: float = 0.0
     loops: bool = False
     #: It reached the decoder's length without a loop, so the speech may go on.
@@ -59,7 +59,7 @@ class Hypothesis:
 
     def means_silence(self) -> bool:
         """By the rule of Whisper's makers."""
-        return self.no_speech > 0.6 and self.log_chance / (len(self.tokens) + 1) < -1
+        return self.no_speech > 0.6 and self.logprob / (len(self.tokens) + 1) < -1
 
 
 @dataclass(frozen=True)
@@ -69,18 +69,21 @@ class Search:
     language: str
     beams: int = 1
     cut_loops: bool = False
-    marked: bool = False
+    with_timestamps: bool = False
 
-    def __call__(self, heard: Heard, languages: Sequence[str] = ()) -> list[Hypothesis]:
+    def __call__(self, encoder_input: EncoderInput, languages: Sequence[str] = ()) -> list[Hypothesis]:
         """``languages`` gives each clip its own."""
-        prompts = [self.text.prompt(code, self.marked) for code in languages or [self.language] * len(heard.lengths)]
+        prompts = [
+            self.text.prompt(code, self.with_timestamps)
+            for code in languages or [self.language] * len(encoder_input.lengths)
+        ]
         if self.beams == 1:
-            found = self._greedy(heard, prompts)
+            found = self._greedy(encoder_input, prompts)
         else:
-            heard = self.model.encode(heard)
+            encoder_input = self.model.encode(encoder_input)
             clips = [
-                replace(heard, values=row[None, :n], lengths=[n])
-                for row, n in zip(heard.values, heard.lengths, strict=True)
+                replace(encoder_input, values=index[None, :n], lengths=[n])
+                for index, n in zip(encoder_input.values, encoder_input.lengths, strict=True)
             ]
             found = list(map(self._beams, clips, prompts))
         for hypothesis in found:
@@ -93,56 +96,59 @@ class Search:
 
     @cached_property
     def _prompt(self) -> list[int]:
-        return self.text.prompt(self.language, self.marked)
+        return self.text.prompt(self.language, self.with_timestamps)
 
-    def _greedy(self, heard: Heard, prompts: list[list[int]]) -> list[Hypothesis]:
+    def _greedy(self, encoder_input: EncoderInput, prompts: list[list[int]]) -> list[Hypothesis]:
         """A finished clip leaves the batch, so one that loops costs little."""
-        decoding, logits, found = self._start(heard, prompts)
+        decoding, logits, found = self._start(encoder_input, prompts)
         active = found
         while True:
-            chances, chosen = self._allowed(logits, active).log_softmax(-1).max(-1)
+            logprobs, chosen = self._process_logits(logits, active).log_softmax(-1).max(-1)
             going = []
-            for row, (chance, token) in enumerate(zip(chances.tolist(), chosen.tolist(), strict=True)):
-                active[row].log_chance += chance
+            for index, (logprob, token) in enumerate(zip(logprobs.tolist(), chosen.tolist(), strict=True)):
+                active[index].logprob += logprob
                 if token != self.text.end:
-                    active[row].tokens.append(token)
-                    going += [] if self._must_stop(active[row]) else [row]
+                    active[index].tokens.append(token)
+                    going += [] if self._must_stop(active[index]) else [index]
             if not going:
                 return found
             if len(going) < len(active):
-                active = [active[row] for row in going]
+                active = [active[index] for index in going]
                 decoding.keep(going)
             logits = decoding.advance([hypothesis.tokens[-1:] for hypothesis in active])[:, -1]
 
-    def _beams(self, heard: Heard, prompt: list[int]) -> Hypothesis:
-        """The best by mean log chance. It ends when no open hypothesis is better than the worst of a full set."""
-        decoding, logits, active = self._start(heard, [prompt])
+    def _beams(self, encoder_input: EncoderInput, prompt: list[int]) -> Hypothesis:
+        """The best by mean logprob. It ends when no open hypothesis is better than the worst of a full set."""
+        decoding, logits, active = self._start(encoder_input, [prompt])
         finished: list[tuple[float, Hypothesis]] = []
         while True:
             length = len(active[0].tokens) + 1
-            so_far = logits.new_tensor([hypothesis.log_chance for hypothesis in active])
-            best = (self._allowed(logits.log_softmax(-1), active) + so_far[:, None]).flatten().topk(2 * self.beams)
+            so_far = logits.new_tensor([hypothesis.logprob for hypothesis in active])
+            totals = self._process_logits(logits.log_softmax(-1), active) + so_far[:, None]
+            best = totals.flatten().topk(2 * self.beams)
             going: list[tuple[int, Hypothesis]] = []
-            for rank, (chance, place) in enumerate(zip(best.values.tolist(), best.indices.tolist(), strict=True)):
-                row, token = divmod(place, logits.shape[1])
+            for rank, (logprob, flat) in enumerate(zip(best.values.tolist(), best.indices.tolist(), strict=True)):
+                index, token = divmod(flat, logits.shape[1])
                 is_end = token == self.text.end
                 longer = replace(
-                    active[row], tokens=active[row].tokens + ([] if is_end else [token]), log_chance=chance
+                    active[index], tokens=active[index].tokens + ([] if is_end else [token]), logprob=logprob
                 )
                 if not (is_end or self._must_stop(longer)):
-                    going.append((row, longer))
+                    going.append((index, longer))
                 elif rank < self.beams:
-                    finished.append((chance / length, longer))
+                    finished.append((logprob / length, longer))
             finished = sorted(finished, key=lambda entry: -entry[0])[: self.beams]
-            if not going or (len(finished) == self.beams and going[0][1].log_chance / length <= finished[-1][0]):
+            if not going or (len(finished) == self.beams and going[0][1].logprob / length <= finished[-1][0]):
                 return finished[0][1]
-            rows = [row for row, _ in going[: self.beams]]
-            (decoding.reorder if len(rows) == len(active) else decoding.keep)(rows)
+            indices = [index for index, _ in going[: self.beams]]
+            (decoding.reorder if len(indices) == len(active) else decoding.keep)(indices)
             active = [hypothesis for _, hypothesis in going[: self.beams]]
             logits = decoding.advance([hypothesis.tokens[-1:] for hypothesis in active])[:, -1]
 
-    def _start(self, heard: Heard, prompts: list[list[int]]) -> tuple[Decoding, Tensor, list[Hypothesis]]:
-        decoding = Decoding(self.model, heard)
+    def _start(
+        self, encoder_input: EncoderInput, prompts: list[list[int]]
+    ) -> tuple[Decoding, Tensor, list[Hypothesis]]:
+        decoding = Decoding(self.model, encoder_input)
         logits = decoding.advance(prompts)
         no_speech = [0.0] * len(logits)
         if self.text.no_speech is not None:
@@ -150,15 +156,15 @@ class Search:
         found = [Hypothesis([], no_speech=own, prompt=prompt) for own, prompt in zip(no_speech, prompts, strict=True)]
         return decoding, logits[:, -1], found
 
-    def _allowed(self, scores: Tensor, active: Sequence[Hypothesis]) -> Tensor:
+    def _process_logits(self, scores: Tensor, active: Sequence[Hypothesis]) -> Tensor:
         for penalty in self._penalties:
             so_far = [[*hypothesis.prompt, *hypothesis.tokens] for hypothesis in active]
             scores = penalty(torch.tensor(so_far, device=scores.device), scores)
         scores[:, self.text.suppressed + ([] if active[0].tokens else self.text.suppressed_first)] = -torch.inf
-        if self.marked:
+        if self.with_timestamps:
             written = torch.tensor([hypothesis.tokens for hypothesis in active], dtype=torch.long)
             shifted = (written + self._shift) % scores.shape[1]
-            scores = self._rules_of_marks(shifted, scores.roll(self._shift, 1)).roll(-self._shift, 1)
+            scores = self._timestamp_rules(shifted, scores.roll(self._shift, 1)).roll(-self._shift, 1)
         return scores
 
     @cached_property
@@ -181,13 +187,13 @@ class Search:
         return max(self.text.vocab_size - 1 - max(self.text.timestamp_tokens), 0)
 
     @cached_property
-    def _rules_of_marks(self) -> Any:
+    def _timestamp_rules(self) -> Any:
         from transformers import WhisperTimeStampLogitsProcessor
 
         settings: Any = SimpleNamespace(
-            no_timestamps_token_id=self.text.no_marks + self._shift,
+            no_timestamps_token_id=self.text.no_timestamps + self._shift,
             eos_token_id=self.text.end + self._shift,
-            max_initial_timestamp_index=MARKS_A_SECOND,
+            max_initial_timestamp_index=TIMESTAMPS_A_SECOND,
         )
         return WhisperTimeStampLogitsProcessor(settings, begin_index=0)
 
@@ -199,7 +205,7 @@ class Search:
         return self._is_at_limit(tokens) or (self.cut_loops and self._without_loop(tokens) is not None)
 
     def _without_loop(self, tokens: Sequence[int]) -> int | None:
-        """Marks go on rising through a loop, so only the words are compared."""
-        places = [place for place, token in enumerate(tokens) if self.text.is_text(token)]
-        length = loop_free_length([tokens[place] for place in places], self._is_at_limit(tokens))
-        return None if length is None else places[length - 1] + 1
+        """Timestamps go on rising through a loop, so only the words are compared."""
+        indices = [flat for flat, token in enumerate(tokens) if self.text.is_text(token)]
+        length = loop_free_length([tokens[flat] for flat in indices], self._is_at_limit(tokens))
+        return None if length is None else indices[length - 1] + 1

@@ -22,7 +22,7 @@ from ..formats.manifest import Example
 from ..schema import AsrConfig
 from .batches import WhisperBatch, WhisperBatcher
 from .files import WhisperFiles
-from .model import Heard, Whisper
+from .modules import EncoderInput, Whisper
 from .search import Search
 
 log = logging.getLogger(__name__)
@@ -35,14 +35,14 @@ _SPARE_TOKENS = 16
 
 @dataclass(frozen=True)
 class Teacher:
-    """It hears the clips as training does, and so fills the encoder cache for it."""
+    """It encodes the clips as training does, and so fills the encoder cache for it."""
 
     config: AsrConfig
     model: Whisper
     text: WhisperFiles
     batcher: WhisperBatcher
     prefix: FrozenPrefix
-    heard: Callable[[WhisperBatch], Heard]
+    encoder_input: Callable[[WhisperBatch], EncoderInput]
 
     def transcribe(self, examples: Sequence[Example]) -> list[str]:
         """Each example names its language. All ranks get the same result, and so do a sweep's jobs, from the cache."""
@@ -80,10 +80,10 @@ class Teacher:
         with progress("transcribing", len(examples)) as update:
             for batch in prefetch(work, data.workers, next(self.model.parameters()).is_cuda):
                 assert isinstance(batch, WhisperBatch)
-                longest = max(len(lesson.tokens) for lesson in batch.lessons)
+                longest = max(len(target.tokens) for target in batch.targets)
                 text.max_length = min(2 * longest + _SPARE_TOKENS, self.text.max_length)
                 codes = [example.language for example in batch.examples]
-                hypotheses = Search(self.model, text, codes[0], cut_loops=True)(self.heard(batch), codes)
+                hypotheses = Search(self.model, text, codes[0], cut_loops=True)(self.encoder_input(batch), codes)
                 found |= zip(batch.examples, (text.decode(hypothesis.tokens) for hypothesis in hypotheses), strict=True)
                 update(min(len(found) * shard.size, len(examples)), "")
         return found

@@ -1,13 +1,13 @@
-"""What keeps a tuned Whisper good on long recordings: marks, joined windows and previous text."""
+"""What keeps a tuned Whisper good on long recordings: timestamps, concatenated clips and previous text."""
 
 import numpy as np
 import pytest
 import soundfile
-from whispers import make_task, marked_folder
+from whispers import make_task, timestamped_folder
 
 from frostline.core import Shard, read_weights
 from frostline.recipes.asr.demos import smoke
-from frostline.recipes.asr.whisper.walking import parse
+from frostline.recipes.asr.whisper.long_form import parse
 
 from clips import manifest, tone
 from commands import lines
@@ -16,7 +16,7 @@ from toy import assert_same
 
 @pytest.fixture
 def model(tmp_path):
-    return marked_folder(tmp_path / "marked")
+    return timestamped_folder(tmp_path / "marked")
 
 
 def recording(folder, held_out=()):
@@ -35,8 +35,8 @@ def test_each_mark_is_where_its_clip_lies_and_segments_keep_their_neighbours(mod
     task = make_task(model, "merged", data=recording(tmp_path, held_out=[30, 59]))
     text, cut = task.network.text, 0
     for seed in range(20):
-        samples, lesson = task.network.batcher.joiner.window(str(seed), marked=True, with_context=True)
-        spans, is_finished = parse(lesson.tokens[:-1], text)
+        samples, target = task.network.batcher.concatenator.window(str(seed), with_timestamps=True, with_context=True)
+        spans, is_finished = parse(target.tokens[:-1], text)
         cut += not is_finished
         numbers = [int(text.decode(words)) for _, _, words in spans]
         assert len(samples) <= 30 * 16000
@@ -49,7 +49,7 @@ def test_each_mark_is_where_its_clip_lies_and_segments_keep_their_neighbours(mod
                 gap = spans[place][1], spans[place + 1][0]
                 assert (numbers[place + 1], gap[1] - gap[0]) == (number + 1, pytest.approx(0.5, abs=0.021))
                 assert samples[round(sum(gap) * 8000)] == np.float32(-0.01)
-        last_before = int(text.decode(parse(lesson.context, text)[0][-1][2]))
+        last_before = int(text.decode(parse(target.context, text)[0][-1][2]))
         assert last_before in (numbers[0] - 1, 29, 58)
     assert 0 < cut < 20
 
@@ -57,15 +57,16 @@ def test_each_mark_is_where_its_clip_lies_and_segments_keep_their_neighbours(mod
 def test_an_epoch_has_each_kind_of_lesson_and_no_loss_on_previous_text(model):
     task = make_task(model, "merged")
     batches = [batch for epoch in range(3) for batch in task.batches("train", Shard(), epoch, 0)]
-    joined = [batch.joined for batch in batches if batch.joined]
-    kinds = {(batch.lessons[0].marked, bool(batch.lessons[0].context)) for batch in joined}
-    assert {marked for marked, _ in kinds} == {context for _, context in kinds} == {True, False}
-    assert len({tuple(batch.lessons[0].tokens) for batch in joined}) == len(joined) == 9
-    assert 0.1 < np.mean([lesson.marked for batch in batches for lesson in batch.lessons]) < 0.5
-    for batch in joined:
-        assert task.loss(batch)[1] == len(batch.lessons[0].tokens)
+    long_window = [batch.long_window for batch in batches if batch.long_window]
+    kinds = {(batch.targets[0].with_timestamps, bool(batch.targets[0].context)) for batch in long_window}
+    assert {with_timestamps for with_timestamps, _ in kinds} == {context for _, context in kinds} == {True, False}
+    assert len({tuple(batch.targets[0].tokens) for batch in long_window}) == len(long_window) == 9
+    assert 0.1 < np.mean([target.with_timestamps for batch in batches for target in batch.targets]) < 0.5
+    for batch in long_window:
+        assert task.loss(batch)[1] == len(batch.targets[0].tokens)
     assert not any(
-        batch.joined or any(lesson.marked for lesson in batch.lessons) for batch in task.batches("valid", Shard(), 0, 0)
+        batch.long_window or any(target.with_timestamps for target in batch.targets)
+        for batch in task.batches("valid", Shard(), 0, 0)
     )
 
 
@@ -81,16 +82,19 @@ def test_a_transcript_at_the_limit_fits_in_a_joined_window(model, tmp_path):
 def test_ranks_share_out_the_same_lessons(model):
     task = make_task(model, "merged")
 
-    def lessons(shard):
-        return [(batch.lessons, batch.joined and batch.joined.lessons) for batch in task.batches("train", shard, 1, 0)]
+    def targets(shard):
+        return [
+            (batch.targets, batch.long_window and batch.long_window.targets)
+            for batch in task.batches("train", shard, 1, 0)
+        ]
 
-    whole = lessons(Shard())
-    assert [lessons(Shard(rank, 2)) for rank in (0, 1)] == [whole[0::2], whole[1::2]]
+    whole = targets(Shard())
+    assert [targets(Shard(rank, 2)) for rank in (0, 1)] == [whole[0::2], whole[1::2]]
 
 
 def test_a_resume_is_exact(train, model):
     settings = [f"model.name={model}", "data=smoke", "+freeze=encoder", "trainer.epochs=2", "optim.lr=1e-2"]
-    assert "3 joined windows an epoch, with marks" in train(*settings, "hydra.run.dir=whole").out
+    assert "3 windows of concatenated clips an epoch, with timestamp" in train(*settings, "hydra.run.dir=whole").out
     train(*settings, "trainer.stop_at=2", "hydra.run.dir=run")
     train("resume=run")
     assert_same(read_weights("run"), read_weights("whole"))

@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 import torch
 from transformers import WhisperFeatureExtractor
-from whispers import make_task, marked_files
+from whispers import make_task, timestamped_files
 
 from frostline.core import Shard, load_weights, read_weights
 from frostline.recipes.asr.whisper import merging
-from frostline.recipes.asr.whisper.model import Heard, Whisper, stock_model
-from frostline.recipes.asr.whisper.task import WhisperModel
+from frostline.recipes.asr.whisper.model import WhisperModel
+from frostline.recipes.asr.whisper.modules import EncoderInput, Whisper, transformers_model
 from frostline.recipes.asr.whisper.window import Window
 
 from commands import hypotheses
@@ -40,15 +40,15 @@ def test_the_blocks_cover_the_window():
 @pytest.mark.parametrize("mels", [80, 128])
 @pytest.mark.parametrize("seconds", [0.01, 1.3, 25, 29.9])
 def test_it_is_exact_where_the_padding_is_all_alike(mels, seconds):
-    stock = stock_model(json.loads(marked_files(num_mel_bins=mels, init_std=0.2)["config.json"])).eval()
-    stock.model.encoder.embed_positions.weight.data[round(seconds * 50) + 5 : -8] = 0.5
+    original = transformers_model(json.loads(timestamped_files(num_mel_bins=mels, init_std=0.2)["config.json"])).eval()
+    original.model.encoder.embed_positions.weight.data[round(seconds * 50) + 5 : -8] = 0.5
     tokens = torch.tensor([[5, 9, 2]])
     full, short = (Window(kind, 30, mels).features(noise(seconds), None)[None] for kind in ("full", "merged"))
     assert (short.shape[1] < 3000) == (seconds < 26)
-    found = Whisper(stock)(Heard(short, [short.shape[1]], merged=1500), tokens, torch.arange(3))
-    expected = stock(full.mT, decoder_input_ids=tokens).logits[0]
+    found = Whisper(original)(EncoderInput(short, [short.shape[1]], merged=1500), tokens, torch.arange(3))
+    expected = original(full.mT, decoder_input_ids=tokens).logits[0]
     torch.testing.assert_close(found, expected, atol=1e-3, rtol=1e-3)
-    weight = stock.model.encoder.conv1.weight
+    weight = original.model.encoder.conv1.weight
     gradients = [torch.autograd.grad(logits.square().mean(), weight)[0] for logits in (found, expected)]
     torch.testing.assert_close(*gradients, atol=1e-3, rtol=1e-2)
 
@@ -60,7 +60,7 @@ def test_stock_whisper_is_near_itself_when_merged(hub):
     load_weights(model, folder)
     for window in ("full", "merged"):
         task = make_task(folder, window, 2)
-        task.model = model
+        task.model.load_state_dict(model.state_dict())
         with torch.no_grad():
             losses[window] = task.loss(next(iter(task.batches("test", Shard(), 0, 0))))[0].item()
     assert losses["merged"] == pytest.approx(losses["full"], rel=0.05)
@@ -71,9 +71,11 @@ def test_a_new_run_is_merged_is_the_same_uncached_and_reports_30_s(train, script
     assert "window merged" in train(*settings, "hydra.run.dir=run").out
     train(*settings, "cache.enabled=false", "hydra.run.dir=plain")
     torch.testing.assert_close(read_weights("run"), read_weights("plain"))
-    scored_at, heard = [], WhisperModel.heard
+    scored_at, encoder_input = [], WhisperModel.encoder_input
     monkeypatch.setattr(
-        WhisperModel, "heard", lambda task, batch: scored_at.append(batch.window.kind) or heard(task, batch)
+        WhisperModel,
+        "encoder_input",
+        lambda task, batch: scored_at.append(batch.window.kind) or encoder_input(task, batch),
     )
     for window, given in (("full", []), ("merged", ["model.window=merged"])):
         script("asr/evaluate", "run=run", *given, f"hydra.run.dir={window}")

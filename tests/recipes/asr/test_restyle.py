@@ -11,7 +11,7 @@ import pytest
 import torch
 from torch.nn import functional
 from transformers import WhisperForConditionalGeneration
-from whispers import marked_folder, marked_text
+from whispers import timestamped_folder, timestamped_text
 
 from frostline.core import read_weights
 from frostline.core.training.ranks import current_shard
@@ -41,9 +41,9 @@ def corpus(file, style, split="train", part=slice(8)):
 
 def reciting_whisper(folder, sentence):
     """Each of its decoder's positions points at the sentence's next token."""
-    marked_folder(folder, max_length=20, decoder_layers=1, init_std=0.01)
+    timestamped_folder(folder, max_length=20, decoder_layers=1, init_std=0.01)
     model = WhisperForConditionalGeneration.from_pretrained(folder)
-    decoder, tokens = model.model.decoder, marked_text().encode(sentence)
+    decoder, tokens = model.model.decoder, timestamped_text().encode(sentence)
     decoder.embed_tokens.weight.data = 0.1 * functional.normalize(torch.randn_like(decoder.embed_tokens.weight))
     decoder.embed_positions.weight.data[3 : 3 + len(tokens)] = 5 * decoder.embed_tokens.weight.data[tokens]
     generation = Path(folder, "generation_config.json").read_bytes()
@@ -87,7 +87,7 @@ def test_a_run_on_bare_text_is_the_run_on_styled_text(tune, style):
 def test_false_teaches_the_text_as_it_is_and_the_data_is_the_same(tune):
     tune("on", "data.train=capitals.jsonl")
     assert "restyled" not in tune("off", "data.train=capitals.jsonl", "data.restyle=false").out
-    capital_e = marked_text().encode("E")[-2]
+    capital_e = timestamped_text().encode("E")[-2]
     assert [
         torch.equal(last(run)[TABLE][capital_e], read_weights("start")[TABLE][capital_e]) for run in ("on", "off")
     ] == [True, False]

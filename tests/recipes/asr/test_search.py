@@ -1,38 +1,40 @@
-"""Beams and marks against transformers' generate, and the guard against loops."""
+"""Beams and timestamps against transformers' generate, and the guard against loops."""
 
 import json
 
 import pytest
 import torch
 from transformers import GenerationConfig
-from whispers import marked_files, marked_text
+from whispers import timestamped_files, timestamped_text
 
 from frostline.recipes.asr.whisper.loops import loop_free_length
-from frostline.recipes.asr.whisper.model import Heard, Whisper, stock_model
+from frostline.recipes.asr.whisper.modules import EncoderInput, Whisper, transformers_model
 from frostline.recipes.asr.whisper.search import Search
 
 from commands import lines, results
 
 
-@pytest.mark.parametrize("marked", [False, True])
+@pytest.mark.parametrize("with_timestamps", [False, True])
 @pytest.mark.parametrize("beams", [1, 3])
-def test_it_finds_what_generate_does(beams, marked):
+def test_it_finds_what_generate_does(beams, with_timestamps):
     torch.manual_seed(2)  # one with which the hypotheses differ in length
-    text = marked_text(max_length=14)
-    stock = stock_model(json.loads(marked_files(init_std=0.4)["config.json"])).eval()
-    stock.proj_out.weight.data[text.end] = 2 * torch.randn(32)  # so that some hypotheses end early
-    stock.proj_out.weight.data[text.end + 1 :] *= 0.3
+    text = timestamped_text(max_length=14)
+    original = transformers_model(json.loads(timestamped_files(init_std=0.4)["config.json"])).eval()
+    original.proj_out.weight.data[text.end] = 2 * torch.randn(32)  # so that some hypotheses end early
+    original.proj_out.weight.data[text.end + 1 :] *= 0.3
     text.suppressed = [
         *text.suppressed,
-        *range(text.end + 1, text.first_mark if marked else len(stock.proj_out.weight)),
+        *range(text.end + 1, text.first_timestamp if with_timestamps else len(original.proj_out.weight)),
     ]
-    stock.generation_config = GenerationConfig(**text.generation_settings("fr"), max_initial_timestamp_index=50)
+    original.generation_config = GenerationConfig(**text.generation_settings("fr"), max_initial_timestamp_index=50)
     features = torch.randn(4, 3000, 80)
     with torch.no_grad():
-        found = Search(Whisper(stock), text, "fr", beams, marked=marked)(Heard(features, [3000] * 4))
-        room = 14 - len(text.prompt("fr", marked))
-        options = {"num_beams": beams, "return_timestamps": marked, "force_unique_generate_call": True}
-        expected = stock.generate(features.mT, max_new_tokens=room, **options)[:, 14 - room :].tolist()
+        found = Search(Whisper(original), text, "fr", beams, with_timestamps=with_timestamps)(
+            EncoderInput(features, [3000] * 4)
+        )
+        room = 14 - len(text.prompt("fr", with_timestamps))
+        options = {"num_beams": beams, "return_timestamps": with_timestamps, "force_unique_generate_call": True}
+        expected = original.generate(features.mT, max_new_tokens=room, **options)[:, 14 - room :].tolist()
     assert [hypothesis.tokens for hypothesis in found] == [[t for t in row if t != text.end] for row in expected]
     assert len({len(hypothesis.tokens) for hypothesis in found}) > 1
 

@@ -11,7 +11,7 @@ import pyarrow
 import pytest
 import webvtt
 from pyarrow import ipc, parquet
-from whispers import make_task, marked_folder
+from whispers import make_task, timestamped_folder
 
 from frostline.core import Shard, read_weights
 from frostline.recipes.asr.demos import smoke as speech
@@ -284,7 +284,7 @@ def test_named_sources_are_mixed_by_share_scored_apart_and_resumed_exactly(smoke
 def test_each_row_is_taught_and_scored_in_its_own_language():
     rows = [row | {"language": ["German", "es", ""][n % 3]} for n, row in enumerate(smoke_rows("train"))]
     data = {"train": str(manifest("rows.jsonl", *rows))}
-    task = make_task(marked_folder("stock"), "merged", data=data)
+    task = make_task(timestamped_folder("stock"), "merged", data=data)
     wanted = {row["id"]: {"German": "de", "es": "es"}.get(row["language"], "fr") for row in rows}
     given = []
     task.model.register_forward_pre_hook(lambda model, arguments: given.append(arguments[1]))

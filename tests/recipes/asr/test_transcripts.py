@@ -1,4 +1,4 @@
-"""transcribe.py on recordings: the walk by marks, silence, and the formats."""
+"""transcribe.py on recordings: long-form decoding, silence, and the formats."""
 
 import json
 from itertools import pairwise
@@ -9,14 +9,14 @@ import numpy as np
 import pytest
 import soundfile
 import webvtt
-from whispers import make_task, marked_folder, marked_text
+from whispers import make_task, timestamped_folder, timestamped_text
 
 from frostline.recipes.asr.audio import Prober, read
 from frostline.recipes.asr.audio.silence import may_hold_speech
 from frostline.recipes.asr.transcription import _together
 from frostline.recipes.asr.transcripts import FORMATS, Segment, Transcript
+from frostline.recipes.asr.whisper.long_form import decode_long_form
 from frostline.recipes.asr.whisper.search import Hypothesis, Search
-from frostline.recipes.asr.whisper.walking import walk
 
 
 def bursts(file, seconds):
@@ -27,25 +27,25 @@ def bursts(file, seconds):
 
 
 def test_a_walk_goes_on_from_the_last_whole_segment(tmp_path):
-    text = marked_text()
+    text = timestamped_text()
     truth = [Segment(start, start + 6, f"n{start}") for start in range(1, 90, 7)]
 
     def oracle(window):
         offset, tokens = window.start / 16000, []
         for segment in truth:
             if 0 <= segment.start - offset < 30:
-                tokens.append(text.mark_at(segment.start - offset))
+                tokens.append(text.timestamp_at(segment.start - offset))
                 if segment.end - offset <= 30:
-                    tokens += [*text.encode(segment.text)[:-1], text.mark_at(segment.end - offset)]
+                    tokens += [*text.encode(segment.text)[:-1], text.timestamp_at(segment.end - offset)]
         return Hypothesis(tokens)
 
-    assert list(walk(bursts(tmp_path / "a.wav", 95), text, oracle, None)) == truth
+    assert list(decode_long_form(bursts(tmp_path / "a.wav", 95), text, oracle, None)) == truth
 
 
 def test_a_model_that_stops_early_is_asked_again(tmp_path):
-    text = marked_text()
-    hasty = Hypothesis([text.mark_at(0), *text.encode("do")[:-1], text.mark_at(4)])
-    found = walk(bursts(tmp_path / "a.wav", 40), text, lambda _: hasty, None)
+    text = timestamped_text()
+    hasty = Hypothesis([text.timestamp_at(0), *text.encode("do")[:-1], text.timestamp_at(4)])
+    found = decode_long_form(bursts(tmp_path / "a.wav", 40), text, lambda _: hasty, None)
     assert [segment.start for segment in found] == list(range(0, 40, 4))
 
 
@@ -61,25 +61,27 @@ def speech_in_noise(file, starts, seconds=60, level=0.003):
 @pytest.mark.parametrize("level", [0, 0.003, 0.03])
 @pytest.mark.parametrize("starts", [(12, 42), (5, 20, 56)])
 def test_cues_lie_where_the_speech_is(tmp_path, starts, level):
-    text = marked_text()
+    text = timestamped_text()
 
     def stretching(window):
         """As Whisper does, it starts each segment at the window's start, or where the last one ended."""
         ends = [end for start in starts if 0 < (end := start + 3 - window.start / 16000) <= window.seconds]
         spans = pairwise([0, *ends])
-        return Hypothesis([t for a, b in spans for t in (text.mark_at(a), *text.encode("do")[:-1], text.mark_at(b))])
+        return Hypothesis(
+            [t for a, b in spans for t in (text.timestamp_at(a), *text.encode("do")[:-1], text.timestamp_at(b))]
+        )
 
-    found = list(walk(speech_in_noise(tmp_path / "a.wav", starts, level=level), text, stretching, None))
+    found = list(decode_long_form(speech_in_noise(tmp_path / "a.wav", starts, level=level), text, stretching, None))
     assert [(cue.start, cue.end) for cue in found] == [pytest.approx((start, start + 3), abs=0.7) for start in starts]
 
 
 def test_no_cue_spans_a_long_pause(tmp_path):
-    text = marked_text()
+    text = timestamped_text()
 
     def in_one_segment(window):
-        return Hypothesis([text.mark_at(0), *text.encode("do")[:-1], text.mark_at(window.seconds)])
+        return Hypothesis([text.timestamp_at(0), *text.encode("do")[:-1], text.timestamp_at(window.seconds)])
 
-    found = walk(speech_in_noise(tmp_path / "a.wav", (2, 20)), text, in_one_segment, None)
+    found = decode_long_form(speech_in_noise(tmp_path / "a.wav", (2, 20)), text, in_one_segment, None)
     assert [(cue.start, cue.end) for cue in found] == [pytest.approx(span, abs=0.7) for span in ((2, 5), (20, 23))]
 
 
@@ -95,10 +97,12 @@ def test_segments_are_joined_as_their_script_is_written():
 
 
 def test_many_cut_loops_give_one_warning_with_their_count(script, monkeypatch):
-    monkeypatch.setattr(Search, "__call__", lambda _, heard: [Hypothesis([5], loops=True) for _ in heard.lengths])
+    monkeypatch.setattr(
+        Search, "__call__", lambda _, encoder_input: [Hypothesis([5], loops=True) for _ in encoder_input.lengths]
+    )
     for number in range(12):
         bursts(f"in/{number}.wav", 2)
-    err = script("asr/transcribe", f"model.name={marked_folder('marked')}", "data.language=fr", "audio=in").err
+    err = script("asr/transcribe", f"model.name={timestamped_folder('marked')}", "data.language=fr", "audio=in").err
     (warning,) = (line for line in err.splitlines() if line.startswith("warning"))
     assert "(12)" in warning
     assert "0.wav" in warning
@@ -107,7 +111,7 @@ def test_many_cut_loops_give_one_warning_with_their_count(script, monkeypatch):
 def test_a_clip_with_more_text_than_the_decoder_holds_is_cut_up_or_named(tmp_path, monkeypatch):
     model = make_task().network
 
-    def one_word_a_burst(batch, language, marked):
+    def one_word_a_burst(batch, language, with_timestamps):
         found = []
         for example in batch.examples:
             loud = np.abs(read(example.clip)).reshape(-1, 160).max(1) > 0.1
@@ -116,23 +120,25 @@ def test_a_clip_with_more_text_than_the_decoder_holds_is_cut_up_or_named(tmp_pat
         return found
 
     with monkeypatch.context() as patch:
-        patch.setattr(model, "_guarded", one_word_a_burst)
+        patch.setattr(model, "_search_without_loops", one_word_a_burst)
         assert model.transcribe([bursts(tmp_path / "long.wav", 20)])[0] == [" ".join(["do"] * 20)]
-    assert not model.flaws
+    assert not model.problems
     model.text.max_length = len(model.text.prompt("fr")) + 1
     model.transcribe([bursts(tmp_path / "short.wav", 2)])
-    assert list(model.flaws.values()) == [[f"{tmp_path / 'short.wav'} at 0 s"]]
+    assert list(model.problems.values()) == [[f"{tmp_path / 'short.wav'} at 0 s"]]
 
 
 def test_a_short_rest_of_noise_is_not_decoded(tmp_path):
     soundfile.write(tmp_path / "a.wav", np.random.default_rng(0).normal(0, 0.002, 488000), 16000)
-    assert list(walk(Prober().clip(str(tmp_path / "a.wav")), marked_text(), None, None)) == []
+    assert list(decode_long_form(Prober().clip(str(tmp_path / "a.wav")), timestamped_text(), None, None)) == []
 
 
 def test_speech_is_not_lost_where_the_marks_lead_nowhere(tmp_path):
-    text = marked_text()
-    endless = Hypothesis([text.mark_at(0), 5, 6])
-    found = list(walk(bursts(tmp_path / "a.wav", 40), text, lambda _: endless, lambda pieces: ["x"] * len(pieces)))
+    text = timestamped_text()
+    endless = Hypothesis([text.timestamp_at(0), 5, 6])
+    found = list(
+        decode_long_form(bursts(tmp_path / "a.wav", 40), text, lambda _: endless, lambda pieces: ["x"] * len(pieces))
+    )
     assert sum(segment.end - segment.start for segment in found) == pytest.approx(40)
 
 
@@ -162,7 +168,7 @@ def test_subtitles_are_read_back_by_another_library(tmp_path, kind):
 
 
 def test_the_command(script):
-    model = [f"model.name={marked_folder('marked')}", "data.language=fr"]
+    model = [f"model.name={timestamped_folder('marked')}", "data.language=fr"]
     bursts("in/long.wav", 40)
     bursts("in/short.wav", 2)
     soundfile.write("in/silent.wav", np.zeros(40 * 16000), 16000)

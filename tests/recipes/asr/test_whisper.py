@@ -12,12 +12,12 @@ import pytest
 import torch
 from transformers import AutoTokenizer, WhisperFeatureExtractor, WhisperForConditionalGeneration
 from transformers.models.whisper.english_normalizer import BasicTextNormalizer
-from whispers import make_task, marked_folder
+from whispers import make_task, timestamped_folder
 
 from frostline.core import Shard, load_weights, read_weights
 from frostline.recipes.asr import audio, scoring
 from frostline.recipes.asr.demos import smoke
-from frostline.recipes.asr.whisper import languages, model as whisper
+from frostline.recipes.asr.whisper import languages, modules as whisper
 
 from commands import TRAIN, lines, results, run_python
 from toy import changed
@@ -34,7 +34,7 @@ def test_the_full_window_gives_the_loss_and_gradients_of_transformers():
     task = make_task(window="full")
     batch = next(iter(task.batches("train", Shard(), 0, 0)))
     summed, count = task.loss(batch)
-    reference = whisper.stock_model(task.network.text.config).eval()
+    reference = whisper.transformers_model(task.network.text.config).eval()
     reference.load_state_dict(task.model.state_dict(keep_vars=True), assign=True)
     trained = [parameter for name, parameter in task.model.named_parameters() if name != POSITIONS]
     expected, tokens = 0, 0
@@ -54,10 +54,10 @@ def test_a_clip_gives_the_same_result_in_any_batch():
     together, alone = make_task(batch_size=7), make_task(batch_size=1)
     alone.model.load_state_dict(together.model.state_dict())
     (batch,), singles = together.batches("test", Shard(), 0, 0), list(alone.batches("test", Shard(), 0, 0))
-    heard = together.model.encode(together.network.heard(batch))
-    assert min(heard.lengths) < max(heard.lengths)
-    for row, single in zip(heard.values, singles, strict=True):
-        expected = alone.model.encode(alone.network.heard(single)).values[0]
+    encoder_input = together.model.encode(together.network.encoder_input(batch))
+    assert min(encoder_input.lengths) < max(encoder_input.lengths)
+    for row, single in zip(encoder_input.values, singles, strict=True):
+        expected = alone.model.encode(alone.network.encoder_input(single)).values[0]
         torch.testing.assert_close(row[: len(expected)], expected)
     torch.testing.assert_close(together.loss(batch)[0], sum(alone.loss(single)[0] for single in singles))
     assert together.score(batch)[1] == [alone.score(single)[1][0] for single in singles]
@@ -81,13 +81,13 @@ def test_whisper_tiny_decodes_as_generate_does(hub):
 @pytest.mark.hub
 @pytest.mark.parametrize("preset", ["encoder", "decoder"])
 def test_whisper_tiny_keeps_its_frozen_part(hub, train, preset):
-    stock = read_weights(hub("openai/whisper-tiny"))
+    original = read_weights(hub("openai/whisper-tiny"))
     row = lines(smoke.corpus() / "test.jsonl")[0]
     Path("one.jsonl").write_text(json.dumps(row | {"audio_filepath": str(smoke.corpus() / row["audio_filepath"])}))
     data = ["data=smoke", "data.valid=one.jsonl", "data.test=one.jsonl"]
     train(*data, f"+freeze={preset}", "trainer.max_steps=1", "hydra.run.dir=run")
-    moved = changed(stock, read_weights("run"))
-    assert moved == {name for name in stock if f"model.{preset}." not in name} - {
+    moved = changed(original, read_weights("run"))
+    assert moved == {name for name in original if f"model.{preset}." not in name} - {
         "model.encoder.embed_positions.weight"
     }
     assert results("run")["before"] is not None
@@ -95,7 +95,7 @@ def test_whisper_tiny_keeps_its_frozen_part(hub, train, preset):
 
 def test_a_hugging_face_folder_as_the_model(train):
     files = smoke.model_files()
-    whisper.stock_model(json.loads(files["config.json"])).save_pretrained("mine")
+    whisper.transformers_model(json.loads(files["config.json"])).save_pretrained("mine")
     assert "has no tokenizer.json" in train("model.name=mine", "data=smoke", status=1).err
     for name in ("tokenizer.json", "generation_config.json"):
         Path("mine", name).write_bytes(files[name])
@@ -109,10 +109,12 @@ def test_a_hugging_face_folder_as_the_model(train):
 def test_a_doubtful_language_is_never_trained_on(train, script, monkeypatch):
     beliefs = torch.tensor([0.45, 0.4, 0.15])
     monkeypatch.setattr(
-        languages, "chances", lambda model, text, heard: (["es", "fr", "en"], beliefs.expand(len(heard.lengths), -1))
+        languages,
+        "probs",
+        lambda model, text, encoder_input: (["es", "fr", "en"], beliefs.expand(len(encoder_input.lengths), -1)),
     )
     data = [f"data.{split}={smoke.corpus() / split}.jsonl" for split in ("train", "valid")]
-    model = f"model.name={marked_folder('marked')}"
+    model = f"model.name={timestamped_folder('marked')}"
     assert "data.language=es" in train(model, *data, "hydra.run.dir=run", status=1).err
     assert not Path("run/checkpoints").exists()
     train(model, *data, "data.language=fr", "dry_run=true")

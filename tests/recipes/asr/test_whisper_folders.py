@@ -6,17 +6,17 @@ from pathlib import Path
 import pytest
 import torch
 from transformers import AutoTokenizer, WhisperFeatureExtractor, WhisperForConditionalGeneration
-from whispers import make_task, marked_files, marked_text
+from whispers import make_task, timestamped_files, timestamped_text
 
 from frostline.core import InputError, Shard, load_weights
 from frostline.recipes.asr import audio
 from frostline.recipes.asr.demos import smoke
 from frostline.recipes.asr.recipe import RECIPE
 from frostline.recipes.asr.schema import AsrConfig, AsrDataConfig, AsrDecodeConfig, AsrModelConfig
-from frostline.recipes.asr.whisper.model import stock_model
+from frostline.recipes.asr.whisper.modules import transformers_model
 from frostline.recipes.asr.whisper.search import Decoding
 
-TEXT = marked_text()
+TEXT = timestamped_text()
 FRENCH, TRANSCRIBE = TEXT.prompt("fr")[1:3]
 TRANSLATE = TRANSCRIBE + 1
 
@@ -24,8 +24,8 @@ TRANSLATE = TRANSCRIBE + 1
 def save(folder, generation=None, config=None, extractor=None, words=()):
     """A Whisper that writes varied text, saved by transformers."""
     torch.manual_seed(2)
-    files = marked_files(init_std=0.4, **config or {})
-    model = stock_model(json.loads(files["config.json"]))
+    files = timestamped_files(init_std=0.4, **config or {})
+    model = transformers_model(json.loads(files["config.json"]))
     model.proj_out.weight.data[94:] = 0  # all but the printable characters
     model.config.save_pretrained(folder)
     Path(folder, "tokenizer.json").write_bytes(files["tokenizer.json"])
@@ -111,7 +111,9 @@ def test_words_that_were_added_to_the_tokenizer_are_written(script, monkeypatch,
     folder = save("added", words=["Frostline", "Kubernetes"])
     first, second = AutoTokenizer.from_pretrained(folder).convert_tokens_to_ids(["Frostline", "Kubernetes"])
     words = [first, *TEXT.encode("do")[:-1], second]
-    wanted = iter([TEXT.mark_at(0), *words, TEXT.mark_at(0.2), TEXT.end] if layout == "srt" else [*words, TEXT.end])
+    wanted = iter(
+        [TEXT.timestamp_at(0), *words, TEXT.timestamp_at(0.2), TEXT.end] if layout == "srt" else [*words, TEXT.end]
+    )
 
     def advance(self, tokens):
         logits = torch.zeros(1, len(tokens[0]), second + 1)

@@ -12,12 +12,12 @@ from frostline.recipes.asr.demos import smoke
 from frostline.recipes.asr.recipe import RECIPE
 from frostline.recipes.asr.schema import AsrConfig, AsrDataConfig, AsrModelConfig
 from frostline.recipes.asr.whisper.attention import CrossAttention
-from frostline.recipes.asr.whisper.model import Heard, Whisper, stock_model
+from frostline.recipes.asr.whisper.modules import EncoderInput, Whisper, transformers_model
 from frostline.recipes.asr.whisper.search import Decoding
 
 CONFIG = json.loads(smoke.model_files()["config.json"]) | {"max_source_positions": 50, "init_std": 0.3}
 CONFIG |= {"encoder_layers": 1, "decoder_layers": 2}
-LINEAR = [name for name, module in stock_model(CONFIG).named_modules() if isinstance(module, nn.Linear)]
+LINEAR = [name for name, module in transformers_model(CONFIG).named_modules() if isinstance(module, nn.Linear)]
 
 
 class Rolled(nn.Module):
@@ -41,16 +41,18 @@ ATTACH = {
 @pytest.mark.parametrize("way", ATTACH)
 def test_it_acts_on_each_linear_layer_in_training_and_decoding(way):
     features, tokens = torch.randn(1, 100, 80), torch.tensor([[5, 9, 2]])
-    heard = Heard(features, [100])
+    encoder_input = EncoderInput(features, [100])
     for name in LINEAR:
-        stock = stock_model(CONFIG).eval()
-        ours = Whisper(stock).eval()  # the two share their layers
-        plain = stock(features.mT, decoder_input_ids=tokens).logits[0]
+        original = transformers_model(CONFIG).eval()
+        ours = Whisper(original).eval()  # the two share their layers
+        plain = original(features.mT, decoder_input_ids=tokens).logits[0]
         ATTACH[way](ours.get_submodule(name))
-        expected = stock(features.mT, decoder_input_ids=tokens).logits[0]
+        expected = original(features.mT, decoder_input_ids=tokens).logits[0]
         assert not torch.allclose(expected, plain, atol=1e-3), name
-        torch.testing.assert_close(ours(heard, tokens, torch.arange(3)), expected, atol=1e-4, rtol=1e-4, msg=name)
-        decoding = Decoding(ours, heard)
+        torch.testing.assert_close(
+            ours(encoder_input, tokens, torch.arange(3)), expected, atol=1e-4, rtol=1e-4, msg=name
+        )
+        decoding = Decoding(ours, encoder_input)
         stepwise = torch.cat([decoding.advance([[5, 9]])[0], decoding.advance([[2]])[0]])
         torch.testing.assert_close(stepwise, expected, atol=1e-4, rtol=1e-4, msg=name)
 
@@ -59,19 +61,19 @@ def test_it_acts_on_each_linear_layer_in_training_and_decoding(way):
 def test_the_folded_attention_steps_aside_only_for_what_must_be_called(monkeypatch, way, folds):
     calls, folded = [], CrossAttention._attend_folded
     monkeypatch.setattr(CrossAttention, "_attend_folded", lambda *given: calls.append(1) or folded(*given))
-    model = Whisper(stock_model(CONFIG))
+    model = Whisper(transformers_model(CONFIG))
     for layer in model.model.decoder.layers:
         ATTACH[way](layer.encoder_attn.v_proj)
-    model(Heard(torch.randn(1, 100, 80), [100]), torch.tensor([[5]]), torch.arange(1))
+    model(EncoderInput(torch.randn(1, 100, 80), [100]), torch.tensor([[5]]), torch.arange(1))
     assert bool(calls) == folds
 
 
 def test_every_module_is_called():
-    model, called = Whisper(stock_model(CONFIG)), set()
+    model, called = Whisper(transformers_model(CONFIG)), set()
     modules = {module for module in model.modules() if not isinstance(module, nn.ModuleList)}
     for module in modules:
         module.register_forward_pre_hook(lambda module, given: called.add(module))
-    model(Heard(torch.randn(1, 100, 80), [100]), torch.tensor([[5]]), torch.arange(1))
+    model(EncoderInput(torch.randn(1, 100, 80), [100]), torch.tensor([[5]]), torch.arange(1))
     assert called == modules
 
 

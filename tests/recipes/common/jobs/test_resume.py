@@ -103,9 +103,9 @@ def test_init_and_its_key_map_are_not_applied_again(smoke, train):
 
 
 def test_a_renamed_layer_resumes_with_its_moments(smoke, train, monkeypatch):
-    from frostline.recipes.asr.whisper import task
+    from frostline.recipes.asr.whisper import model as whisper
 
-    def with_old_name(*arguments, build=task.Whisper):
+    def with_old_name(*arguments, build=whisper.Whisper):
         model = build(*arguments)
         decoder = model.model.decoder
         decoder.last_norm = decoder._modules.pop("layer_norm")
@@ -114,7 +114,7 @@ def test_a_renamed_layer_resumes_with_its_moments(smoke, train, monkeypatch):
 
     smoke("trainer.max_steps=4", "trainer.clip=null", "hydra.run.dir=whole")
     with monkeypatch.context() as patch:
-        patch.setattr(task, "Whisper", with_old_name)
+        patch.setattr(whisper, "Whisper", with_old_name)
         smoke("trainer.max_steps=4", "trainer.clip=null", "trainer.stop_at=2", "hydra.run.dir=run")
     rule = "keymap.rename=[{old:last_norm,new:layer_norm}]"
     assert rule in train("resume=run", status=1).err

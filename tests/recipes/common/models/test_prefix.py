@@ -13,7 +13,7 @@ from frostline.core import Shard, freeze
 from frostline.recipes.asr.demos import smoke as smoke_data
 from frostline.recipes.asr.recipe import RECIPE
 from frostline.recipes.asr.schema import AsrConfig, AsrDataConfig, AsrModelConfig
-from frostline.recipes.asr.whisper import model as whisper
+from frostline.recipes.asr.whisper import modules as whisper
 from frostline.recipes.common.models.disk_cache import DiskCache
 from frostline.recipes.common.models.prefix import Store
 
@@ -119,7 +119,7 @@ def test_with_a_full_cache_the_encoder_runs_in_batches(smoke, monkeypatch):
     monkeypatch.setattr(
         whisper.Encoder,
         "forward",
-        lambda own, heard, *cut: sizes.append(len(heard.lengths)) or forward(own, heard, *cut),
+        lambda own, encoder_input, *cut: sizes.append(len(encoder_input.lengths)) or forward(own, encoder_input, *cut),
     )
     smoke(*FROZEN, "cache.max_gb=1e-9")
     assert statistics.median(sizes) > 1

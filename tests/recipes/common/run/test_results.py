@@ -8,7 +8,7 @@ import jiwer
 import pytest
 
 from frostline.core import read_weights
-from frostline.recipes.asr.whisper.task import WhisperModel
+from frostline.recipes.asr.whisper.model import WhisperModel
 
 from clips import tone, write
 from commands import checkpoint, lines, results

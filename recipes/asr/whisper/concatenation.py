@@ -1,4 +1,4 @@
-"""Clips joined into long windows, as other programs meet them when they walk through a recording."""
+"""Utterance concatenation: clips put end to end into windows like those of long-form decoding."""
 
 import random
 from collections import defaultdict
@@ -15,24 +15,24 @@ from ..batches import read_example, seconds_of
 from ..formats.manifest import Example
 from .files import WhisperFiles
 
-#: In seconds. A made-up gap is at most the first. A real one is heard as recorded up to the second, since a
-#: longer one may hold speech that no row has; and past the third, two segments are no neighbours.
+#: In seconds. A made-up gap is at most the first. A real one keeps its audio up to the second, since a
+#: longer one may hold speech that no transcript has; and past the third, two segments are no neighbours.
 _GAP = 0.8
-_HEARD_GAP = 1.0
+_RECORDED_GAP = 1.0
 _NEIGHBOUR_GAP = 10.0
 _SHORTEST_WINDOW = 8.0
-#: The share of marked windows that are a recording's last, and so are not full.
+#: The share of timestamped windows that are a recording's last, and so are not full.
 _LAST_SHARE = 0.25
 #: The windows are made of the examples of one epoch, which has this seed, and of their neighbours.
 POOL_SEED = "joined"
 
 
 @dataclass(frozen=True)
-class Lesson:
-    """What the decoder is taught for one input."""
+class DecoderTarget:
+    """The decoder's labels for one input, and what its prompt holds."""
 
     tokens: Sequence[int]
-    marked: bool = False
+    with_timestamps: bool = False
     #: The previous window's tokens, on which there is no loss.
     context: Sequence[int] = ()
     #: Empty for the run's own.
@@ -49,36 +49,40 @@ class _Link:
 
 
 @dataclass(frozen=True)
-class Joiner:
+class Concatenator:
     corpus: Corpus[Example]
     text: WhisperFiles
-    #: Training examples whose text must not be taught, even as a neighbour's.
+    #: Training examples whose text must not be trained on, even as a neighbour's.
     left_out: frozenset[Example] = frozenset()
 
-    def window(self, seed: str, marked: bool, with_context: bool) -> tuple[Samples, Lesson]:
+    def window(self, seed: str, with_timestamps: bool, with_context: bool) -> tuple[Samples, DecoderTarget]:
         rng = random.Random(seed)
         chain = self._chain(rng)
         context: list[int] = []
         link = next(chain)
         if with_context:
-            _, context, link = self._fill(link, chain, rng.uniform(0, self.text.max_seconds), marked)
-        is_full = marked and rng.random() >= _LAST_SHARE
+            _, context, link = self._fill(link, chain, rng.uniform(0, self.text.max_seconds), with_timestamps)
+        is_full = with_timestamps and rng.random() >= _LAST_SHARE
         seconds = self.text.max_seconds if is_full else rng.uniform(_SHORTEST_WINDOW, self.text.max_seconds)
-        placed, tokens, cut = self._fill(link, chain, seconds, marked)
+        placed, tokens, cut = self._fill(link, chain, seconds, with_timestamps)
         end = placed[-1][0] + placed[-1][1].example.clip.seconds
         start = end + cut.gap
         if is_full and start < seconds < start + cut.example.clip.seconds and cut.example.text:
             placed.append((start, cut))
-            tokens.append(self.text.mark_at(start))  # which tells the caller to go on from here
+            tokens.append(self.text.timestamp_at(start))  # which tells the caller to go on from here
             end = seconds
         tokens.append(self.text.end)
-        if len(self.text.prompt("en", marked)) + len(tokens) - 1 > self.text.positions:  # one clip fills the decoder
-            return self.window(seed, marked=False, with_context=False)
+        if (
+            len(self.text.prompt("en", with_timestamps)) + len(tokens) - 1 > self.text.positions
+        ):  # one clip fills the decoder
+            return self.window(seed, with_timestamps=False, with_context=False)
         room = min(self.text.positions // 2 - 1, self.text.positions - len(tokens) - len(self.text.prompt("en")) - 1)
-        return _mixed(placed, end), Lesson(tokens, marked, context[-room:] if room > 0 else (), link.example.language)
+        return _mixed(placed, end), DecoderTarget(
+            tokens, with_timestamps, context[-room:] if room > 0 else (), link.example.language
+        )
 
     def _fill(
-        self, link: _Link, chain: Iterator[_Link], seconds: float, marked: bool
+        self, link: _Link, chain: Iterator[_Link], seconds: float, with_timestamps: bool
     ) -> tuple[list[tuple[float, _Link]], list[int], _Link]:
         """The clips that fit whole, each with its start; their tokens; and the next clip. The first always fits."""
         placed: list[tuple[float, _Link]] = []
@@ -87,8 +91,8 @@ class Joiner:
         while True:
             end = start + link.example.clip.seconds
             words = self.text.encode(link.example.text)[:-1]
-            if marked and words:
-                words = [self.text.mark_at(start), *words, self.text.mark_at(end)]
+            if with_timestamps and words:
+                words = [self.text.timestamp_at(start), *words, self.text.timestamp_at(end)]
             if placed and (end > seconds or len(tokens) + len(words) > self.text.positions // 2):
                 return placed, tokens, link
             placed.append((start, link))
@@ -135,8 +139,10 @@ class Joiner:
                     and one.language == other.language
                     and -0.01 <= between.seconds <= _NEIGHBOUR_GAP
                 ):
-                    is_heard = 0.01 <= between.seconds <= _HEARD_GAP
-                    links[one] = _Link(other, max(between.seconds, 0), replace(one, clip=between) if is_heard else None)
+                    is_recorded = 0.01 <= between.seconds <= _RECORDED_GAP
+                    links[one] = _Link(
+                        other, max(between.seconds, 0), replace(one, clip=between) if is_recorded else None
+                    )
         return links
 
 

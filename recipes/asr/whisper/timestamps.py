@@ -1,4 +1,4 @@
-"""What a tuned Whisper's files say of how it was trained."""
+"""Whether a tuned Whisper still predicts timestamps, as its generation config records it."""
 
 from collections.abc import Sequence
 
@@ -8,13 +8,15 @@ from ..formats.manifest import Example
 from ..schema import AsrConfig
 from .files import WhisperFiles
 
-#: In the generation config of one that has lost its marks: the longest piece that it can transcribe.
+#: In the generation config of one that has lost its timestamps: the longest piece that it can transcribe.
 PIECE = "frostline_piece_seconds"
 
 
-def record_marks(text: WhisperFiles, config: AsrConfig, train: Sequence[Example], inherited: Inherited | None) -> None:
-    """Tuned without marks, Whisper loses them, and stops early on clips longer than its own. Its files say so."""
-    if config.model.long_audio and text.first_mark is not None and train:
+def record_timestamps(
+    text: WhisperFiles, config: AsrConfig, train: Sequence[Example], inherited: Inherited | None
+) -> None:
+    """Tuned without timestamp tokens, Whisper forgets them, and stops early on clips longer than its own."""
+    if config.model.long_audio and text.first_timestamp is not None and train:
         text.generation.pop(PIECE, None)
     elif train:
         usual = sorted(example.clip.seconds for example in train)[len(train) * 95 // 100]

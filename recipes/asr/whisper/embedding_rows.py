@@ -15,10 +15,10 @@ from torch.optim import Optimizer
 
 from ....core.training.ranks import current_shard
 from ....core.training.sharding import local_part
-from .model import Whisper
+from .modules import Whisper
 
 
-def limit_rows(model: Whisper, tokens: Iterable[int], optimizer: Optimizer, sharded: bool = False) -> None:
+def limit_embedding_rows(model: Whisper, tokens: Iterable[int], optimizer: Optimizer, sharded: bool = False) -> None:
     table = model.model.decoder.embed_tokens
     rows = torch.tensor(sorted(tokens), device=table.weight.device)
     # DDP sums only dense gradients. LBFGS calls the model inside its step, and leaves a row without gradient alone.
