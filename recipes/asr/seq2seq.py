@@ -34,6 +34,8 @@ from .transcription import UNFINISHED, position_of
 MAX_SECONDS = 30
 #: A shorter clip is padded with silence, since convolutions need some samples.
 _MIN_SAMPLES = RATE // 10
+#: An encoder that masks spans of its frames in training raises for a waveform shorter than one span.
+_MIN_MASKED_SAMPLES = RATE // 4
 _IGNORED_LABEL = -100
 #: The names that decoders have for their number of positions, and the number for one that names none.
 _POSITION_KEYS = ("max_target_positions", "max_text_positions", "max_position_embeddings")
@@ -112,6 +114,7 @@ class Seq2SeqModel(AutoModel[Example]):
     piece_seconds = pauses.MOST
     has_timestamps = False
     why_unshardable = "its encoder takes one clip at a time, so ranks would not call it equally often."
+    config: AsrConfig
     prefix: FrozenPrefix
 
     def __init__(self, config: AsrConfig, source: Source, corpus: Corpus[Example]) -> None:
@@ -134,6 +137,9 @@ class Seq2SeqModel(AutoModel[Example]):
         stage = Stage("the encoder", [self.encoder], augmented_by("data.augment" if augments else None))
         settings = code_digest("asr"), self.encoder.config.to_json_string(), processor.extractor.to_json_string()
         self.prefix = FrozenPrefix(config.cache, self.encoder, [stage], settings)
+        if source.run and not source.is_stored:
+            earlier = Processor.load(Source(source.run.config["model"]["name"], source.run)).tokenizer
+            self.mismatched_layers = [] if earlier.get_vocab() == processor.tokenizer.get_vocab() else ["embeddings"]
         self._check_vocabulary(train)
         self._check_loss()
 
@@ -177,7 +183,10 @@ class Seq2SeqModel(AutoModel[Example]):
 
     def _encode(self, features: Tensor, lengths: Sequence[int], cut: int = 1) -> tuple[Tensor, list[int]]:
         """From padded features to padded states and their lengths."""
-        states = [self.encoder(row[None, :length])[0][0] for row, length in zip(features, lengths, strict=True)]
+        clips = [row[None, :length] for row, length in zip(features, lengths, strict=True)]
+        if self.encoder.training and features.ndim == 2 and hasattr(self.encoder.config, "mask_time_length"):
+            clips = [functional.pad(clip, (0, max(_MIN_MASKED_SAMPLES - clip.shape[1], 0))) for clip in clips]
+        states = [self.encoder(clip)[0][0] for clip in clips]
         return pad_sequence(states, batch_first=True), list(map(len, states))
 
     def _encoded(self, batch: Batch[Example]) -> dict[str, Any]:
@@ -189,7 +198,7 @@ class Seq2SeqModel(AutoModel[Example]):
         """Some models take the padding mask from their encoder's output, and others work it out from its input's."""
         from transformers.modeling_outputs import BaseModelOutput
 
-        outputs = BaseModelOutput(last_hidden_state=states)  # type: ignore[arg-type]
+        outputs = BaseModelOutput(last_hidden_state=states)
         outputs["attention_mask"] = real_places(lengths, self.device).long()
         return {"encoder_outputs": outputs, "attention_mask": real_places(feature_lengths, self.device).long()}
 
@@ -241,7 +250,7 @@ class TransformersSeq2Seq:
     def __init__(self, folder: Path, model: Any) -> None:
         from transformers import AutoFeatureExtractor, AutoTokenizer
 
-        self._extractor = AutoFeatureExtractor.from_pretrained(folder)  # type: ignore[no-untyped-call]
+        self._extractor = AutoFeatureExtractor.from_pretrained(folder)
         self._tokenizer = AutoTokenizer.from_pretrained(folder)
         self._model = model
 
@@ -262,7 +271,7 @@ def _decode(tokenizer: Any, tokens: Tensor) -> list[str]:
 
 def _dropouts(config: AsrConfig, settings: Any) -> dict[str, float]:
     """model.dropout and model.layerdrop, under the names that the model's config has for them."""
-    changes = {}
+    changes: dict[str, float] = {}
     for key, names in {"dropout": ["dropout"], "layerdrop": ["encoder_layerdrop", "decoder_layerdrop"]}.items():
         if (probability := getattr(config.model, key)) is not None:
             if not all(hasattr(settings, name) for name in names):

@@ -98,6 +98,8 @@ def test_it_trains_resumes_averages_exports_and_transcribes(train, average, scri
     moved = changed(base, read_weights("export"))
     assert moved
     assert not any("model.encoder" in name for name in moved)
+    reordered = moonshine("reordered", [*WORDS[:3], *WORDS[:2:-1]])
+    assert "tokenizer" in train("init=run", f"model.name={reordered}", "data=smoke", "dry_run=true", status=1).err
     model, processor, inputs = in_transformers("export")
     theirs = {}
     for row in lines(smoke.corpus() / "test.jsonl"):
@@ -133,6 +135,20 @@ def test_a_key_without_effect_is_refused(tmp_path, keys, named):
 def test_text_that_the_tokenizer_cannot_spell_is_refused(tmp_path):
     with pytest.raises(InputError, match=r"train\.jsonl.*cannot spell .*la"):
         build(moonshine(tmp_path, WORDS[:-1]))
+
+
+def test_an_encoder_that_masks_spans_trains_on_clips_shorter_than_one(tmp_path):
+    sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 8}
+    encoder = transformers.Wav2Vec2Config(conv_dim=[8] * 7, num_conv_pos_embedding_groups=2, **sizes)
+    decoder = transformers.BertConfig(vocab_size=len(WORDS), **sizes)
+    config = transformers.SpeechEncoderDecoderConfig.from_encoder_decoder_configs(encoder, decoder, **TOKENS)
+    for part in (config, transformers.Wav2Vec2FeatureExtractor(), tokenizer()):
+        part.save_pretrained(tmp_path)
+    task = build(str(tmp_path), "speech-encoder-decoder", **{"model.pretrained": False})
+    (batch,) = task.batches("test", Shard(), 0, 0)
+    assert min(example.clip.seconds for example in batch.examples) <= 0.2
+    task.model.train()
+    assert task.loss(batch)[0].isfinite()
 
 
 def test_a_model_without_a_loss_is_refused(tmp_path, monkeypatch):
