@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Collection, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -11,6 +11,7 @@ from typing import Any
 from ..common.data.corpus import Corpus, Reading, load_corpus
 from ..common.data.holding_out import by_class
 from ..common.data.sources import find_parts
+from ..common.data.text_files import one_line
 from ..common.schema import DataConfig
 from .data import Example, read_texts
 from .labels import choose_spellings, label_key
@@ -26,7 +27,11 @@ _VERBS = {
 }
 
 
+@dataclass(frozen=True)
 class Texts(Corpus[Example]):
+    #: The classes in the order of the data's ClassLabel, if it has one.
+    classes: Sequence[str] = ()
+
     def fields(self, example: Example) -> dict[str, Any]:
         return super().fields(example) | {"source": example.text}
 
@@ -34,6 +39,7 @@ class Texts(Corpus[Example]):
 def load_texts(data: DataConfig, splits: Collection[str], known: Sequence[str] = ()) -> Corpus[Example]:
     """``known`` are the labels of a trained head. They stay apart and keep their spelling."""
     formats: set[str] = set()
+    declared: set[tuple[str, ...]] = set()
 
     def demo() -> dict[str, object]:
         log.info("No data.train: the demo is generated from a few templates, and only shows the workflow.")
@@ -46,6 +52,7 @@ def load_texts(data: DataConfig, splits: Collection[str], known: Sequence[str] =
         if reading.format not in formats:
             log.info("%s: %s", source, reading.format)
         formats.add(reading.format)
+        declared.update([tuple(reading.classes)] if reading.classes else [])
         return reading
 
     exact = set(known)
@@ -60,7 +67,8 @@ def load_texts(data: DataConfig, splits: Collection[str], known: Sequence[str] =
     classes = choose_spellings((example.target for split in corpus.splits.values() for example in split), known)
     for examples in corpus.splits.values():
         examples[:] = [replace(example, target=classes[example.target]) for example in examples]
-    return Texts(**vars(corpus))
+    order = map(one_line, declared.pop()) if len(declared) == 1 else ()
+    return Texts(**vars(corpus), classes=[classes.get(name, name) for name in order])
 
 
 def _demo(openings: Sequence[str]) -> Reading[Example]:

@@ -8,6 +8,7 @@ from typing import Any
 from ...core.errors import InputError, some
 from ..common.data.corpus import Reading
 from ..common.data.duplicates import text_key
+from ..common.data.formats.arrow import class_names
 from ..common.data.tables import (
     Layout,
     Table,
@@ -45,12 +46,18 @@ class Example:
         return text_key(self.text)
 
 
-def read_texts(file: Path, columns: object) -> Reading[Example]:
+@dataclass
+class LabelledTexts(Reading[Example]):
+    #: The names of the label column's ClassLabel, if it has one.
+    classes: Sequence[str] = ()
+
+
+def read_texts(file: Path, columns: object) -> LabelledTexts:
     """``columns`` is data.columns."""
     chosen = chosen_columns(columns, list(_COLUMNS))
     aliases = [[name] if (name := chosen.get(role)) else usual for role, usual in _COLUMNS.items()]
     table = _open(file, aliases)
-    reading = Reading[Example](table.kind)
+    reading = LabelledTexts(table.kind)
     unread = UnreadColumns()
     found: list[str] = []
     for number, row in table.rows:
@@ -68,6 +75,7 @@ def read_texts(file: Path, columns: object) -> Reading[Example]:
         raise InputError(f"{file} has no rows.")
     if found:
         reading.format += f"; text: {found[0]}, label: {found[1]}{unread.describe()}"
+        reading.classes = class_names(file, found[1])
     return reading
 
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..common.data.corpus import Corpus
 from ..common.data.lines import read_input
+from ..common.data.revisions import at_stored_commits
 from ..common.data.sources import check_paths
 from ..common.models.source import Source
 from ..common.recipe import Inference, Recipe
@@ -13,7 +14,7 @@ from ..common.schema import Config, RunKeys
 from ..common.scoring import Accuracy
 
 if TYPE_CHECKING:
-    from .task import Classifier
+    from .model import Classifier
 
 
 @dataclass
@@ -24,19 +25,19 @@ class PredictKeys(RunKeys):
 def load_data(config: Config, source: Source, splits: Collection[str]) -> Corpus[Any]:
     check_paths(config.data, splits)
     from .corpus import load_texts
-    from .task import known_labels
+    from .head import known_labels
 
-    return load_texts(config.data, splits, known_labels(source, splits))
+    return load_texts(at_stored_commits(config.data, source.run), splits, known_labels(config, source, splits))
 
 
 def build_model(config: Config, source: Source, corpus: Corpus[Any]) -> "Classifier":
-    from .task import Classifier
+    from .model import Classifier
 
     return Classifier(config, source, corpus)
 
 
 def predict_all(model: "Classifier", config: Any, lines: list[str]) -> None:
-    model.encoder.warn_of_unread((f"{config.input}:{number}", line) for number, line in enumerate(lines, 1))
+    model.warn_of_unread((f"{config.input}:{number}", line) for number, line in enumerate(lines, 1))
     for start in range(0, len(lines), config.data.batch_size):
         texts = lines[start : start + config.data.batch_size]
         for text, (label, probability) in zip(texts, model.classify(texts), strict=True):

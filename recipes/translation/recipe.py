@@ -4,9 +4,10 @@ import math
 from collections.abc import Collection
 from typing import TYPE_CHECKING, Any
 
-from ...core.errors import InputError, located, require_choice, require_int
+from ...core.errors import InputError, located, require_int
 from ..common.data.corpus import Corpus
 from ..common.data.lines import read_input
+from ..common.data.revisions import at_stored_commits
 from ..common.data.sources import check_paths
 from ..common.models.checks import check_dropout, check_inherited, check_sizes
 from ..common.models.source import Source
@@ -16,23 +17,27 @@ from .schema import TranslateKeys, TranslationConfig
 from .translating import translate_all
 
 if TYPE_CHECKING:
-    from .task import TranslationModel
+    from .model import Translator
 
 
 def load_data(config: TranslationConfig, source: Source, splits: Collection[str]) -> Corpus[Any]:
     _check(config, source)
     check_paths(config.data, splits)
     from .data.corpus import load_pairs
-    from .task import trained_languages
+    from .pair_record import trained_languages
 
-    return load_pairs(config.data, splits, trained_languages(config, source.run, splits))
+    return load_pairs(at_stored_commits(config.data, source.run), splits, trained_languages(config, source.run, splits))
 
 
-def build_model(config: TranslationConfig, source: Source, corpus: Corpus[Any]) -> "TranslationModel":
+def build_model(config: TranslationConfig, source: Source, corpus: Corpus[Any]) -> "Translator":
     _check(config, source)
-    from .task import TranslationModel
+    if config.model.family == "transformer":
+        from .transformer import SmallTransformer
 
-    return TranslationModel(config, source, corpus)
+        return SmallTransformer(config, source, corpus)
+    from .pretrained import PretrainedTranslator
+
+    return PretrainedTranslator(config, source, corpus)
 
 
 def choose_metric(config: TranslationConfig, corpus: Corpus[Any]) -> Metric:
@@ -53,14 +58,15 @@ def _sample(config: TranslationConfig, corpus: Corpus[Any]) -> str | None:
 def _check(config: TranslationConfig, source: Source) -> None:
     model = config.model
     with located("model."):
-        require_choice("family", model.family, ["transformer", "t5"])
         check_dropout(model, "dropout", "label_smoothing")
         check_sizes(model, "transformer", ("dim", "layers", "heads", "ffn"))
         require_int("max_length", model.max_length, 16)
     check_inherited(model, source.run)
     require_int("data.batch_tokens", config.data.batch_tokens, 1)
-    require_int("decode.beams", config.decode.beams, 1)
-    if not math.isfinite(config.decode.length_penalty):
+    for key, least in [("beams", 1), ("max_length", 2)]:
+        if (value := getattr(config.decode, key)) is not None:
+            require_int(f"decode.{key}", value, least)
+    if not math.isfinite(config.decode.length_penalty or 0):
         raise InputError(f"decode.length_penalty must be a finite number, not {config.decode.length_penalty}.")
 
 

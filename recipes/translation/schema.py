@@ -1,10 +1,6 @@
 """The config keys of translation."""
 
-import json
-from contextlib import suppress
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
 
 from ..common.schema import Config, DataConfig, ModelConfig, RunKeys, Section
 
@@ -32,8 +28,10 @@ class TranslationDataConfig(DataConfig):
 
 @dataclass
 class DecodeConfig(Section):
-    beams: int = 1
-    length_penalty: float = 1.0
+    # Where these are null, the model's own generation config counts.
+    beams: int | None = None
+    length_penalty: float | None = None
+    max_length: int | None = None
 
 
 @dataclass
@@ -45,15 +43,6 @@ class TranslationConfig(Config):
     @staticmethod
     def inference_keys() -> tuple[str, ...]:
         return "decode", "model.max_length"
-
-    def published_keys(self) -> dict[str, Any]:
-        """An exported folder is searched as it was when exported."""
-        keys = {}
-        with suppress(OSError, ValueError, TypeError, KeyError):
-            stored = json.loads(Path(self.model.name, "generation_config.json").read_bytes())
-            keys["decode.beams"] = stored["num_beams"]
-            keys["decode.length_penalty"] = stored["length_penalty"]
-        return keys
 
 
 @dataclass

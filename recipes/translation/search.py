@@ -1,11 +1,9 @@
-"""Greedy and beam search, through transformers' ``generate``."""
+"""The settings of the search, and the pieces of a source that is too long for it."""
 
+import copy
 import re
 from collections.abc import Callable
 from typing import Any
-
-import torch
-from torch import Tensor
 
 from .schema import TranslationConfig
 
@@ -13,40 +11,32 @@ from .schema import TranslationConfig
 _BREAKS = [re.compile(pattern) for pattern in (r"[.!?…][\"”»)]*\s+|[。！？]", r"[,;:]\s+|[，、；]", r"\s+", r".")]
 
 
-def generation_settings(model: Any, config: TranslationConfig) -> dict[str, Any]:
-    settings = {
-        f"{name}_token_id": getattr(model.config, f"{name}_token_id") for name in ("decoder_start", "eos", "pad")
-    }
-    settings |= {"num_beams": config.decode.beams, "do_sample": False, "max_length": 2 * config.model.max_length}
-    beams = {"length_penalty": config.decode.length_penalty, "early_stopping": True}
-    return settings | (beams if config.decode.beams > 1 else {})
-
-
-def generate(model: Any, states: Tensor, real: Tensor, config: TranslationConfig, by_source: bool) -> list[list[int]]:
-    """With ``by_source``, a translation ends at twice its source's length and 16, so that a loop costs little."""
-    from transformers import GenerationConfig, LogitsProcessorList
-    from transformers.modeling_outputs import BaseModelOutput
-
-    limits = (2 * real.sum(1) + 16).repeat_interleave(config.decode.beams)
-    end = model.config.eos_token_id
-
-    def stop_loops(written: Tensor, scores: Tensor) -> Tensor:
-        is_other = torch.arange(scores.shape[1], device=scores.device) != end
-        return scores.masked_fill((limits < written.shape[1])[:, None] & is_other, -torch.inf)
-
-    found: Tensor = model.generate(
-        encoder_outputs=BaseModelOutput(states),
-        attention_mask=real.long(),
-        generation_config=GenerationConfig(**generation_settings(model, config)),
-        logits_processor=LogitsProcessorList([stop_loops] if by_source else []),
-    )
-    return found[:, 1:].tolist()
+def with_decode_keys(own: Any, config: TranslationConfig, positions: int | None = None) -> Any:
+    """A copy of the model's ``own`` GenerationConfig. ``positions`` is the most tokens that its decoder takes."""
+    decode = config.decode
+    generation = copy.deepcopy(own)
+    # A score needs one translation, and the same one each time.
+    generation.do_sample = False
+    for key in ("temperature", "top_k", "top_p", "num_return_sequences", "return_dict_in_generate"):
+        setattr(generation, key, None)
+    generation.num_beams = decode.beams or own.num_beams or 1
+    if decode.length_penalty is not None:
+        generation.length_penalty = decode.length_penalty
+    if generation.num_beams == 1:
+        generation.length_penalty = generation.early_stopping = None
+    elif (own.num_beams or 1) == 1:
+        generation.early_stopping = True
+    stated = own.max_new_tokens + 1 if own.max_new_tokens else own.max_length
+    most = decode.max_length or stated or 2 * config.model.max_length
+    generation.max_length = min(most, positions or most)
+    generation.max_new_tokens = None
+    return generation
 
 
 def pieces(text: str, fits: Callable[[str], bool]) -> list[str]:
     """``text`` whole, or halved at the best break near its middle until each piece fits."""
     if len(text := text.strip()) < 2 or fits(text):
         return [text]
-    places = next(filter(None, ([m.end() for m in mark.finditer(text) if m.end() < len(text)] for mark in _BREAKS)))
-    middle = min(places, key=lambda place: abs(2 * place - len(text)))
+    ends = next(filter(None, ([m.end() for m in mark.finditer(text) if m.end() < len(text)] for mark in _BREAKS)))
+    middle = min(ends, key=lambda end: abs(2 * end - len(text)))
     return [*pieces(text[:middle], fits), *pieces(text[middle:], fits)]

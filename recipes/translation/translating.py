@@ -6,12 +6,12 @@ from ..common.cli.console import progress
 from .schema import TranslateConfig
 
 if TYPE_CHECKING:
-    from .task import TranslationModel
+    from .model import Translator
 
 _LINES_AT_ONCE = 1000
 
 
-def translate_all(model: "TranslationModel", config: TranslateConfig, lines: list[str]) -> None:
+def translate_all(model: "Translator", config: TranslateConfig, lines: list[str]) -> None:
     model.batcher.warn_of_unread((f"{config.input}:{number}", line) for number, line in enumerate(lines, 1))
     with progress("line", len(lines)) as update:
         for start in range(0, len(lines), _LINES_AT_ONCE):

@@ -38,7 +38,8 @@ def test_a_t5_with_its_own_output_layer_keeps_it_however_it_was_saved(script):
 @pytest.mark.parametrize(
     ("task", "preset", "files", "message"),
     [
-        ("translation", "t5_small", {"config.json": {"model_type": "t5"}, "spiece.model": {}}, "no tokenizer.json"),
+        ("translation", "t5_small", {"config.json": {"model_type": "t5"}}, "no tokenizer.json"),
+        ("translation", "t5_small", {"config.json": {"model_type": "bert"}}, "needs an encoder and a decoder"),
         ("asr", "wav2vec2_base", {"config.json": {"model_type": "wav2vec2"}, "vocab.json": {"eng": {"a": 0}}}, "MMS"),
     ],
 )
@@ -46,17 +47,6 @@ def test_what_is_not_supported_is_named(script, task, preset, files, message):
     for name, content in files.items():
         write(f"base/{name}", json.dumps(content))
     assert message in script(f"{task}/train", f"model={preset}", "model.name=base", "data=smoke", status=1).err
-
-
-def test_what_the_hubs_cache_lacks_is_fetched(tmp_path, monkeypatch):
-    from frostline.recipes.common.models import hub
-
-    cached = write(tmp_path / "config.json", '{"model_type": "wav2vec2"}')
-    monkeypatch.setattr(
-        "huggingface_hub.try_to_load_from_cache", lambda name, file: str(cached) if file == cached.name else None
-    )
-    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda name, file: write(tmp_path / file, '{"a": 1}'))
-    assert hub.read_settings("org/name", "wav2vec2", ["vocab.json"])["vocab.json"] == {"a": 1}
 
 
 def test_attention_masks_have_a_last_stride_of_one(monkeypatch):

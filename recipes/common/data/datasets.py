@@ -168,17 +168,28 @@ def _saved_shards(state: Path) -> list[str]:
         raise InputError(f"{state} is damaged, so it does not say which files hold the rows. Save it again.") from None
 
 
+def split_address(address: str) -> tuple[str, str | None, str]:
+    """The dataset's name, its revision, and the path inside it."""
+    if not (parts := re.fullmatch(r"hf://datasets/([^/@]+/[^/@]+)(?:@(refs/\w+/\w+|[^/]+))?(?:/(.*))?", address)):
+        raise InputError(f"{address} is not written hf://datasets/ORG/NAME, with any @REVISION and /FOLDER after it.")
+    return parts[1], parts[2] and unquote(parts[2]), (parts[3] or "").strip("/")
+
+
+def listed_commit(address: str) -> str | None:
+    """The commit at which the dataset was last read."""
+    kept = _kept_listing(*split_address(address)[:2])
+    return json.loads(kept.read_bytes())["commit"] if kept.is_file() else None
+
+
 def _on_hub(address: str) -> Dataset:
     from huggingface_hub import hf_hub_download
 
-    if not (parts := re.fullmatch(r"hf://datasets/([^/@]+/[^/@]+)(?:@(refs/\w+/\w+|[^/]+))?(?:/(.*))?", address)):
-        raise InputError(f"{address} is not written hf://datasets/ORG/NAME, with any @REVISION and /FOLDER after it.")
-    name, revision, inside = parts[1], parts[2] and unquote(parts[2]), (parts[3] or "").strip("/")
-    files = _listing(address, name, revision)
+    name, revision, inside = split_address(address)
+    commit, files = _listing(address, name, revision)
 
     def fetch(file: str) -> str:
         try:
-            return str(hf_hub_download(name, file, repo_type="dataset", revision=revision))
+            return str(hf_hub_download(name, file, repo_type="dataset", revision=commit))
         except Exception as error:
             raise InputError(f"{file} of {address} could not be downloaded: {failure_reason(error)}") from None
 
@@ -188,17 +199,24 @@ def _on_hub(address: str) -> Dataset:
     return Dataset(address, sets, fetch)
 
 
-def _listing(address: str, name: str, revision: str | None) -> list[str]:
-    """It is kept, so that what an earlier run has fetched needs no network."""
+def _listing(address: str, name: str, revision: str | None) -> tuple[str, list[str]]:
+    """The revision's commit and its files. They are kept, so that what an earlier run has fetched needs no network."""
     from huggingface_hub import HfApi
 
-    kept = cache_root() / "listings" / quote(f"{name}@{revision}", safe="")
+    kept = _kept_listing(name, revision)
     try:
-        files = HfApi().list_repo_files(name, repo_type="dataset", revision=revision)
+        commit = str(HfApi().dataset_info(name, revision=revision, expand=["sha"]).sha)
+        files = HfApi().list_repo_files(name, repo_type="dataset", revision=commit)
     except Exception as error:  # the client's failures have no common base
         if not kept.is_file():
             raise InputError(f"{address} could not be listed: {failure_reason(error)}") from None
-        return list(json.loads(kept.read_bytes()))
-    with suppress(OSError), replacing(kept, writer=str(os.getpid()), durable=False) as draft:
-        draft.write_text(json.dumps(files))
-    return files
+        listing = json.loads(kept.read_bytes())
+        return listing["commit"], listing["files"]
+    for file in {kept, _kept_listing(name, commit)}:
+        with suppress(OSError), replacing(file, writer=str(os.getpid()), durable=False) as draft:
+            draft.write_text(json.dumps({"commit": commit, "files": files}))
+    return commit, files
+
+
+def _kept_listing(name: str, revision: str | None) -> Path:
+    return cache_root() / "listings" / quote(f"{name}@{revision}.json", safe="")

@@ -3,7 +3,8 @@
 import copy
 import json
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +13,10 @@ from torch import nn
 
 from ....core import read_weights
 from ....core.errors import InputError
+from ....core.freezing.modes import modes_restored
 from ....core.storage import store
 from ..data.corpus import ExampleT
 from ..schema import Config
-from . import hub
 from .base import Model
 from .source import CONFIG, Source
 
@@ -28,6 +29,8 @@ class AutoModel(Model[ExampleT]):
 
         self.config = config
         self._auto_class = auto_class
+        self._pretrained = source
+        self._changed_keys = list(changes)
         settings = source.load(AutoConfig)
         self._published_dtype = settings.dtype
         settings.update(dict(changes))
@@ -47,7 +50,7 @@ class AutoModel(Model[ExampleT]):
         self.layers = [layer for path in stacks for layer in self.module.get_submodule(path)]
 
     def pretrained_weights(self) -> Path | None:
-        return hub.fetch_weights(self.config.model.name) if self.config.model.pretrained else None
+        return self._pretrained.weights() if self.config.model.pretrained else None
 
     def read_weights(self, path: Path) -> dict[str, Any]:
         """As transformers loads them, with its renames and without what it ignores.
@@ -57,9 +60,10 @@ class AutoModel(Model[ExampleT]):
         if store.find_final(path) or not (path / CONFIG).is_file():
             return super().read_weights(path)
         try:
-            loaded, report = self._auto_class.from_pretrained(
-                path, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
-            )
+            with _quiet(), torch.random.fork_rng([]):
+                loaded, report = self._auto_class.from_pretrained(
+                    path, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
+                )
         except Exception:  # our own reader names the damage
             return super().read_weights(path)
         missing = set(report["missing_keys"])
@@ -80,6 +84,23 @@ class AutoModel(Model[ExampleT]):
                 part.save_pretrained(folder)
             return {file.name: file.read_bytes() for file in sorted(Path(folder).iterdir()) if file.is_file()}
 
+    def shaping(self) -> str:
+        """The model's config as part of a cache key, without what differs between a folder and its runs."""
+        idle = {"_name_or_path", "architectures", "task_specific_params", "tie_word_embeddings", *self._changed_keys}
+        settings = {key: value for key, value in self.module.config.to_dict().items() if key not in idle}
+        return json.dumps(settings, sort_keys=True, default=str)
+
+    @contextmanager
+    def trial(self, fault: str) -> Iterator[None]:
+        """For running the module just built, without a trace. If it fails, it is refused: "this model ``fault``"."""
+        try:
+            with _quiet(), torch.no_grad(), torch.random.fork_rng([]), modes_restored(self.module):
+                self.module.eval()
+                yield
+        except Exception as error:  # transformers' failures have no common base
+            reason = str(error).partition("\n")[0]
+            raise InputError(f"model.name: this {self.module.config.model_type} model {fault}: {reason}") from None
+
     def _has_own_head(self, source: Source) -> bool:
         """Some classes always tie their output layer. from_pretrained undoes that where the weights have their own."""
         head = self.module.get_output_embeddings()
@@ -89,7 +110,7 @@ class AutoModel(Model[ExampleT]):
             return False
         if source.is_stored or not self.config.model.pretrained:
             return json.loads(source.read(CONFIG) or "{}").get("tie_word_embeddings") is False
-        weights = read_weights(hub.fetch_weights(source.name))
+        weights = read_weights(source.weights())
         copies = [weights[name] for name in names if name in weights]
         return any(not torch.equal(copies[0], other) for other in copies[1:])
 
@@ -136,12 +157,33 @@ def with_output(model: nn.Module, path: str, output: Any) -> nn.Module:
 
     The two share every tensor, and ``model`` itself is left as it is.
     """
+    return with_module(model, path, _Constant(output))
+
+
+def with_module(model: nn.Module, path: str, module: nn.Module) -> nn.Module:
+    """A shallow copy of ``model`` that has ``module`` at ``path``."""
     if not path:
-        return _Constant(output)
+        return module
     name, _, rest = path.partition(".")
     other = copy.copy(model)
-    other._modules = {**model._modules, name: with_output(model.get_submodule(name), rest, output)}
+    other._modules = {**model._modules, name: with_module(model.get_submodule(name), rest, module)}
     return other
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """Without transformers' progress bar and its report on the weights. The job gives its own."""
+    from transformers.utils import logging
+
+    verbosity, had_bar = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if had_bar:
+            logging.enable_progress_bar()
 
 
 def _size(module: nn.Module) -> int:

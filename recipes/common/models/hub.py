@@ -3,6 +3,7 @@
 import json
 import logging
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +14,11 @@ from ..data.hub_errors import answer_of, failure_reason
 log = logging.getLogger(__name__)
 
 
-def fetch(name: str, *choices: str, required: bool = False) -> Path | None:
-    """The first of these files that model ``name`` has. The cache comes first, so a second run needs no network."""
+def fetch(name: str, *choices: str, required: bool = False, commit: str | None = None) -> Path | None:
+    """The first of these files that model ``name`` has. The cache comes first, so a second run needs no network.
+
+    Without a ``commit``, it is that of the cached config.json, so that all of a model's files are of one commit.
+    """
     if (folder := expanded(name)).is_dir():
         return next((folder / file for file in choices if (folder / file).is_file()), None)
     if folder.exists():
@@ -22,13 +26,14 @@ def fetch(name: str, *choices: str, required: bool = False) -> Path | None:
     from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
 
     try:
-        known = {file: try_to_load_from_cache(name, file) for file in choices}
+        commit = commit or cached_commit(name)
+        known = {file: try_to_load_from_cache(name, file, revision=commit) for file in choices}
         if cached := [path for path in known.values() if isinstance(path, str)]:
             return Path(cached[0])
         for file in (file for file in choices if known[file] is None):  # the others are known to be absent
             log.info("Fetching %s of %s from the Hugging Face hub", file, name)
             try:
-                return Path(hf_hub_download(name, file))
+                return Path(hf_hub_download(name, file, revision=commit))
             except (errors.EntryNotFoundError, errors.LocalEntryNotFoundError) as error:
                 if required or answer_of(error) != 404:
                     raise
@@ -41,6 +46,16 @@ def fetch(name: str, *choices: str, required: bool = False) -> Path | None:
             f"model.name: {name} is not a folder, and could not be downloaded: {failure_reason(error)}\n"
             "Give a local folder as model.name, or try the smoke experiment, which needs no network."
         ) from None
+    return None
+
+
+def cached_commit(name: str) -> str | None:
+    """That of a hub model's cached files. None for a folder, and for a model that was never fetched."""
+    from huggingface_hub import errors, try_to_load_from_cache
+
+    with suppress(errors.HFValidationError):
+        if not expanded(name).exists() and isinstance(file := try_to_load_from_cache(name, "config.json"), str):
+            return Path(file).parent.name
     return None
 
 
@@ -59,24 +74,16 @@ def read_settings(name: str, family: str | None, others: Sequence[str]) -> dict[
     return settings
 
 
-def fetch_tokenizer(name: str) -> Path:
-    if (file := fetch(name, "tokenizer.json")) is None:
-        raise InputError(
-            f"model.name: {name} has no tokenizer.json, and no other kind of tokenizer is supported. To make one, "
-            "save the model and its AutoTokenizer into a folder with transformers' save_pretrained."
-        )
-    return file
-
-
-def fetch_weights(name: str) -> Path:
+def fetch_weights(name: str, commit: str | None = None) -> Path:
     """The folder that holds them."""
     if expanded(name).is_dir():
         return expanded(name)
     from ....core.loading.reader import HUB_FILES, shard_homes
 
-    if (file := fetch(name, *HUB_FILES)) is None:
+    if (file := fetch(name, *HUB_FILES, commit=commit)) is None:
         raise InputError(f"model.name: {name} has no {HUB_FILES[0]}.")
     if file.suffix == ".json":
         for shard in dict.fromkeys(shard_homes(file).values()):
-            fetch(name, shard, required=True)
+            fetch(name, shard, required=True, commit=commit)
+    fetch(name, "config.json", commit=commit)  # transformers reads the weights by it
     return file.parent

@@ -1,10 +1,11 @@
 """Where a job's model comes from: a checkpoint of ours, a folder or the hub."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from ....core.errors import InputError
-from ....core.storage.store import expanded
+from ....core.storage.store import ORIGIN, expanded
 from ..config.saved import Inherited
 from . import hub
 
@@ -29,6 +30,11 @@ class Source:
             return self.run.checkpoint.read(file) if file in self.run.checkpoint.files else None
         path = hub.fetch(self.name, file) if self.name else None
         return path.read_bytes() if path else None
+
+    def weights(self) -> Path:
+        """The folder of its pretrained weights. On the hub, that of the commit which the run began with."""
+        record = self.run.checkpoint.record(ORIGIN) if self.run and self.is_stored else None
+        return hub.fetch_weights(self.name, (record or {}).get("commit"))
 
     def load(self, auto_class: Any, **options: Any) -> Any:
         """A config, a tokenizer or a processor, as transformers reads it. No code of the folder's is ever run."""

@@ -15,7 +15,8 @@ from ....core.storage.stored import Checkpoint
 from ....core.storage.writing import content_digest
 from ..config import settings
 from ..config.saved import Inherited
-from ..models import peft
+from ..data.revisions import dataset_commits
+from ..models import hub, peft
 from ..models.base import Model
 from ..schema import Config, KeymapConfig
 from .folder import RunFolder
@@ -26,20 +27,22 @@ log = logging.getLogger(__name__)
 def load(config: Config, model: Model[Any], inherited: Inherited | None) -> tuple[dict[str, Any], tuple[str, ...]]:
     """Returns the record for origin.json, and the names of the tensors that are still random."""
     source = Path(config.init) if config.init else model.pretrained_weights()
+    commits = _commits(config, inherited)
     if source is None:
         if config.keymap != KeymapConfig():
             raise InputError("keymap has nothing to act on: this model loads no weights. Give init=PATH.")
         names = tuple(Names(model.module).stored)
         label = f"random weights, seed {config.seed}"
-        return {"start": digest(model, names), "ancestors": [], "name": label, "source": None}, names
+        return {"start": digest(model, names), "ancestors": [], "name": label, "source": None} | commits, names
     rename = settings.renames(config.keymap)
     skip = settings.selectors(config.keymap.skip)
     refuse_outdated(model, skip)
     report = load_into(model, source, rename, skip, model.new_layers)
     source = store.find_final(source) or source
     log.info("Weights from %s: %s", source if config.init else config.model.name, report)
-    if model.new_layers:
-        log.info("The head is new, and starts from random weights: %s", ", ".join(model.new_layers))
+    tree = Names(model.module).tree
+    if random := [name for name in model.new_layers if not set(report.skipped).isdisjoint(tree.select(name))]:
+        log.info("The head is new, and starts from random weights: %s", ", ".join(random))
     parent = inherited.checkpoint.record(store.ORIGIN) if inherited else None
     return {
         "start": digest(model, report.loaded),
@@ -51,7 +54,18 @@ def load(config: Config, model: Model[Any], inherited: Inherited | None) -> tupl
         "rename": rename,
         "skip": skip,
         "new": list(model.new_layers),
+        **commits,
     }, report.skipped
+
+
+def _commits(config: Config, inherited: Inherited | None) -> dict[str, Any]:
+    """Those of the hub's model and datasets. A run that starts from another has that run's model."""
+    name = config.model.name
+    if inherited and inherited.config["model"]["name"] == name:
+        commit = (inherited.checkpoint.record(store.ORIGIN) or {}).get("commit")
+    else:
+        commit = hub.cached_commit(name)
+    return {key: found for key, found in [("commit", commit), ("datasets", dataset_commits(config.data))] if found}
 
 
 def load_into(
@@ -79,7 +93,10 @@ def load_into(
 def reload(model: Model[Any], checkpoint: Checkpoint, wanted_by: str) -> tuple[Path, dict[str, Any]]:
     """Load the weights that the checkpoint's run began with. A layer that started afresh stays as it is."""
     record = checkpoint.record(store.ORIGIN)
-    source = record and record["source"] is not None and (record["source"] or model.pretrained_weights())
+    source = record and record["source"]
+    if source == "":
+        commit = record.get("commit")
+        source = hub.fetch_weights(record["name"], commit) if commit else model.pretrained_weights()
     if not source:
         raise InputError(f"{wanted_by} needs the starting weights, and {checkpoint.folder} started from random ones.")
     source = Path(source)
@@ -118,8 +135,9 @@ def _body_of(tensors: Mapping[str, Any], index: Names, new_layers: Sequence[str]
     children = {name.partition(".")[0] for name in index.stored}
     if not any(key.partition(".")[0] in children for key in tensors):
         tensors = {join(getattr(index.modules[""], "base_model_prefix", ""), key): t for key, t in tensors.items()}
-    body = children - {name.partition(".")[0] for name in index.tree.select(new_layers)}
-    return {key: tensor for key, tensor in tensors.items() if key.partition(".")[0] in body}
+    new = set(index.tree.select(new_layers))
+    body = {name.partition(".")[0] for name in index.stored if name not in new}
+    return {key: tensor for key, tensor in tensors.items() if key.partition(".")[0] in body and key not in new}
 
 
 def refuse_outdated(model: Model[Any], skip: Sequence[str]) -> None:

@@ -57,9 +57,9 @@ def load_pairs(data: TranslationDataConfig, splits: Collection[str], trained: La
         formats.add(pairs.format)
         for side, (role, named) in enumerate(zip(("source", "target"), pairs.languages, strict=True)):
             expected = found[side] or (None if "train" in splits else trained[side])
-            # A key overrules a chance match, as in my_source.txt, and can name a dialect that has no code here.
+            # A key overrules a chance match, as in my_source.txt, and can name a dialect, which has no two-letter code.
             stated = (source, target)[side]
-            is_overruled = stated and not (all(pairs.languages) and languages.known_code(stated))
+            is_overruled = stated and not (all(pairs.languages) and len(stated) == 2)
             if named and expected and named != expected and not is_overruled:
                 raise InputError(
                     f"By its name the {role} of {given} is in {named!r}, not {expected!r}. "

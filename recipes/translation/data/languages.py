@@ -1,39 +1,48 @@
 """Language codes, from what a user types, a file's suffix or a column's name."""
 
 import re
+from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-_THREE_LETTERS = {
-    "eng": "en",
-    "deu": "de",
-    "ger": "de",
-    "fra": "fr",
-    "fre": "fr",
-    "spa": "es",
-    "ron": "ro",
-    "zho": "zh",
-}
+import langcodes
+
+#: In the name of a file or a column, these are far more often words than languages.
+_WORDS = ("in", "to", "nr", "ts", "src", "new", "tok", "raw", "mix", "bin", "min")
+#: Corpora and tokenizers use both codes for one language.
+_USUAL = {"nb": "no", "fil": "tl", "jw": "jv"}
 
 
 @cache
-def _names() -> dict[str, str]:
-    # A table of a hundred languages that we already depend on.
-    from transformers.models.whisper.tokenization_whisper import LANGUAGES
-
-    return dict(LANGUAGES)
-
-
 def known_code(word: str) -> str | None:
-    """From a code, a locale such as de-CH, or an English name."""
+    """The shortest code of a language, from any code, a tag such as de-CH or deu_Latn, or an English name."""
     word = word.strip().lower()
-    short = re.sub(r"^([a-z]{2,3})[-_][a-z]{2,4}$", r"\1", word)
-    short = _THREE_LETTERS.get(short, short)
-    return short if short in _names() else next((code for code, name in _names().items() if name == word), None)
+    if tag := re.fullmatch(r"([a-z]{2,3})(?:[-_]([a-z]{2,4}))?", word):
+        if not langcodes.tag_is_valid(tag[1]):
+            return None
+        code = str(langcodes.get(tag[1]).prefer_macrolanguage().language)
+        code = _USUAL.get(code, code)
+        # Nearly any three letters are some language's code.
+        has_script = len(tag[2] or "") == 4 and langcodes.tag_is_valid(word)
+        is_in_use = len(code) == 2 or langcodes.get(code).speaking_population()
+        return code if has_script or (is_in_use and tag[1] not in _WORDS) else None
+    with suppress(LookupError):
+        found = langcodes.find(word, "en")
+        if word.isalpha() or word == found.display_name().lower():  # find passes over further words
+            return known_code(str(found.language))
+    return None
 
 
 def english_name(code: str) -> str:
-    return _names().get(code, code).title()
+    return langcodes.get(code, normalize=False).language_name() if langcodes.tag_is_valid(code) else code.title()
+
+
+def closest(tags: Sequence[str], wanted: str) -> str:
+    """Of the tags of one language, that with the script and region of ``wanted``, or with the usual ones."""
+    if not langcodes.tag_is_valid(wanted):
+        wanted = known_code(wanted) or "und"
+    return min(tags, key=lambda tag: langcodes.tag_distance(wanted, tag))
 
 
 def of_files(source: Path, target: Path) -> tuple[str | None, str | None]:

@@ -79,7 +79,7 @@ def test_with_adapters_the_new_head_trains_too_also_after_a_resume(run, script):
     for layout in ("peft", "transformers"):
         script("export", "run", "--out", layout, "--format", layout)
     example = Path("peft/README.md").read_text().partition('folder"\n')[2].partition("```")[0]
-    exec(example, found := {"FOLDER": "peft"})
+    exec(example, found := {"FOLDER": "peft", "BASE": "base"})
     merged = transformers.AutoModelForSequenceClassification.from_pretrained("transformers")
     torch.testing.assert_close(
         *(model.eval()(input_ids=torch.tensor([[2, 5, 6]])).logits for model in (found["model"], merged))
@@ -130,7 +130,7 @@ def test_texts_that_the_model_cannot_take_in_whole_are_named_in_training_and_in_
 
 
 def test_a_language_that_the_tokenizer_cannot_spell_is_refused_and_a_foreign_name_is_not(run):
-    train_tokenizer(["pay 0123456789"], "char", None).save("base/tokenizer.json")
+    train_tokenizer(["pay 01"], "char", None).save("base/tokenizer.json")
     for foreign, status in [(1, 0), (20, 1)]:
         write("a.csv", "text,label\n" + "".join(f"{'Яя' if n < foreign else 'pay'} {n},{n % 2}\n" for n in range(40)))
         done = run("data.train=a.csv", "dry_run=true", status=status)

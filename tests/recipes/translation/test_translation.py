@@ -151,20 +151,18 @@ def test_batches_keep_to_their_tokens_and_their_number():
 
 
 @pytest.mark.parametrize("family", ["transformer", "t5"])
-def test_the_loss_is_that_of_transformers(train, family):
+def test_the_smoothed_loss_is_that_of_torch(train, family):
     small_t5("t5")
     sizes = {"dim": 16, "layers": 2, "heads": 2, "ffn": 16} if family == "transformer" else {}
-    model = TranslationModelConfig(family, family=family, **sizes)
+    model = TranslationModelConfig(family, family=family, label_smoothing=0.2, **sizes)
     task = RECIPE.build(TranslationConfig(model=model, data=TranslationDataConfig("smoke")), None)
     task.model.eval()
     (batch,) = task.batches("test", Shard(), 0, 0)
     expected = 0
     for pair in batch.examples:
-        labels = torch.tensor([[*task.network._vocabulary.encode(pair.target), task.model.config.eos_token_id]])
-        expected += (
-            task.model(torch.tensor([task.network.batcher.source_ids(pair.source)]), labels=labels).loss
-            * labels.numel()
-        )
+        labels = torch.tensor([task.network.target_ids(pair.target)])
+        logits = task.model(torch.tensor([task.network.source_ids(pair.source)]), labels=labels).logits
+        expected += torch.nn.functional.cross_entropy(logits[0], labels[0], reduction="sum", label_smoothing=0.2)
     torch.testing.assert_close(task.loss(batch)[0], expected)
 
 
@@ -229,8 +227,7 @@ def test_t5_with_its_tied_embedding_and_its_export(train, script):
     tokenizer, model = AutoTokenizer.from_pretrained("model"), AutoModelForSeq2SeqLM.from_pretrained("model")
     rows = lines("run/predictions/test.jsonl")
     for row in rows:
-        # This tokenizer, unlike T5's own, adds no end mark.
-        inputs = tokenizer(f"translate English to German: {row['source']}</s>", return_tensors="pt")
+        inputs = tokenizer(f"translate English to German: {row['source']}", return_tensors="pt")
         assert (
             " ".join(tokenizer.decode(model.generate(**inputs)[0], skip_special_tokens=True).split())
             == row["hypothesis"]

@@ -45,6 +45,12 @@ def read_rows(file: Path) -> Rows:
         raise InputError(f"{file}:{number + 1}: the file is damaged or cut short ({reason}). Copy it again.") from None
 
 
+def class_names(file: Path, column: str) -> list[str]:
+    """The names of a Hugging Face ClassLabel column, in its order. Empty for any other column."""
+    batch = next(_batches(file), None) if kind_of(file) else None
+    return list(_class_names(batch.schema.metadata or {}).get(column, {}).values()) if batch is not None else []
+
+
 def _head(file: Path) -> bytes:
     with file.open("rb") as stream:
         return stream.read(8) if stream.seekable() else b""
