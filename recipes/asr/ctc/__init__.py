@@ -5,6 +5,7 @@ from typing import Any
 
 def model_class(family: str) -> Any:
     """The class for a model.family. It is imported only now, so that ``--help`` answers at once."""
-    from .task import CtcModel
+    from .auto import AutoCtcModel
+    from .conformer import ConformerModel
 
-    return CtcModel
+    return ConformerModel if family == "conformer" else AutoCtcModel

@@ -9,10 +9,18 @@ from collections.abc import Sequence
 from torch import Tensor, nn
 from torch.nn import functional
 
+from ....core.errors import InputError
+from ...common.data.corpus import Corpus
+from ...common.models.base import Batch
 from ...common.models.prefix import Stage, augmented_by, real_places
+from ...common.models.source import Source
+from ...common.text.vocabulary import earlier_tokenizer
 from ..audio import Samples
 from ..audio.features import HOP, LogMel, spec_augment
-from ..schema import AsrModelConfig
+from ..formats.manifest import Example
+from ..schema import AsrConfig, AsrModelConfig
+from .labels import Labels
+from .model import CtcModel
 
 _CHANNELS = 32
 
@@ -36,8 +44,8 @@ class Frontend(nn.Module):
         self.norm = nn.LayerNorm(dim)
 
     def forward(self, features: Tensor, frames: Sequence[int]) -> Tensor:
-        real = real_places([_halved(length) for length in frames], features.device)
-        states = self.conv1(features[:, None]).relu() * real[:, None, :, None]
+        attention_mask = real_places([_halved(length) for length in frames], features.device)
+        states = self.conv1(features[:, None]).relu() * attention_mask[:, None, :, None]
         output: Tensor = self.norm(self.project(self.conv2(states).relu().transpose(1, 2).flatten(2)))
         return output
 
@@ -62,9 +70,9 @@ class Attention(nn.Module):
         self.out = nn.Linear(dim, dim)
         self.heads = heads
 
-    def forward(self, states: Tensor, real: Tensor) -> Tensor:
+    def forward(self, states: Tensor, attention_mask: Tensor) -> Tensor:
         queries, keys, values = self.qkv(self.norm(states)).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
-        mixed = functional.scaled_dot_product_attention(queries, keys, values, real[:, None, None])
+        mixed = functional.scaled_dot_product_attention(queries, keys, values, attention_mask[:, None, None])
         output: Tensor = self.out(mixed.transpose(1, 2).flatten(2))
         return output
 
@@ -78,8 +86,8 @@ class Convolution(nn.Module):
         self.inner_norm = nn.LayerNorm(dim)
         self.out = nn.Linear(dim, dim)
 
-    def forward(self, states: Tensor, real: Tensor) -> Tensor:
-        gated = functional.glu(self.gate(self.norm(states))) * real[..., None]
+    def forward(self, states: Tensor, attention_mask: Tensor) -> Tensor:
+        gated = functional.glu(self.gate(self.norm(states))) * attention_mask[..., None]
         output: Tensor = self.out(functional.silu(self.inner_norm(self.depthwise(gated.mT).mT)))
         return output
 
@@ -94,10 +102,10 @@ class Block(nn.Module):
         self.norm = nn.LayerNorm(dim)
         self.drop = nn.Dropout(dropout)
 
-    def forward(self, states: Tensor, real: Tensor) -> Tensor:
+    def forward(self, states: Tensor, attention_mask: Tensor) -> Tensor:
         states = states + self.drop(self.ff1(states)) / 2
-        states = states + self.drop(self.attention(states, real))
-        states = states + self.drop(self.conv(states, real))
+        states = states + self.drop(self.attention(states, attention_mask))
+        states = states + self.drop(self.conv(states, attention_mask))
         output: Tensor = self.norm(states + self.drop(self.ff2(states)) / 2)
         return output
 
@@ -113,47 +121,42 @@ class Encoder(nn.Module):
     def forward(self, values: Tensor, lengths: Sequence[int], passed: int = 0, cut: int | None = None) -> Tensor:
         """From features, or from the states after ``passed`` stages, up to ``cut``. The frontend is the first stage."""
         states: Tensor = values if passed else self.frontend(values, lengths)
-        real = real_places(lengths if passed else list(map(subsampled, lengths)), states.device)
+        attention_mask = real_places(lengths if passed else list(map(subsampled, lengths)), states.device)
         for layer in list(self.layers)[max(passed - 1, 0) : cut and cut - 1]:
-            states = layer(states, real)
+            states = layer(states, attention_mask)
         return states
 
-    def stages(self, augmented: str | None) -> list[Stage]:
-        front = Stage("encoder.frontend", [self.frontend], augmented_by(augmented))
-        return [front, *(Stage(f"encoder.layers.{number}", [layer]) for number, layer in enumerate(self.layers))]
 
-
-class Conformer:
-    """The CTC task's view of the model."""
-
-    key = ""
-    optional: Sequence[str] = ()
-    irregular: str | None = None
-
-    def __init__(self, sizes: AsrModelConfig, classes: int) -> None:
+class ConformerModel(CtcModel):
+    def __init__(self, config: AsrConfig, source: Source, corpus: Corpus[Example]) -> None:
+        run = source.run
+        if run and run.config.get("selfsup", {}).get("enabled"):  # pretrained without text: no head, and no tokenizer
+            if run.continued:
+                raise InputError("A resume cannot change selfsup.enabled. Start from this encoder with init=.")
+            self.new_layers = ["head"]
+        old = None if self.new_layers else earlier_tokenizer(config, run, "head")
+        super().__init__(config, source, corpus, old and Labels(old))
+        sizes = config.model
         assert sizes.mels and sizes.dim
-        self.encoder = Encoder(sizes)
-        self.model = nn.ModuleDict({"encoder": self.encoder, "head": nn.Linear(sizes.dim, classes)})
-        self.layers = self.encoder.layers
-        self.settings = sizes.heads
+        encoder = Encoder(sizes)
+        self.module = nn.ModuleDict({"encoder": encoder, "head": nn.Linear(sizes.dim, self.labels.size)})
+        self.layers = list(encoder.layers)
         self._log_mel = LogMel(sizes.mels)
+        front = Stage("encoder.frontend", [encoder.frontend], augmented_by(self.augmented))
+        blocks = [Stage(f"encoder.layers.{number}", [layer]) for number, layer in enumerate(self.layers)]
+        self.connect(encoder, [front, *blocks], sizes.heads)
 
     def features(self, samples: Samples, augment_seed: str | None) -> Tensor:
         features = self._log_mel(samples)
         return features if augment_seed is None else spec_augment(features, len(features) / 100, augment_seed)
 
-    def frames_for(self, samples: int) -> int:
-        return subsampled(1 + (samples + 2 * LogMel.MARGIN) // HOP)
+    def has_frames(self, samples: int, frames: int) -> bool:
+        return frames <= subsampled(1 + (samples + 2 * LogMel.MARGIN) // HOP)
 
-    def stages(self, augmented: str | None) -> list[Stage]:
-        return self.encoder.stages(augmented)
+    def logits(self, batch: Batch[Example], decoding: bool = False) -> tuple[Tensor, list[int]]:
+        front = self.prefix.front(batch.inputs, self._encode)
+        states, lengths = self._encode(front.values, front.lengths, None, front.cut)
+        return self.module.head(states), lengths
 
-    def encode(self, values: Tensor, lengths: list[int], cut: int | None, passed: int = 0) -> tuple[Tensor, list[int]]:
-        return self.encoder(values, lengths, passed, cut), lengths if passed else list(map(subsampled, lengths))
-
-    def head(self, states: Tensor) -> Tensor:
-        logits: Tensor = self.model["head"](states)
-        return logits
-
-    def files(self) -> dict[str, bytes]:
-        return {}
+    def _encode(self, values: Tensor, lengths: list[int], cut: int | None, passed: int = 0) -> tuple[Tensor, list[int]]:
+        return self.module.encoder(values, lengths, passed, cut), lengths if passed else list(map(subsampled, lengths))

@@ -2,7 +2,7 @@
 
 import json
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -66,6 +66,39 @@ def with_dropout(tokenizer: Tokenizer, dropout: object) -> Tokenizer:
     _check_options(_kind(None, content), {"dropout": dropout})
     content["model"]["dropout"] = dropout or None
     return Tokenizer.from_str(json.dumps(content))
+
+
+def atoms_of(tokenizer: Tokenizer, texts: Iterable[str]) -> set[str]:
+    """The smallest tokens that would spell these texts: letters with any affix, or a word-level tokenizer's words."""
+    words: set[str] = set()
+    for text in texts:
+        normal = tokenizer.normalizer.normalize_str(text) if tokenizer.normalizer else text
+        splitter = tokenizer.pre_tokenizer
+        words.update([word for word, _ in splitter.pre_tokenize_str(normal)] if splitter else [normal])
+    if isinstance(tokenizer.model, models.WordLevel):
+        return words
+    prefix, suffix = (getattr(tokenizer.model, name, None) or "" for name in _AFFIXES)
+    return {
+        prefix * (index > 0) + letter + suffix * (index == len(word) - 1)
+        for word in words
+        for index, letter in enumerate(word)
+    }
+
+
+def extended(tokenizer: Tokenizer, special: Mapping[int, str], new: Sequence[str]) -> Tokenizer:
+    """A copy with ``special`` tokens at the ids that it leaves free, and then the ``new`` ones. No id changes."""
+    content = json.loads(tokenizer.to_str())
+    by_id = {number: token for token, number in tokenizer.get_vocab().items()} | dict(special)
+    tokens = [*(by_id[number] for number in range(len(by_id))), *new]
+    model = content["model"]
+    if model["type"] == "Unigram":
+        rarest = min(score for _, score in model["vocab"])
+        model["vocab"] += [[token, rarest] for token in tokens[len(model["vocab"]) :]]
+    else:
+        model["vocab"] = {token: number for number, token in enumerate(tokens)}
+    longer = Tokenizer.from_str(json.dumps(content))
+    longer.add_special_tokens(list(special.values()))
+    return longer
 
 
 def train_tokenizer(

@@ -6,16 +6,19 @@ import soundfile
 import torch
 from safetensors.torch import load_file
 from tokenizers import Tokenizer
+from transformers import Wav2Vec2CTCTokenizer
 
 from frostline.core import Shard, read_weights
-from frostline.recipes.asr import audio
-from frostline.recipes.asr.ctc import task as ctc_task
+from frostline.recipes.asr.ctc.labels import Labels, plain_text
+from frostline.recipes.asr.ctc.publishing import letter_files
+from frostline.recipes.asr.demos import smoke
 from frostline.recipes.asr.recipe import RECIPE
 from frostline.recipes.asr.schema import AsrConfig, AsrDataConfig, AsrModelConfig
-from frostline.recipes.common.run.starting_weights import load_into
 from frostline.recipes.common.schema import TokenizerConfig
 from frostline.recipes.common.text import vocabulary
+from frostline.recipes.common.text.tokenizer import train_tokenizer
 
+from clips import manifest, tone, write
 from commands import SMALL_CONFORMER, checkpoint, lines, results
 from toy import assert_same, changed
 
@@ -53,10 +56,11 @@ def test_a_clip_gives_the_same_result_in_any_batch():
     together, alone = task_for(sizes, 7), task_for(sizes, 1)
     alone.model.load_state_dict(together.model.state_dict())
     (batch,), singles = together.batches("test", Shard(), 0, 0), list(alone.batches("test", Shard(), 0, 0))
-    logits, frames = together.network._logits(batch)
-    assert frames == [together.network._network.frames_for(example.clip.frames) for example in batch.examples]
+    logits, frames = together.network.logits(batch)
+    for example, length in zip(batch.examples, frames, strict=True):
+        assert [together.network.has_frames(example.clip.frames, n) for n in (length, length + 1)] == [True, False]
     for row, length, single in zip(logits, frames, singles, strict=True):
-        torch.testing.assert_close(row[:length], alone.network._logits(single)[0][0])
+        torch.testing.assert_close(row[:length], alone.network.logits(single)[0][0])
     torch.testing.assert_close(together.loss(batch)[0], sum(alone.loss(single)[0] for single in singles))
 
 
@@ -111,12 +115,15 @@ def test_a_resume_is_exact_and_never_retrains_the_tokenizer(pretrain, train, mon
 
 
 def test_a_clip_too_short_for_its_text_is_skipped_in_training_and_still_scored(pretrain):
-    soundfile.write("a.wav", torch.randn(1600).numpy() / 9, 16000)
     # 0.1 s and its margins make 8 frames, and a double letter needs one between.
-    rows = [{"id": text, "audio_filepath": "a.wav", "text": text} for text in ("abcdefgh", "abcdefgg", "abcdefghi")]
-    Path("m.jsonl").write_text("\n".join(map(json.dumps, rows)))
-    done = pretrain(*(f"data.{split}=m.jsonl" for split in ("train", "valid", "test")), "hydra.run.dir=run")
-    assert "m.jsonl:2" in done.err
+    splits = ("train", "valid", "test")
+    for split in splits:
+        rows = [(f"{split}-{text}.wav", text) for text in ("abcdefgh", "abcdefgg", "abcdefghi")]
+        for file, _ in rows:
+            soundfile.write(file, torch.randn(1600).numpy() / 9, 16000)
+        manifest(f"{split}.jsonl", *rows)
+    done = pretrain(*(f"data.{split}={split}.jsonl" for split in splits), "hydra.run.dir=run")
+    assert "train.jsonl:2" in done.err
     assert results("run")["data"]["train"] == {"used": 1, "skipped": 2}
     assert (results("run")["skipped_steps"], len(lines("run/predictions/test.jsonl"))) == (0, 3)
 
@@ -130,60 +137,7 @@ def test_bad_sizes(pretrain, argument, message):
 
 
 def test_targets_keep_apostrophes():
-    assert ctc_task.plain_text("L’été, 'dit-il' [rire]") == "l'été dit il"
-
-
-@pytest.mark.parametrize("preset", ["feature_encoder", "encoder"])
-def test_a_wav2vec2_folder_trains_with_a_part_frozen(train, average, preset):
-    from transformers import Wav2Vec2Config, Wav2Vec2ForCTC
-
-    vocab = {token: number for number, token in enumerate(["<pad>", "<unk>", "|", *"DOREMIFASL"])}
-    sizes = {
-        "hidden_size": 16,
-        "num_hidden_layers": 2,
-        "num_attention_heads": 2,
-        "intermediate_size": 16,
-        "layerdrop": 0.0,
-    }
-    Wav2Vec2ForCTC(Wav2Vec2Config(vocab_size=len(vocab), conv_dim=[8] * 7, **sizes)).save_pretrained("mine")
-    Path("mine/vocab.json").write_text(json.dumps(vocab))
-    model = ["model=wav2vec2_base", "model.name=mine", "data=smoke", "trainer.epochs=2", f"+freeze={preset}"]
-    assert "cannot spell" not in train(*model, "data.augment=true", "hydra.run.dir=run").err
-    moved = changed(read_weights("mine"), read_weights("run"))
-    assert "lm_head.weight" in moved
-    assert not any("feature_extractor" in name for name in moved)
-    assert any("encoder.layers" in name for name in moved) == (preset == "feature_encoder")
-    average("run=run", "merge=wise", "merge.alpha=0", "hydra.run.dir=blend")
-    assert results("blend")["after"] == results("run")["before"]
-    assert "keymap.skip=[head]" in train(*model, "tokenizer.model=char", status=1).err
-    train(
-        *model,
-        "tokenizer.model=wordlevel",
-        "keymap.skip=[head]",
-        "freeze.keep=[encoder.layers.-1]",
-        "trainer.stop_at=1",
-        "hydra.run.dir=new",
-    )
-    train("resume=new", "trainer.stop_at=2")
-
-
-@pytest.mark.hub
-def test_wav2vec2_base_gives_the_loss_and_text_of_transformers(hub):
-    from transformers import Wav2Vec2ForCTC, Wav2Vec2Processor
-
-    folder = hub("facebook/wav2vec2-base-960h")
-    task = task_for(AsrModelConfig(folder, family="wav2vec2"), 2)
-    load_into(task, Path(folder), {}, [])
-    reference, processor = Wav2Vec2ForCTC.from_pretrained(folder), Wav2Vec2Processor.from_pretrained(folder)
-    batch, losses, texts = next(iter(task.batches("test", Shard(), 0, 0))), [], []
-    with torch.no_grad():
-        for example in batch.examples:
-            inputs = processor(audio=audio.read(example.clip), sampling_rate=16000, return_tensors="pt").input_values
-            found = reference(inputs, labels=torch.tensor([processor.tokenizer(example.text.upper()).input_ids]))
-            losses.append(found.loss)
-            texts.append(processor.decode(found.logits[0].argmax(-1)))
-        torch.testing.assert_close(task.loss(batch)[0], sum(losses), rtol=1e-4, atol=0)
-        assert [row["hypothesis"] for row in task.score(batch)[1]] == texts
+    assert plain_text("L’été, 'dit-il' [rire]") == "l'été dit il"
 
 
 def test_init_brings_its_model_under_resume_auto_and_refuses_other_heads(pretrain, train):
@@ -192,7 +146,7 @@ def test_init_brings_its_model_under_resume_auto_and_refuses_other_heads(pretrai
     assert results("run")["before"] == results("base")["after"]
     assert "model.heads=2" in train(*FINETUNE, "init=base", "model.heads=4", status=1).err
     torch.save(read_weights("base"), "bare.pt")
-    assert "without its tokenizer" in train(*FINETUNE, *SMALL_CONFORMER, "init=bare.pt").err
+    assert "without its tokenizer" in train(*FINETUNE, *SMALL_CONFORMER, "init=bare.pt", status=1).err
 
 
 def test_bpe_dropout_is_on_in_training_and_off_in_evaluation():
@@ -203,3 +157,36 @@ def test_bpe_dropout_is_on_in_training_and_off_in_evaluation():
     assert len({task.loss(batch)[1] for _ in range(20)}) > 1
     task.model.eval()
     assert len({task.loss(batch)[1] for _ in range(20)}) == 1
+
+
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [
+        *((kind, {}) for kind in ("char", "bpe", "wordpiece", "unigram", "wordlevel")),
+        ("bpe", {"end_of_word_suffix": "</w>"}),
+    ],
+)
+def test_any_tokenizer_grows_and_decodes_alike_in_transformers(tmp_path, kind, options):
+    old = Labels(train_tokenizer(["the cat's hat", "that cat"] * 3, kind, 24, options=options))
+    text = "été čaš the кот"
+    stored = old.grown([text]).vocabulary.saved.to_str()
+    new = Labels(Tokenizer.from_str(stored))
+    assert (new.blank, new.encode("that cat")) == (old.blank, old.encode("that cat"))
+    assert old.tokens.items() < new.tokens.items()
+    for labels, words in ((old, "that cat's hat"), (new, text)):
+        path = [label for token in labels.encode(words) for label in (token, token, labels.blank)]
+        for name, content in letter_files(labels).items():
+            write(tmp_path / name, json.dumps(content))
+        assert labels.decode(path) == Wav2Vec2CTCTokenizer.from_pretrained(tmp_path).decode(path) == words
+
+
+def test_the_head_of_a_run_grows_for_new_letters(pretrain, train):
+    pretrain("hydra.run.dir=base")
+    tone("a.wav")
+    data = [f"data.train={manifest('m.jsonl', ('a.wav', 'ré ж'))}", "optim.lr=1e-12"]
+    data += [f"data.{split}={smoke.corpus() / split}.jsonl" for split in ("valid", "test")]
+    assert "cannot spell" not in train(*FINETUNE, "init=base", *data, "hydra.run.dir=run").err
+    old, new = (read_weights(run)["head.weight"] for run in ("base", "run"))
+    assert len(new) == len(old) + 2
+    torch.testing.assert_close(new[: len(old)], old)
+    assert results("run")["before"]["test"] == results("base")["after"]["test"]

@@ -8,15 +8,12 @@ import jiwer
 import numpy as np
 import pytest
 import soundfile
-from tokenizers import Tokenizer
-from transformers import Wav2Vec2Config, Wav2Vec2CTCTokenizer, Wav2Vec2ForCTC
+from transformers import Wav2Vec2Config, Wav2Vec2ForCTC
 
 from frostline.core import read_weights
 from frostline.recipes.asr import audio
 from frostline.recipes.asr.audio import pauses
-from frostline.recipes.asr.ctc import publishing
 from frostline.recipes.asr.demos import smoke as smoke_data
-from frostline.recipes.common.text.tokenizer import train_tokenizer
 
 from clips import manifest, tone, write
 from commands import SMALL_CONFORMER, checkpoint, hypotheses, lines, results, run_python
@@ -170,23 +167,6 @@ def test_exports_give_our_transcripts_in_plain_transformers(smoke, train, script
     write("b/notes.txt", "mine")
     script("export", "wav2vec2", "--out", "b", "--force")
     assert Path("b/notes.txt").exists()
-
-
-@pytest.mark.parametrize(
-    ("kind", "options"),
-    [("char", {}), ("bpe", {}), ("wordpiece", {}), ("unigram", {}), ("bpe", {"end_of_word_suffix": "</w>"})],
-)
-def test_any_ctc_tokenizer_decodes_alike_in_transformers(tmp_path, kind, options):
-    tokenizer = Tokenizer.from_str(
-        train_tokenizer(["the cat's hat", "that cat"] * 3, kind, 24, options=options).to_str()
-    )
-    blank = tokenizer.get_vocab_size()
-    files = {"config.json": json.dumps({"vocab_size": blank + 1}).encode(), "preprocessor_config.json": b"{}"}
-    for name, content in publishing.wav2vec2(files, tokenizer, blank).files.items():
-        write(tmp_path / name, content)
-    path = [token for number in tokenizer.encode("the hat that cat's").ids for token in (number, number, blank)]
-    (tmp_path / "config.json").unlink()
-    assert Wav2Vec2CTCTokenizer.from_pretrained(tmp_path).decode(path) == "the hat that cat's"
 
 
 @pytest.mark.hub
