@@ -38,6 +38,8 @@ class AutoCtcModel(CtcModel, AutoModel[Example]):
     Some feature extractors pad even a single clip, and this way the mask goes through the cache too.
     """
 
+    config: AsrConfig
+
     def __init__(self, config: AsrConfig, source: Source, corpus: Corpus[Example]) -> None:
         from transformers import AutoConfig, AutoModelForCTC
 
@@ -105,7 +107,7 @@ class AutoCtcModel(CtcModel, AutoModel[Example]):
 
         front = self.prefix.front(batch.inputs, self._encode)
         states, lengths = self._encode(front.values, front.lengths, None, front.cut)
-        output = BaseModelOutput(last_hidden_state=states[..., :-1].contiguous())  # type: ignore[arg-type]
+        output = BaseModelOutput(last_hidden_state=states[..., :-1].contiguous())
         logits = with_output(self.module, self.module.parts["encoder"], output)(states).logits
         # Without a generate method, transformers decodes the feature extractor's padding too.
         if decoding and not self.module.can_generate():

@@ -99,7 +99,8 @@ def choose_labels(
     def texts() -> list[str]:
         return [plain_text(example.text, config.data.language) for example in train]
 
-    tokenizer = choose_tokenizer(config.tokenizer, old and old.vocabulary.saved, inherited, texts, Defaults())
+    earlier = old.vocabulary.saved if old else None
+    tokenizer = choose_tokenizer(config.tokenizer, earlier, inherited, texts, Defaults())
     chosen = Labels(tokenizer)
     is_given = config.tokenizer.path is not None and config.tokenizer == TokenizerConfig(path=config.tokenizer.path)
     if old and old.tokens == chosen.tokens:
