@@ -44,7 +44,7 @@ class Classifier(AutoModel[Example]):
         self._vocabulary = PretrainedVocabulary(self._tokenizer)
         self._padding = _choose_padding(self._tokenizer, settings)
         changes = {"id2label": dict(enumerate(self.labels)), "label2id": self._numbers}
-        changes |= {"problem_type": head.problem_type, "pad_token_id": self._padding}  # type: ignore[dict-item]
+        changes |= {"problem_type": head.problem_type, "pad_token_id": self._padding}
         super().__init__(AutoModelForSequenceClassification, config, source, changes)
         body = self.module.base_model_prefix
         if hasattr(self.encoder, "embeddings"):

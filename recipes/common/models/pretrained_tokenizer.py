@@ -22,8 +22,9 @@ def load_pretrained_tokenizer(source: Source, settings: Any, **options: Any) -> 
                 return tokenizer
         tokenizer = source.load(PreTrainedTokenizerFast, model_input_names=["input_ids", "attention_mask"], **options)
         for name in ("pad", "eos"):
-            if isinstance(number := getattr(settings, f"{name}_token_id", None), int):
-                setattr(tokenizer, f"{name}_token", tokenizer.convert_ids_to_tokens(number))
+            number = getattr(settings, f"{name}_token_id", None)
+            if isinstance(number, int) and 0 <= number < len(tokenizer):
+                tokenizer.add_special_tokens({f"{name}_token": tokenizer.convert_ids_to_tokens(number)})
         return tokenizer
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Recommended: pip install sacremoses")  # no encoding calls it
