@@ -11,6 +11,7 @@ from .asr.formats.manifest import Limits
 from .asr.schema import AsrDataConfig
 from .classification.corpus import load_texts
 from .common.data.corpus import Corpus
+from .common.data.revisions import at_stored_commits
 from .common.models.base import Batch, Model, Published
 from .common.models.source import Source
 from .common.recipe import Inference, Recipe
@@ -49,9 +50,9 @@ class SpeechConfig(Config):
 
 def speech_data(config: SpeechConfig, source: Source, splits: Collection[str]) -> Clips:
     """Clips in any speech format. An example has a ``clip`` for ``read_audio``, and its text as ``target``."""
-    return load_clips(config.data, splits, Limits(_LONGEST_CLIP_SECONDS, len))
+    return load_clips(at_stored_commits(config.data, source.run), splits, Limits(_LONGEST_CLIP_SECONDS, len))
 
 
 def table_data(config: Config, source: Source, splits: Collection[str]) -> Corpus[Any]:
     """Any table of texts and labels. An example has a ``text``, and its label as ``target``."""
-    return load_texts(config.data, splits, ())
+    return load_texts(at_stored_commits(config.data, source.run), splits, ())

@@ -20,11 +20,12 @@ _WHISPER_KEYS = ("model.window", "model.long_audio", "model.embedding_rows", "da
 
 
 def load_data(config: AsrConfig, source: Source, splits: Collection[str]) -> Corpus[Any]:
+    from ..common.data.revisions import at_stored_commits
     from .corpus import check_data, load_clips
 
     _check(config, source)
     check_data(config.data, splits)
-    return load_clips(config.data, splits, _model_class(config).limits(config, source))
+    return load_clips(at_stored_commits(config.data, source.run), splits, _model_class(config).limits(config, source))
 
 
 def build_model(config: AsrConfig, source: Source, corpus: Corpus[Any]) -> "Model[Any]":

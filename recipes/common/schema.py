@@ -218,9 +218,5 @@ class Config(Section):
         """The values of keys that served only the run's own data, for a job that brings none. ``files`` are its."""
         return {}
 
-    def published_keys(self) -> dict[str, Any]:
-        """The defaults for running ``model.name`` as it was published."""
-        return {}
-
 
 ConfigT = TypeVar("ConfigT", bound=Config)

@@ -96,6 +96,7 @@ def write_adapter(
     settings = {
         "peft_type": "LORA",
         "base_model_name_or_path": public_name(config),
+        "revision": (source.record(store.ORIGIN) or {}).get("commit"),
         "auto_mapping": {"base_model_class": Base.of(files).kind, "parent_library": "transformers"},
         "r": rank,
         "lora_alpha": float(scale) * rank,

@@ -57,6 +57,8 @@ def write(layout: str, folder: Path, source: Source, model: Model[Any], dtype: s
         return _frostline(folder, source, model, dtype)
     if layout in ("ctranslate2", "ggml") and not isinstance(model, WhisperModel):
         raise InputError(f"--format {layout} is for Whisper. Leave --format out.")
+    if layout in ("ctranslate2", "ggml") and isinstance(model, WhisperModel) and model.text.added_words:
+        raise InputError(f"--format {layout} would take added words for timestamps. Leave --format out.")
     if (published := model.publish()) is None:
         raise InputError("transformers has no class for this model. Leave --format out.")
     published = replace(published, files=public_files(published.files))

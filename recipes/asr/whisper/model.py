@@ -19,7 +19,6 @@ from ....core.errors import InputError
 from ....core.freezing.modes import modes_restored
 from ....core.training.ranks import current_shard, gather
 from ...common.data.corpus import Corpus
-from ...common.models import hub
 from ...common.models.base import Loader, Model, Published
 from ...common.models.prefix import FrozenPrefix, code_digest, send
 from ...common.models.source import Source
@@ -228,7 +227,7 @@ class WhisperModel(Model[Example]):
 
     def pretrained_weights(self) -> Path | None:
         model = self.config.model
-        return hub.fetch_weights(model.name) if model.pretrained and model.name != "smoke" else None
+        return Source(model.name, self._inherited).weights() if model.pretrained and model.name != "smoke" else None
 
     def publish(self) -> Published:
         return publishing.whisper(self.text, self.only_language, self.module.config.num_mel_bins, self.beams)

@@ -58,7 +58,7 @@ def _published(config: Any, path: Path, job: Job) -> Any:
         config = changed(config, {"model": {key: found[key] for key in found if hasattr(config.model, key)} | named})
     if not config.model.pretrained:
         raise InputError(f"{config.model.name} has no published weights. Train it, and name that run with run=.")
-    return changed(config, job.unnamed(config.published_keys()))
+    return config
 
 
 def averaging_origin(schema: type[Config], composed: DictConfig, job: Job) -> tuple[Origin, list[RunFolder]]:

@@ -92,10 +92,9 @@ def test_the_key_follows_weights_content_and_window_but_not_paths_or_batches(smo
     assert computed(smoke(*own)) == [0]
     tone("data/train-0.wav")
     assert computed(smoke(*own)) == [1]
-    for change in ("seed=1", "model.window=full"):
-        before = len(entries())
-        smoke(*FROZEN, change)
-        assert len(entries()) == before + len(stored)
+    assert computed(smoke(*FROZEN, "seed=1")) == computed(smoke(*FROZEN, "cache.dir=cold"))
+    before = set(entries())
+    assert computed(smoke(*FROZEN, "model.window=full"))[0] == len(set(entries()) - before) > 0
     assert "off, since data.augment" in smoke(*FROZEN, "data.augment=true", "dry_run=true").out
 
 
