@@ -1,5 +1,7 @@
 import gc
 import os
+import re
+import sys
 from importlib import import_module
 from multiprocessing import forkserver
 from unittest import mock
@@ -7,6 +9,7 @@ from unittest import mock
 import pytest
 import torch
 from huggingface_hub import hf_hub_download
+from hydra._internal.hydra import Hydra
 
 from frostline.recipes.common.models.hub import fetch, fetch_weights
 
@@ -33,6 +36,22 @@ def isolated(tmp_path_factory):
         torch.set_num_threads(1)
         with mock.patch.dict(os.environ, PYTHONPATH=str(ROOT)):  # so that it can preload Frostline
             forkserver.ensure_running()
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def one_composition():
+    """Hydra composes each config twice, the first time only to read hydra.mode: a fifth of the suite's time.
+
+    A command in this process is spared that where nothing in it could set the mode. One in a process of its own is not.
+    """
+    get_mode = Hydra.get_mode
+
+    def quickly(hydra, config_name, overrides):
+        may_set_it = re.search(r"launcher|hydra\.mode|config", " ".join(sys.argv[1:]))
+        return get_mode(hydra, config_name, overrides) if may_set_it else None
+
+    with mock.patch.object(Hydra, "get_mode", quickly):
         yield
 
 

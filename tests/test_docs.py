@@ -22,7 +22,7 @@ from clips import write
 from commands import ROOT, SMALL_CONFORMER, blocks, run_python
 from encoders import encoder_folder
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *ROOT.glob("recipes/*/README.md")]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md")), *ROOT.glob("recipes/*/README.md")]
 SET_UP = re.compile(r"(python3 -m venv|\.venv/bin/pip|\.venv/bin/pytest|pip install|git clone|bash \.ci/|source )")
 
 
@@ -32,7 +32,7 @@ def shortened(task, arguments):
     if re.search(r"resume=(?!auto)", text):
         return arguments
     kept = [
-        re.sub(r"^(seed=\d+),.*|^(schedule=|average=).*,", r"\1\2", word)
+        re.sub(r"^(seed=\d+),.*|^(schedule=|average=ema,(?=window)).*,", r"\1\2", word)
         for word in arguments
         if not re.match(r"model=|data=|trainer\.epochs=", word)
     ]
@@ -43,7 +43,8 @@ def shortened(task, arguments):
     if task == "translation":
         kept = [word for word in kept if not word.startswith("+experiment=")]
     if "+experiment=" not in " ".join(kept):
-        return [f"+experiment={task}/smoke", *(word.replace("feature_encoder", "encoder") for word in kept)]
+        steps = ["data.batch_size=24"] if task == "asr" and not re.search("stop_at|until|gradual|average", text) else []
+        return [f"+experiment={task}/smoke", *steps, *(word.replace("feature_encoder", "encoder") for word in kept)]
     sizes = [*SMALL_CONFORMER, "model.layers=3"] if re.search("pretrain|selfsup", text) else []
     return [*kept, "data=smoke", *sizes, "trainer.epochs=5"]
 
@@ -98,7 +99,8 @@ def test_the_examples_run(train, page):
     for link in re.findall(r"\]\((?!https?:)([^)#]*)(?:#([^)]*))?\)", page.read_text("utf-8")):
         target = page.parent / link[0] if link[0] else page
         assert target.exists(), link
-        assert not link[1] or re.search(rf"(?im)^#+ {link[1].replace('-', '[- ]')}$", target.read_text("utf-8")), link
+        headings = re.findall(r"(?m)^#+ (.*)", target.read_text("utf-8")) if link[1] else []
+        assert not link[1] or link[1] in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings], link
 
 
 @pytest.mark.parametrize("name", core.__all__)

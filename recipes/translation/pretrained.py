@@ -11,7 +11,6 @@ from transformers import AutoConfig, AutoModelForSeq2SeqLM, GenerationConfig
 
 from ...core.errors import InputError
 from ...core.training.precision import overflows_in_fp16
-from ..common.config.migrations_translation import stored_prefix
 from ..common.data.corpus import Corpus
 from ..common.models.auto import AutoModel
 from ..common.models.base import Published
@@ -97,9 +96,10 @@ class PretrainedTranslator(AutoModel[Pair], Translator):
         own = [known_code(getattr(tokenizer, f"{side}_lang", None) or "") for side in ("source", "target")]
         known += [(own[0], own[1])] if any(own) else []
         self.prompt = prompts.prefix(tokenizer, settings, self.languages, self.config.data)
-        earlier = stored_prefix(source.run if source.is_stored else None, self.languages, known_code)
-        if earlier and earlier != self.prompt:
-            self.prompt = earlier
+        run = source.run if source.is_stored else None
+        learned = run.notes.get("prefix") if run and stored_languages(run) == self.languages else None
+        if learned and learned != self.prompt:
+            self.prompt = learned
             settings.task_specific_params = tasks | as_task(self.languages, self.prompt)
         self.check_languages([stored_languages(source.run), *known] if source.run and known else known, corpus)
 

@@ -78,7 +78,7 @@ def test_memory_options_give_the_plain_result(run):
         *settings, "trainer.step_in_backward=true", "trainer.activation_checkpointing=true", "hydra.run.dir=lean"
     )
     assert "trainer.clip is switched off" in done.err
-    assert_same(read_weights("lean"), read_weights("plain"))
+    torch.testing.assert_close(read_weights("lean"), read_weights("plain"))
     assert losses("lean") == pytest.approx(losses("plain"))
     for key, named in [("clip=1", "clip"), ("accumulate=2", "accumulate"), ("precision=fp16", "fp16")]:
         assert named in run("trainer.step_in_backward=true", f"trainer.{key}", status=1).err

@@ -47,6 +47,7 @@ def model_files() -> dict[str, bytes]:
     config: dict[str, object] = {"model_type": "whisper", "vocab_size": end + len(marks), "d_model": 32}
     for side in ("encoder", "decoder"):
         config |= {f"{side}_layers": 2, f"{side}_attention_heads": 2, f"{side}_ffn_dim": 64}
+    config["encoder_attention_heads"] = 1  # attention over 30 s is most of its time
     config |= {"pad_token_id": end, "bos_token_id": end, "eos_token_id": end, "decoder_start_token_id": end + 1}
     config |= {"dropout": 0.1, "init_std": 0.05, "begin_suppress_tokens": [end]}
     generation = {"is_multilingual": True, "max_length": 10, "begin_suppress_tokens": [end]}

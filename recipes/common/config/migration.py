@@ -1,6 +1,6 @@
 """Bringing what an earlier release stored up to date. No other file knows of those releases."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any
@@ -31,9 +31,9 @@ class Migrated:
     changes: list[str] = field(default_factory=list)
 
 
-def migrate(config: Mapping[str, Any], notes: Mapping[str, Any] | None = None) -> Migrated:
-    """A run's config and notes as this release would have stored them."""
-    run = Migrated(deepcopy(dict(config)), dict(notes or {}))
+def migrate(config: Mapping[str, Any], record: Callable[[str], Any] = lambda name: None) -> Migrated:
+    """A run's config and notes as this release would have stored them. ``record`` reads a checkpoint's JSON file."""
+    run = Migrated(deepcopy(dict(config)), record("run.json") or {})
     version = config.get("config_version", 1)
     if version not in range(1, CONFIG_VERSION + 1):
         raise InputError(f"config_version is {version!r}, and this Frostline knows up to {CONFIG_VERSION}. Upgrade it.")
@@ -43,6 +43,7 @@ def migrate(config: Mapping[str, Any], notes: Mapping[str, Any] | None = None) -
         )
     if version == 1:
         _from_version_1(run)
+        _note_prefix(run, record("languages.json"))
     run.config["config_version"] = CONFIG_VERSION
     return run
 
@@ -76,6 +77,15 @@ def _from_version_1(run: Migrated) -> None:
         )
         if "data" in run.notes:  # what they were scored on can no longer be given to the model
             run.notes["data"] = dict.fromkeys(run.notes["data"], "trimmed")
+
+
+def _note_prefix(run: Migrated, languages: list[str] | None) -> None:
+    """A T5 has learned a prefix with Whisper's names for its languages."""
+    if languages and run.config["model"].get("family") == "t5":
+        from transformers.models.whisper.tokenization_whisper import LANGUAGES
+
+        names = (LANGUAGES.get(code, code).title() for code in languages)
+        run.notes["prefix"] = "translate {} to {}: ".format(*names)
 
 
 def _write_out(run: Migrated, values: Mapping[str, object]) -> None:

@@ -1,7 +1,7 @@
 """What a run stores of its config, and of its recipe."""
 
 import logging
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -41,7 +41,7 @@ class Inherited:
         if folder is None or CONFIG not in (checkpoint := Checkpoint.open(folder)).files:
             return None
         file = checkpoint.file(CONFIG)
-        run = _migrated(file, _portable(read_yaml(file)), checkpoint.record(NOTES))
+        run = _migrated(file, _portable(read_yaml(file)), checkpoint.record)
         return cls(checkpoint, run.config, run.notes, continued)
 
     @property
@@ -75,6 +75,6 @@ def _portable(config: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in config.items() if key not in _LOCAL_SECTIONS}
 
 
-def _migrated(file: Path, config: Mapping[str, Any], notes: Mapping[str, Any] | None = None) -> Migrated:
+def _migrated(file: Path, config: Mapping[str, Any], record: Callable[[str], Any] = lambda name: None) -> Migrated:
     with located(str(file)):
-        return migrate(config, notes)
+        return migrate(config, record)

@@ -30,7 +30,8 @@ def test_the_run_folder(smoke):
     done = smoke("+freeze=encoder", "hydra.run.dir=run")
     found, rows = results("run"), lines("run/metrics.jsonl")
     assert (found["metric"], found["steps"], found["before"]) == ("wer", 30, None)
-    assert found["checkpoint"] == "checkpoints/step-00000030"
+    best = min((row for row in reversed(rows) if "valid/wer" in row), key=lambda row: row["valid/wer"])
+    assert found["checkpoint"] == f"checkpoints/step-{best['step']:08d}"
     assert found["data"]["train"] == {"used": 24, "skipped": 0}
     assert [row["step"] for row in rows] == list(range(1, 31))
     assert rows[-1]["train/loss"] < rows[0]["train/loss"] * 0.7

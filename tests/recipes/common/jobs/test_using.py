@@ -14,6 +14,8 @@ from frostline.core import read_weights
 from frostline.recipes.asr import audio
 from frostline.recipes.asr.audio import pauses
 from frostline.recipes.asr.demos import smoke as smoke_data
+from frostline.recipes.asr.scoring import ErrorRates
+from frostline.recipes.common.scoring import spread
 
 from clips import manifest, tone, write
 from commands import SMALL_CONFORMER, checkpoint, hypotheses, lines, results, run_python
@@ -58,12 +60,8 @@ def test_evaluation_repeats_the_runs_scores_and_counts_the_errors(smoke, script)
 
 
 def test_the_interval_is_that_of_a_binomial():
-    from frostline.recipes.asr.recipe import RECIPE
-    from frostline.recipes.asr.schema import AsrConfig, AsrModelConfig
-
-    task = RECIPE.build(AsrConfig(model=AsrModelConfig("smoke")), None, ())
-    found = task.scorer.details([{"reference": "a", "hypothesis": "b" if n < 80 else "a"} for n in range(400)])
-    assert (found["wer_low"], found["wer_high"]) == pytest.approx((20 - 1.96 * 2, 20 + 1.96 * 2), abs=0.5)
+    found = spread(ErrorRates("wer"), [{"reference": "a", "hypothesis": "b" if n < 80 else "a"} for n in range(400)])
+    assert (found["low"], found["high"]) == pytest.approx((20 - 1.96 * 2, 20 + 1.96 * 2), abs=0.5)
 
 
 @pytest.mark.parametrize(

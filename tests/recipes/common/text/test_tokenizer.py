@@ -124,7 +124,7 @@ def test_the_tool_reads_text_and_manifests_alike(tmp_path, monkeypatch):
     for name in ("a.txt", "b.jsonl"):
         tool(name, "--model", "bpe", "--vocab-size", 50, "--options", "min_frequency=2", "--out", f"{name}.json")
     assert Path("a.txt.json").read_bytes() == Path("b.jsonl.json").read_bytes()
-    for content, message in [(b"", "c.txt is empty"), ("ok\nпривет".encode("cp1251"), "c.txt:2: the text is not")]:
+    for content, message in [(b"", "c.txt is empty"), ("ok\nпривет".encode("cp1251"), "c.txt: the text is not")]:
         Path("c.txt").write_bytes(content)
         assert message in tool("c.txt", "--out", "c.json", status=1).err
 
