@@ -130,6 +130,13 @@ def test_a_new_run_from_a_stored_one_has_todays_defaults(train, run):
     assert (model["window"], model["long_audio"], model["embedding_rows"]) == ("merged", True, "corpus")
 
 
+def test_an_average_of_stored_checkpoints_alone_is_exported(script):
+    recorded("f1606b4/conformer")
+    script("asr/average", "run=run", "merge.k=2", "hydra.run.dir=mean")
+    script("export", "mean", "--out", "model")
+    assert_same(read_weights("model"), read_weights("mean"))
+
+
 def test_a_stored_run_transcribes(script):
     expected = recorded("f1606b4/conformer")["test"]
     files = [speech.corpus() / f"{clip}.wav" for clip in expected]

@@ -96,8 +96,8 @@ class PretrainedTranslator(AutoModel[Pair], Translator):
         own = [known_code(getattr(tokenizer, f"{side}_lang", None) or "") for side in ("source", "target")]
         known += [(own[0], own[1])] if any(own) else []
         self.prompt = prompts.prefix(tokenizer, settings, self.languages, self.config.data)
-        run = source.run if source.is_stored else None
-        learned = run.notes.get("prefix") if run and stored_languages(run) == self.languages else None
+        notes = source.run.notes if source.run and source.is_stored else {}
+        learned = task_prefixes(notes.get("task_specific_params")).get(self.languages)
         if learned and learned != self.prompt:
             self.prompt = learned
             settings.task_specific_params = tasks | as_task(self.languages, self.prompt)

@@ -85,7 +85,8 @@ def _note_prefix(run: Migrated, languages: list[str] | None) -> None:
         from transformers.models.whisper.tokenization_whisper import LANGUAGES
 
         names = (LANGUAGES.get(code, code).title() for code in languages)
-        run.notes["prefix"] = "translate {} to {}: ".format(*names)
+        task = "translation_{}_to_{}".format(*languages)
+        run.notes["task_specific_params"] = {task: {"prefix": "translate {} to {}: ".format(*names)}}
 
 
 def _write_out(run: Migrated, values: Mapping[str, object]) -> None:

@@ -1,5 +1,6 @@
 """One averaging job: pick the inputs, merge them, and score the result."""
 
+import json
 import logging
 import tempfile
 from collections.abc import Mapping
@@ -20,7 +21,7 @@ from ..cli.job import Ending, Job
 from ..cli.keys import flatten
 from ..cli.summary import averaging_summary
 from ..config import settings
-from ..config.saved import CONFIG, to_yaml
+from ..config.saved import CONFIG, NOTES, Inherited, to_yaml
 from ..recipe import Recipe
 from ..run import starting_weights
 from ..run.folder import RunFolder
@@ -65,7 +66,10 @@ def average(origin: Origin, runs: list[RunFolder], job: Job, recipe: Recipe) -> 
         task = work.task
         folder = origin.folder
         text = to_yaml(config)
-        write_mean(choice.inputs, choice.shares, choice.newest, folder.averaged, work.rename, {CONFIG: text.encode()})
+        newest = Inherited.open(choice.newest.path)
+        notes = {**(newest.notes if newest else {}), "recipe": recipe.name}
+        files = {CONFIG: text.encode(), NOTES: json.dumps(notes).encode()}
+        write_mean(choice.inputs, choice.shares, choice.newest, folder.averaged, work.rename, files)
         folder.write_config(text)
         tracker.start(config)
         load_weights(task.model, folder.averaged)
