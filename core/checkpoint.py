@@ -9,7 +9,7 @@ from typing import Any, Protocol
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from .errors import Fix, InputError, located, require_int
+from .errors import Hint, InputError, located, require_int
 from .freezing.holds import frozen_names
 from .loading.module_state import module_state
 from .loading.weights import LoadPlan, LoadReport, MisfitError
@@ -153,7 +153,9 @@ def load_checkpoint(
             plan = LoadPlan(index, weights, rename, skip)
         except MisfitError as error:
             note = "\nA skipped tensor starts afresh, with its optimizer state. On its own, "
-            raise InputError(*error.pieces, note, Fix("reset_optimizer", True), " resets only the optimizer.") from None
+            raise InputError(
+                *error.pieces, note, Hint("reset_optimizer", True), " resets only the optimizer."
+            ) from None
         sources = {index.aliases[name][0]: stored.stored_as(key) for key, name in plan.routes.items()}
         state_plan = optim_state.StatePlan()
         if optimizer is not None:

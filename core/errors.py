@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class Fix:
+class Hint:
     """An argument that gets the user out of an error. A command spells it in its own syntax."""
 
     argument: str
@@ -20,11 +20,11 @@ class Fix:
 class InputError(ValueError):
     """Bad input. The message says what is wrong, where, and the way out."""
 
-    def __init__(self, *pieces: str | Fix) -> None:
+    def __init__(self, *pieces: str | Hint) -> None:
         self.pieces = pieces
         super().__init__(self.render(str))
 
-    def render(self, spell: Callable[[Fix], str]) -> str:
+    def render(self, spell: Callable[[Hint], str]) -> str:
         return "".join(piece if isinstance(piece, str) else spell(piece) for piece in self.pieces)
 
 

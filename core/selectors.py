@@ -42,7 +42,7 @@ class NameTree:
             node = self._root
             for segment in name.split("."):
                 node = node.setdefault(segment, {})
-        #: A path -> the places in ``names`` of all that lies under it.
+        #: A path -> the indices in ``names`` of all that lies under it.
         self._under: dict[_Path, list[int]] = {}
         for place, name in enumerate(self.names):
             segments = tuple(name.split("."))

@@ -101,8 +101,8 @@ def _histogram(title: str, values: np.ndarray) -> Iterator[str]:
     )
     width = max(width, 1) if title.endswith("words") else width
     counts = np.bincount((values / width + 1e-9).astype(int))
-    for place, count in enumerate(counts.tolist()):
-        span = f"{place * width:g} to {(place + 1) * width:g}"
+    for index, count in enumerate(counts.tolist()):
+        span = f"{index * width:g} to {(index + 1) * width:g}"
         yield f"{span:>12} {count:8}  {'#' * -(-count * _BAR // counts.max())}".rstrip()
 
 

@@ -35,7 +35,7 @@ def command(argv: list[str] | None = None) -> int:
 
 
 def _export(flags: argparse.Namespace) -> None:
-    from frostline.recipes.common.config.saved import JOB_KEYS, Inherited
+    from frostline.recipes.common.config.saved import JOB_KEYS, SourceRun
     from frostline.recipes.common.config.values import to_config
     from frostline.tools.catalogue import RECIPES
     from frostline.tools.exporting.target import check_target
@@ -52,7 +52,7 @@ def _export(flags: argparse.Namespace) -> None:
     if (checkpoint := store.find_final(source)) is None:
         fault = "is a sweep. Name one of its jobs" if (source / "multirun.yaml").exists() else "is no run or checkpoint"
         raise InputError(f"{flags.run} {fault if source.exists() else 'does not exist'}.")
-    if (saved := Inherited.open(checkpoint)) is None:
+    if (saved := SourceRun.open(checkpoint)) is None:
         raise InputError(f"{checkpoint} was not saved by a recipe. tools/convert_checkpoint.py writes its weights.")
     check_target(out, flags.force)
     if (recipe := RECIPES.get(saved.recipe or "")) is None:

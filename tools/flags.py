@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from .. import conf
-from ..core.errors import Fix, InputError, require_choice
+from ..core.errors import Hint, InputError, require_choice
 from ..recipes.common.cli.console import explain, our_messages_only, print_error
 
 WEIGHT_FILES = "a run, a checkpoint, a Hugging Face folder, or a .safetensors, .pt, .ckpt or .bin file"
@@ -53,6 +53,6 @@ def run_tool(action: Callable[[argparse.Namespace], None], flags: argparse.Names
     return 0
 
 
-def _spell(fix: Fix) -> str:
+def _spell(fix: Hint) -> str:
     items = [f"{old}={new}" for old, new in fix.value.items()] if isinstance(fix.value, Mapping) else fix.value
     return shlex.join([f"--{fix.argument}", *(items if isinstance(items, list) else [str(items)])])

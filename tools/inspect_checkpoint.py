@@ -87,8 +87,10 @@ def _describe(path: Path) -> Checkpoint | None:
     stored = Checkpoint.open(found)
     stored.verify()
     optimizer = stored.optimizer
-    moments = f"{optimizer['class']} state for {len(optimizer['state'])} tensors" if optimizer else "no optimizer"
-    print(f"{found}: format {FORMAT}, step {stored.step}, {moments}, all files intact")
+    optimizer_state = (
+        f"{optimizer['class']} state for {len(optimizer['state'])} tensors" if optimizer else "no optimizer"
+    )
+    print(f"{found}: format {FORMAT}, step {stored.step}, {optimizer_state}, all files intact")
     if stored.average:
         print(f"Running average: {stored.average['kind']}, {stored.average['updates']} updates")
     for source in stored.inputs:

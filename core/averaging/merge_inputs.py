@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from ..errors import Fix, InputError, some
+from ..errors import Hint, InputError, some
 from ..loading.keymap import Renaming, check_rules, log_renames, map_keys, parse_rules, propose_renames
 from ..loading.reader import read_weights, safetensors_files
 from ..storage import store
@@ -107,9 +107,9 @@ def _tabulate(
     for source, table in zip(inputs, tables, strict=True):
         if faults := _differences(table, reference):
             own, wanted = ({name: entry.shape for name, entry in t.items()} for t in (source.entries, reference))
-            advice: list[str | Fix] = []
+            advice: list[str | Hint] = []
             if table.keys() != reference.keys() and (proposed := propose_renames(own, wanted, rename)):
-                advice = ["\nIf a layer was renamed, pass ", Fix("rename", {**rename, **proposed})]
+                advice = ["\nIf a layer was renamed, pass ", Hint("rename", {**rename, **proposed})]
             raise InputError(f"{source.path} cannot be averaged with {inputs[model].path}.{faults}", *advice)
     return {name: tuple(table[name] for table in tables) for name in reference}
 

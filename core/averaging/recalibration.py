@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from ..errors import InputError
-from ..freezing.holds import held_names
+from ..freezing.holds import frozen_by_user
 from ..names import Names, join
 
 
@@ -18,7 +18,7 @@ def recalibrate_norms(model: nn.Module, batches: Iterable[Any], forward: Callabl
     All else runs in eval mode. A failure changes nothing.
     """
     index = Names(model)
-    frozen = held_names(index)
+    frozen = frozen_by_user(index)
     norms = {
         module: (module.momentum, {name: buffer.clone() for name, buffer in module.named_buffers()})
         for path, module in index.modules.items()

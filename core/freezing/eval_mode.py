@@ -3,7 +3,7 @@
 from torch import nn
 
 from ..names import Names, join
-from .holds import FROZEN_NAMES, check_still_frozen, frozen_names, held_names, holds_of
+from .holds import FROZEN_NAMES, check_still_frozen, frozen_by_user, frozen_names, holds_of
 from .modes import keep_in_eval, set_guard
 
 
@@ -14,7 +14,7 @@ def update_eval_modes(index: Names) -> set[str]:
     """
     frozen = frozen_names(index)
     live = [name for name in index.tensors if name not in frozen]
-    holding = {path for name in held_names(index) for path in _enclosing(name)}
+    holding = {path for name in frozen_by_user(index) for path in _enclosing(name)}
     whole = holding - {path for name in live for path in _enclosing(name)}
     has_live_children = {path for name in live for path in _enclosing(name)[:-1]}
     eval_paths = set()

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 
 from torch import nn
 
-from ..errors import Fix, InputError, require_choice, some
+from ..errors import Hint, InputError, require_choice, some
 from ..names import Names, own_tensors
 from ..selectors import Selectors, as_selectors
 from .eval_mode import shared_dropout, update_eval_modes
@@ -100,9 +100,9 @@ def settle_ties(index: Names, names: Iterable[str], policy: Callable[[str], str 
         if choice is None:
             raise InputError(
                 f"{name} is tied to {some(others)}, which you did not freeze. They are one tensor: pass ",
-                Fix("tied", "freeze"),
+                Hint("tied", "freeze"),
                 " to freeze it everywhere, or ",
-                Fix("tied", "train"),
+                Hint("tied", "train"),
                 " to keep it training.",
             )
         if choice == "freeze":

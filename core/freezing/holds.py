@@ -34,11 +34,11 @@ def holds_of(module: nn.Module) -> dict[str, Hold]:
 def frozen_names(index: Names) -> set[str]:
     """What cannot change now, whether ``freeze`` or the model itself fixed it."""
     fixed = [name for name, parameter in index.parameters.items() if not parameter.requires_grad]
-    buffers = [name for name in held_names(index) if index.aliases[name][0] not in index.parameters]
+    buffers = [name for name in frozen_by_user(index) if index.aliases[name][0] not in index.parameters]
     return index.with_aliases([*fixed, *buffers])
 
 
-def held_names(index: Names) -> set[str]:
+def frozen_by_user(index: Names) -> set[str]:
     """What ``freeze`` holds."""
     return set(_holds(index))
 

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.hooks import RemovableHandle
 
-from ..errors import Fix, InputError, located, some
+from ..errors import Hint, InputError, located, some
 from ..freezing.holds import accept_changes
 from ..freezing.lora import TENSORS, B, Update, adapted_layers, split_adapters
 from ..names import EXTRA_STATE, Names, join
@@ -116,7 +116,7 @@ class LoadPlan:
             raise InputError(
                 f"The model did not take back {some(refused)}, so nothing was loaded. Give their module a "
                 "_load_from_state_dict, or leave them out: pass ",
-                Fix("skip", [*self._skip, *refused]),
+                Hint("skip", [*self._skip, *refused]),
             )
 
     def _take_added_state(self, added: Mapping[str, Any]) -> dict[str, Any]:
@@ -167,7 +167,7 @@ class LoadPlan:
             own_state = NameTree(added).find(selector)
             if not (names or keys or own_state):
                 advice = index.tree.advice(selector)
-                raise InputError(Fix("skip", [selector]), f" matches no tensor of the model or the source.{advice}")
+                raise InputError(Hint("skip", [selector]), f" matches no tensor of the model or the source.{advice}")
             skipped |= index.with_aliases(names).union(own_state)
             named.update(names)
             if names:
@@ -180,7 +180,7 @@ class LoadPlan:
             raise InputError(
                 f"{mains[unasked[0]]} is tied to {unasked[0]}, which skip would leave unloaded too. "
                 "Narrow the selector to load both, or to leave both as they are, pass ",
-                Fix("skip", [*self._skip, *unasked]),
+                Hint("skip", [*self._skip, *unasked]),
             )
         # A key that a rule takes elsewhere is wanted there, though its old name is reused.
         landings = route_keys(shared, index.stored, self._rules)
@@ -208,7 +208,7 @@ class LoadPlan:
     def _mismatch(
         self, missing: list[str], unexpected: list[str], misfits: dict[str, str], rename: Mapping[str, str]
     ) -> InputError:
-        pieces: list[str | Fix] = ["The weights do not fit the model, so nothing was loaded."]
+        pieces: list[str | Hint] = ["The weights do not fit the model, so nothing was loaded."]
         for label, items in [("Missing", missing), ("Unexpected", unexpected)]:
             pieces += [f"\n{label} ({len(items)}): {some(items)}"] if items else []
         if misfits:
@@ -217,12 +217,12 @@ class LoadPlan:
             source = {key: tuple(self._tensors[key].shape) for key in self._mapping}
             model = {name: tuple(tensor.shape) for name, tensor in self._index.stored.items()}
             if proposed := propose_renames(source, model, rename):
-                pieces += ["\nIf a layer was renamed, pass ", Fix("rename", {**rename, **proposed})]
+                pieces += ["\nIf a layer was renamed, pass ", Hint("rename", {**rename, **proposed})]
         unloaded = [*missing, *misfits]
         mains = [self._index.aliases[name][0] for name in misfits]
         skip = cover([*unloaded, *mains], self._index.stored) + cover(unexpected, self._mapping)
         if len(skip) <= 12 and self.routes:
-            pieces += ["\nTo leave them out, pass ", Fix("skip", list(dict.fromkeys([*self._skip, *skip])))]
+            pieces += ["\nTo leave them out, pass ", Hint("skip", list(dict.fromkeys([*self._skip, *skip])))]
         elif len(pieces) <= 4:
             pieces += ["\nAre these the weights of this model?"]
         return (MisfitError if misfits else InputError)(*pieces)

@@ -17,11 +17,11 @@ def flat_size(parameter: Tensor) -> int:
 
 def reaches_frozen(state: Mapping[str, Any], parameters: Sequence[Tensor]) -> bool:
     """True if the history would keep moving a parameter that is now frozen."""
-    frozen = [place for place, parameter in enumerate(parameters) if not parameter.requires_grad]
+    frozen = [index for index, parameter in enumerate(parameters) if not parameter.requires_grad]
     sizes = [flat_size(parameter) for parameter in parameters]
     vectors = [state.get(key) for key in _VECTORS] + [v for key in _VECTOR_LISTS for v in state.get(key) or []]
     split = (vector.split(sizes) for vector in vectors if frozen and vector is not None)
-    return any(pieces[place].any() for pieces in split for place in frozen)
+    return any(pieces[index].any() for pieces in split for index in frozen)
 
 
 def forget_frozen(optimizer: Optimizer) -> None:
@@ -42,7 +42,7 @@ def reorder(state: Mapping[str, Any], sizes: Sequence[int], order: Sequence[int]
 
     def rearranged(vector: Tensor) -> Tensor:
         pieces = vector.split(list(sizes))
-        return torch.cat([pieces[place] for place in order])
+        return torch.cat([pieces[index] for index in order])
 
     changed: dict[str, Any] = {key: rearranged(state[key]) for key in _VECTORS if state.get(key) is not None}
     changed |= {key: [rearranged(v) for v in state[key]] for key in _VECTOR_LISTS if state.get(key)}

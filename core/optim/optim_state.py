@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from ..errors import Fix, InputError, some
+from ..errors import Hint, InputError, some
 from ..names import Names
 from . import lbfgs
 from .groups import option_names, trial_step
@@ -66,7 +66,7 @@ def export_state(index: Names, optimizer: Optimizer) -> dict[str, State]:
 def cannot_carry_over(reason: str) -> InputError:
     return InputError(
         f"{reason} To keep the weights and the step, and start only the optimizer afresh, pass ",
-        Fix("reset_optimizer", True),
+        Hint("reset_optimizer", True),
     )
 
 

@@ -87,12 +87,12 @@ def write_blocks(
     order = sorted(tensors, key=lambda name: -tensors[name].dtype.itemsize)
     header: dict[str, object] = {"__metadata__": {"format": "pt", **metadata}}
     end = 0
-    places = {}
+    indices = {}
     for name in order:
         like = tensors[name]
         start = end
         end = end + math.prod(like.shape) * like.dtype.itemsize
-        places[name] = start
+        indices[name] = start
         header[name] = {"dtype": codes[like.dtype], "shape": like.shape, "data_offsets": [start, end]}
     text = json.dumps(header).encode()
     text += b" " * (-len(text) % 8)
@@ -103,7 +103,7 @@ def write_blocks(
     def write_some() -> None:
         with file.open("r+b") as stream:
             for name, start in pending:
-                stream.seek(len(head) + places[name] + start * tensors[name].dtype.itemsize)
+                stream.seek(len(head) + indices[name] + start * tensors[name].dtype.itemsize)
                 stream.write(block(name, start).view(torch.uint8).numpy().data)
 
     threads = min(torch.get_num_threads(), _MOST_THREADS)

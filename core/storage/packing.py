@@ -19,7 +19,7 @@ def pack(value: object, key: str, tensors: dict[str, Tensor]) -> Any:
     if isinstance(value, Mapping):
         return {"dict": [[pack(k, key, tensors), pack(v, f"{key}/{k}", tensors)] for k, v in value.items()]}
     if isinstance(value, list | tuple):
-        items = [pack(item, f"{key}/{place}", tensors) for place, item in enumerate(value)]
+        items = [pack(item, f"{key}/{index}", tensors) for index, item in enumerate(value)]
         return items if isinstance(value, list) else {"tuple": items}
     if isinstance(value, float) and not math.isfinite(value):
         return {"float": str(value)}

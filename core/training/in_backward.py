@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
-from ..errors import Fix, InputError, some
+from ..errors import Hint, InputError, some
 from .batches import MicroBatch
 from .precision import Precision
 from .ranks import current_shard
@@ -39,7 +39,7 @@ def step(task: Task[Any], optimizer: Optimizer, precision: Precision, micro: Mic
         raise InputError(
             f"The gradient is not finite on {some(map(str, task.example_ids(micro.batch)), 32)}, "
             "and the step is already made. No checkpoint has it. To skip such steps, pass ",
-            Fix("step_in_backward", False),
+            Hint("step_in_backward", False),
         )
     return StepResult(loss, norm or 0.0, applied=norm is not None, failed=False)
 

@@ -28,14 +28,14 @@ from ..storage import store
 from ..storage.retention import prune
 from . import in_backward
 from .batches import SCORING, MicroBatch, check_order, step_batches
-from .closing import Outputs, best_checkpoint, check_finite
 from .evaluation import Evaluation, evaluate_unless
 from .learning_rates import LearningRates
 from .loaders import as_task
 from .options import FitOptions
+from .outputs import Outputs, best_checkpoint, check_finite
 from .precision import Precision
-from .ranks import add_up, copy_from_first, current_shard, gather, on_first
-from .sharding import Layout
+from .ranks import add_up, copy_from_first, current_shard, gather, on_rank_zero
+from .sharding import ShardingPlan
 from .signals import StopRequest
 from .start import check_sharding, check_start, claim_folder, resume_average, starting_point
 from .step import ParallelLoss, StepResult, seed_all, unscaled_gradients
@@ -84,7 +84,7 @@ def fit(
     data_id: str = "",
     log: Callable[[dict[str, float]], None] | None = None,
     validating: Callable[[int], None] | None = None,
-    sharding: Layout | None = None,
+    sharding: ShardingPlan | None = None,
 ) -> Outcome:
     """Train a ``Task``, or a model on the loader ``train`` with the mean loss ``loss(model, batch)``.
 
@@ -113,7 +113,7 @@ class Run:
     seed: int
     data_id: str
     #: Given, the ranks shard the model with FSDP. Otherwise each has all of it.
-    layout: Layout | None = None
+    layout: ShardingPlan | None = None
 
     def __post_init__(self) -> None:
         self.index = Names(self.task.model)
@@ -302,14 +302,14 @@ class Run:
             prune(parent, progress.saved, progress.interim, options.keep_last, keep_best, self.task.higher_is_better)
 
         with self._loss.gathered(to_save=True):
-            on_first(write)
+            on_rank_zero(write)
         progress.seconds += time.perf_counter() - started
         self._checkpoint = folder
 
     def _set_up(self, schedule: Callable[[int, int], float], outputs: Outputs) -> None:
         progress = self.progress
         self._outputs = outputs
-        if outputs.parent and not on_first(partial(claim_folder, outputs.parent, self.resume)):
+        if outputs.parent and not on_rank_zero(partial(claim_folder, outputs.parent, self.resume)):
             progress.forget_checkpoints()
         state = self.resume.state if self.resume else {}
         if state.get("scaler"):

@@ -6,7 +6,7 @@ from itertools import chain
 import torch
 from torch import nn
 
-from ..errors import Fix, InputError, require_choice
+from ..errors import Hint, InputError, require_choice
 from ..names import unwrap
 from .options import PRECISIONS
 
@@ -27,7 +27,7 @@ class Precision:
             without_bf16 = "fp32" if overflows_in_fp16(model) else "fp16"
             name = "fp32" if not on_gpu else "bf16" if torch.cuda.is_bf16_supported(False) else without_bf16
         elif name == "bf16" and on_gpu and not torch.cuda.is_bf16_supported():
-            raise InputError("This GPU has no bf16. Pass ", Fix("precision", "fp16"))
+            raise InputError("This GPU has no bf16. Pass ", Hint("precision", "fp16"))
         self.name = name
 
     def autocast(self) -> AbstractContextManager[object]:

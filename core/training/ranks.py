@@ -11,7 +11,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from ..errors import Fix, InputError, require_choice
+from ..errors import Hint, InputError, require_choice
 from .task import Shard
 
 log = logging.getLogger(__name__)
@@ -51,7 +51,7 @@ def _has_working_gpu() -> bool:
         works = torch.cuda.is_available()
     if not works and (caught or torch.cuda.device_count()):
         reason = str(caught[0].message) if caught else "Its driver may be too old for this torch."
-        raise InputError(f"The GPU cannot be used. {reason}\nTo run on the CPU, pass ", Fix("device", "cpu"))
+        raise InputError(f"The GPU cannot be used. {reason}\nTo run on the CPU, pass ", Hint("device", "cpu"))
     return works
 
 
@@ -95,7 +95,7 @@ def copy_from_first(tensors: Sequence[Tensor]) -> None:
             dist.broadcast(tensor, 0)
 
 
-def on_first(action: Callable[[], Result]) -> Result:
+def on_rank_zero(action: Callable[[], Result]) -> Result:
     """Run ``action`` on rank 0 alone. Every rank gets its result, or its input or disk error."""
     shard = current_shard()
     if shard.size == 1:

@@ -19,7 +19,7 @@ _HOOKS = ("_forward_pre_hooks", "_forward_hooks")
 
 
 @dataclass(frozen=True)
-class Layout:
+class ShardingPlan:
     """Each of ``layers`` is gathered while it runs, so all ranks must call them alike. ``whole`` stays unsharded."""
 
     layers: Sequence[nn.Module]
@@ -29,7 +29,7 @@ class Layout:
 class Sharding:
     """Every parameter has a plain twin, which holds no values except inside ``gathered``."""
 
-    def __init__(self, root: nn.Module, layout: Layout, optimizer: Optimizer, device: torch.device) -> None:
+    def __init__(self, root: nn.Module, layout: ShardingPlan, optimizer: Optimizer, device: torch.device) -> None:
         from torch.distributed.device_mesh import init_device_mesh
         from torch.distributed.fsdp import fully_shard
 

@@ -10,7 +10,7 @@ from torch.optim import Optimizer
 
 from ..averaging.running_average import RunningAverage
 from ..checkpoint import Restored
-from ..errors import Fix, InputError
+from ..errors import Hint, InputError
 from ..freezing.holds import check_still_frozen
 from ..freezing.stages import FreezeSchedule
 from ..names import Names
@@ -60,12 +60,12 @@ def check_start(
 ) -> None:
     """Refuse now what could not train, at any stage. Leaves the model in the stage of ``step``."""
     if options.stop_at is not None and options.stop_at <= step < total:
-        raise InputError(Fix("stop_at", options.stop_at), f" is not ahead: the run is at step {step}.")
+        raise InputError(Hint("stop_at", options.stop_at), f" is not ahead: the run is at step {step}.")
     precision = Precision(task.model, options.precision)
     if precision.name == "fp16" and isinstance(optimizer, torch.optim.LBFGS):
-        raise InputError("LBFGS cannot work with fp16's loss scaling. Pass ", Fix("precision", "bf16"))
+        raise InputError("LBFGS cannot work with fp16's loss scaling. Pass ", Hint("precision", "bf16"))
     if options.step_in_backward and (obstacle := in_backward.obstacle(optimizer, precision)):
-        raise InputError(f"{obstacle} Or pass ", Fix("step_in_backward", False))
+        raise InputError(f"{obstacle} Or pass ", Hint("step_in_backward", False))
     if options.patience and not task.batch_count("valid"):
         raise InputError("patience counts validations, and the task has no valid split.")
     index = Names(task.model)
@@ -85,7 +85,7 @@ def check_sharding(task: Task[Any], optimizer: Optimizer, options: FitOptions, h
     if (name := type(optimizer).__name__) not in sharding.OPTIMIZERS:
         raise InputError(f"{name} cannot be sharded. Use one of {', '.join(sharding.OPTIMIZERS)}.")
     if Precision(task.model, options.precision).name == "fp16":
-        raise InputError("fp16's loss scaling cannot be sharded. Use bf16, or pass ", Fix("precision", "fp32"))
+        raise InputError("fp16's loss scaling cannot be sharded. Use bf16, or pass ", Hint("precision", "fp32"))
     if has_average:
         raise InputError("A running average cannot be sharded. Pass average=none, and merge checkpoints afterwards.")
 

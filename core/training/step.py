@@ -16,7 +16,7 @@ from ..errors import InputError
 from ..freezing.holds import frozen_names
 from ..names import Names
 from .ranks import current_shard
-from .sharding import Layout, Sharding, local_part
+from .sharding import Sharding, ShardingPlan, local_part
 from .task import Task
 
 
@@ -60,7 +60,9 @@ class _LossModule(nn.Module):
 class ParallelLoss:
     """A task's loss: plain in one process, under DDP on several ranks, and under FSDP with a ``layout``."""
 
-    def __init__(self, task: Task[Any], optimizer: Optimizer, device: torch.device, layout: Layout | None) -> None:
+    def __init__(
+        self, task: Task[Any], optimizer: Optimizer, device: torch.device, layout: ShardingPlan | None
+    ) -> None:
         self._task = task
         self._optimizer = optimizer
         self._device = device

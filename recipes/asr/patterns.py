@@ -76,20 +76,20 @@ class Draft:
     def own_cases(self) -> dict[int, str]:
         """The model's case for each of our words that agrees, unless it only marks the start of a sentence."""
         cases = {}
-        for place, theirs in self.agreeing.items():
+        for index, theirs in self.agreeing.items():
             case = _case_of(self.theirs.words[theirs])
             if (
                 case != _CAPITALISED
                 or self.follows_abbreviation(theirs)
                 or not _starts_sentence(self.theirs.gaps, theirs)
             ):
-                cases[place] = case
+                cases[index] = case
         return cases
 
-    def follows_abbreviation(self, place: int) -> bool:
+    def follows_abbreviation(self, index: int) -> bool:
         """For a place in the hypothesis."""
-        has_stop = place > 0 and self.theirs.gaps[place].startswith(".")
-        return has_stop and bool(_ABBREVIATION.fullmatch(self.theirs.words[place - 1]))
+        has_stop = index > 0 and self.theirs.gaps[index].startswith(".")
+        return has_stop and bool(_ABBREVIATION.fullmatch(self.theirs.words[index - 1]))
 
 
 def copy_patterns(drafts: Sequence[Draft]) -> list[str]:
@@ -102,8 +102,8 @@ def _names(drafts: Sequence[Draft]) -> set[str]:
     """The words that the model mostly capitalises within a sentence. They stay so where it mishears them."""
     counts: dict[str, Counter[str]] = defaultdict(Counter)
     for draft in drafts:
-        for place, case in draft.own_cases.items():
-            counts[comparable(draft.ours.words[place], draft.language)][case[0]] += 1
+        for index, case in draft.own_cases.items():
+            counts[comparable(draft.ours.words[index], draft.language)][case[0]] += 1
     return {word for word, cases in counts.items() if cases[_CAPITALISED] > cases[_LOWER]}
 
 
@@ -111,36 +111,36 @@ def _pattern(draft: Draft, names: Collection[str]) -> str:
     gaps = _punctuated(draft) if Fault.NO_PUNCTUATION in draft.fault else draft.ours.gaps
     needs_case = bool(draft.fault & (Fault.CAPITALS | Fault.NO_CASE))
     words = []
-    for place, word in enumerate(draft.ours.words):
-        case = _own_case(draft, place, names)
-        is_new_start = gaps[place] != draft.ours.gaps[place]
-        if case == _LOWER and (needs_case or is_new_start) and _takes_initial(draft, gaps, place):
+    for index, word in enumerate(draft.ours.words):
+        case = _own_case(draft, index, names)
+        is_new_start = gaps[index] != draft.ours.gaps[index]
+        if case == _LOWER and (needs_case or is_new_start) and _takes_initial(draft, gaps, index):
             case = _CAPITALISED
         words.append("w" if case == _case_of(word) or word.lower() == word.upper() else f"{case}w")
     return "".join(gap + word for gap, word in zip_longest(gaps, words, fillvalue=""))
 
 
-def _own_case(draft: Draft, place: int, names: Collection[str]) -> str:
+def _own_case(draft: Draft, index: int, names: Collection[str]) -> str:
     """The word's case, wherever in a sentence it stands. The user's own capitals stay."""
-    word = draft.ours.words[place]
+    word = draft.ours.words[index]
     written = _case_of(word)
     if Fault.CAPITALS not in draft.fault and (Fault.NO_CASE not in draft.fault or written != _LOWER):
         return written
     if draft.language == "en" and _ENGLISH_I.fullmatch(word.lower()):
         return _CAPITALISED
-    return draft.own_cases.get(place) or (_CAPITALISED if comparable(word, draft.language) in names else _LOWER)
+    return draft.own_cases.get(index) or (_CAPITALISED if comparable(word, draft.language) in names else _LOWER)
 
 
-def _takes_initial(draft: Draft, gaps: Sequence[str], place: int) -> bool:
+def _takes_initial(draft: Draft, gaps: Sequence[str], index: int) -> bool:
     """Whether the word starts a sentence, and the model does not write that start in lower case."""
-    theirs = draft.agreeing.get(place) if place else 0
+    theirs = draft.agreeing.get(index) if index else 0
     if theirs is None or not draft.theirs.words or not _starts_sentence(draft.theirs.gaps, theirs):
-        return _starts_sentence(gaps, place)
-    return _starts_sentence(gaps, place) and not draft.theirs.words[theirs][0].islower()
+        return _starts_sentence(gaps, index)
+    return _starts_sentence(gaps, index) and not draft.theirs.words[theirs][0].islower()
 
 
-def _starts_sentence(gaps: Sequence[str], place: int) -> bool:
-    return not place or bool(_SENTENCE_END.search(gaps[place]))
+def _starts_sentence(gaps: Sequence[str], index: int) -> bool:
+    return not index or bool(_SENTENCE_END.search(gaps[index]))
 
 
 def _punctuated(draft: Draft) -> list[str]:
@@ -149,17 +149,17 @@ def _punctuated(draft: Draft) -> list[str]:
     if not theirs.words:
         return list(ours.gaps)
     sources: dict[int, int] = {}
-    for place, their_place in draft.agreeing.items():
+    for index, their_place in draft.agreeing.items():
         if not draft.follows_abbreviation(their_place):
-            sources.setdefault(place, their_place)
-        sources[place + 1] = their_place + 1
+            sources.setdefault(index, their_place)
+        sources[index + 1] = their_place + 1
     # The ends of the hypothesis are ours, and nothing within ours.
-    sources = {place: source for place, source in sources.items() if 0 < source < len(theirs.words)}
+    sources = {index: source for index, source in sources.items() if 0 < source < len(theirs.words)}
     sources |= {0: 0, len(ours.words): len(theirs.words)}
     gaps = list(ours.gaps)
-    for place, source in sources.items():
-        if not any(map(is_mark, gaps[place])):
-            gaps[place] = _with_marks(gaps[place], theirs.gaps[source], is_inner=0 < place < len(ours.words))
+    for index, source in sources.items():
+        if not any(map(is_mark, gaps[index])):
+            gaps[index] = _with_marks(gaps[index], theirs.gaps[source], is_inner=0 < index < len(ours.words))
     return gaps
 
 

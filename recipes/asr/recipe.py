@@ -36,7 +36,7 @@ def build_model(config: AsrConfig, source: Source, corpus: Corpus[Any]) -> "Mode
 
 def choose_metric(config: AsrConfig, corpus: Corpus[Any]) -> Metric:
     if config.selfsup.enabled:
-        from .selfsup.task import MaskedPrediction
+        from .selfsup.model import MaskedPrediction
 
         return MaskedPrediction(config.selfsup.codebook)
     from .corpus import scorer_for
@@ -48,7 +48,7 @@ def _model_class(config: AsrConfig) -> Any:
     """Besides what every model has, it has the ``limits`` of the clips that it takes."""
     family = config.model.family
     if config.selfsup.enabled:
-        from .selfsup.task import SelfsupModel
+        from .selfsup.model import SelfsupModel
 
         return SelfsupModel
     if family == "whisper":

@@ -85,7 +85,7 @@ def _open(file: Path, aliases: Sequence[Sequence[str]]) -> Table:
     by_number = all(names[0].isdigit() for names in aliases)
 
     def without_header(rows: Sequence[Sequence[str]], delimiter: str) -> Sequence[str] | None:
-        return [str(place + 1) for place in range(usual_width(rows))] if by_number else None
+        return [str(index + 1) for index in range(usual_width(rows))] if by_number else None
 
     return read_table(file, Layout(lambda names: not by_number and _has_all(names, aliases), without_header, _ADVICE))
 

@@ -18,7 +18,7 @@ from ...core.errors import InputError
 from ...core.training.signals import also_stopping_on
 from .cli import sweep
 from .cli.console import is_first_rank, our_messages_only, print_error
-from .cli.job import Ending, Job
+from .cli.job import Job, JobResult
 from .launch import error_message, launch
 from .recipe import Recipe
 from .run.folder import RunFolder
@@ -66,7 +66,7 @@ def _declare(recipe: Recipe, job: str) -> tuple[str, type[Config]]:
     return primary, make_dataclass(primary, [], bases=(recipe.schema, keys))
 
 
-def _train(recipe: Recipe, composed: DictConfig, job: Job) -> Ending:
+def _train(recipe: Recipe, composed: DictConfig, job: Job) -> JobResult:
     origin = training_origin(recipe.schema, composed, job)
     # Each job is imported only now, so that a wrong key or path is reported without waiting for torch.
     from .jobs.train import train
@@ -74,7 +74,7 @@ def _train(recipe: Recipe, composed: DictConfig, job: Job) -> Ending:
     return train(origin, job, recipe)
 
 
-def _use_trained(recipe: Recipe, name: str, schema: type[Config], composed: DictConfig, job: Job) -> Ending:
+def _use_trained(recipe: Recipe, name: str, schema: type[Config], composed: DictConfig, job: Job) -> JobResult:
     if name == "average":
         origin, runs = averaging_origin(schema, composed, job)
         from .jobs.average import average
@@ -92,7 +92,7 @@ def _use_trained(recipe: Recipe, name: str, schema: type[Config], composed: Dict
     return infer(origin, recipe, lambda model: use.write(model, origin.config, given))
 
 
-def _run(task: str, work: Callable[[Job], Ending]) -> float:
+def _run(task: str, work: Callable[[Job], JobResult]) -> float:
     """Returns the validation score. In a sweep a failure gives none, and the other jobs go on."""
     job = Job.current(task)
     # A launcher that handles a scheduler's warning, to requeue the job, gets it once the run has saved.
@@ -103,16 +103,16 @@ def _run(task: str, work: Callable[[Job], Ending]) -> float:
         try:
             ending = work(job)
         except BrokenPipeError:  # as with "| head"
-            ending = Ending("failed: the output was closed", exit_code=1)
+            ending = JobResult("failed: the output was closed", exit_code=1)
         except (InputError, OSError, OmegaConfBaseException) as error:
             message = error_message(error)
             print_error(message)
-            ending = Ending(f"failed: {message.splitlines()[0][:80]}", exit_code=1)
+            ending = JobResult(f"failed: {message.splitlines()[0][:80]}", exit_code=1)
         except Exception as error:
             if job.sweep is None:
                 raise
             log.exception("Job %d failed.", job.number)
-            ending = Ending(f"failed: {type(error).__name__}", exit_code=1)
+            ending = JobResult(f"failed: {type(error).__name__}", exit_code=1)
         finally:
             if job.timestamped:
                 RunFolder(job.folder).remove_if_empty()

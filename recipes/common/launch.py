@@ -19,7 +19,7 @@ from ...core.errors import InputError, did_you_mean, located
 from .cli import presets, sweep
 from .cli.console import explain, our_messages_only, print_error
 from .cli.keys import check_key, describe
-from .cli.overrides import for_hydra, spell_fix
+from .cli.overrides import for_hydra, spell_hint
 
 _ARGPARSE_ERROR = 2
 
@@ -95,7 +95,7 @@ def error_message(error: BaseException) -> str:
         text = re.split(r"\n\s*(?:Config search path:|full_key:|To append to your config)", str(error))[0]
         cause = describe(error.__cause__) if isinstance(error.__cause__, OmegaConfBaseException) else ""
         return f"{text.replace('++', '')}\n{cause}".strip()
-    return explain(error, spell_fix)
+    return explain(error, spell_hint)
 
 
 def _missing_preset(error: MissingConfigException) -> str | None:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from .config.saved import Inherited
+from .config.saved import SourceRun
 from .data.corpus import Corpus
 from .models.source import Source
 from .schema import SPLITS, Config, RunKeys
@@ -47,7 +47,7 @@ class Recipe:
     #: Group -> preset, for the jobs that train nothing.
     presets: Mapping[str, str] = field(default_factory=dict)
 
-    def build(self, config: Any, inherited: Inherited | None, splits: Collection[str] = SPLITS) -> "Task":
+    def build(self, config: Any, inherited: SourceRun | None, splits: Collection[str] = SPLITS) -> "Task":
         """``inherited`` is the checkpoint that the weights will come from."""
         source = Source(config.model.name, inherited)
         corpus = self.data(config, source, splits) if splits else Corpus()

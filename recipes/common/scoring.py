@@ -77,7 +77,7 @@ class Bootstrap:
 def bootstrap(metric: Metric, *sides: Sequence[Row]) -> Bootstrap:
     """Score each side on the same resamples. All sides have the same examples, in the same order."""
     unit, groups = _independent_groups(sides[0])
-    totals = [[metric.totals([side[place] for place in group]) for group in groups] for side in sides]
+    totals = [[metric.totals([side[index] for index in group]) for group in groups] for side in sides]
     keys = list(dict.fromkeys(key for side in totals for row in side for key in row))
     tables = [np.array([[row.get(key, 0) for key in keys] for row in side], float) for side in totals]
     count = len(groups)
@@ -95,15 +95,15 @@ def spread(metric: Metric, rows: Sequence[Row]) -> dict[str, Any]:
 
 
 def _independent_groups(rows: Sequence[Row]) -> tuple[str, list[list[int]]]:
-    """The places in ``rows`` of each unit. The errors on one speaker or recording go together."""
+    """The indices in ``rows`` of each unit. The errors on one speaker or recording go together."""
     for unit, fields in _UNITS.items():
         groups: dict[object, list[int]] = {}
-        for place, row in enumerate(rows):
-            name = next(((field, row[field]) for field in fields if field in row), place)
-            groups.setdefault(name, []).append(place)
+        for index, row in enumerate(rows):
+            name = next(((field, row[field]) for field in fields if field in row), index)
+            groups.setdefault(name, []).append(index)
         if len(groups) >= FEWEST_UNITS and any(fields[0] in row for row in rows):
             return unit, list(groups.values())
-    return "examples", [[place] for place in range(len(rows))]
+    return "examples", [[index] for index in range(len(rows))]
 
 
 class Accuracy(Metric):

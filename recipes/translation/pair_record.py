@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ..common.config.saved import Inherited
+from ..common.config.saved import SourceRun
 from ..common.data.corpus import Corpus
 from ..common.models.source import CONFIG, Source
 from .data.corpus import Bitext, stated_languages
@@ -25,7 +25,7 @@ def job_languages(config: TranslationConfig, source: Source, corpus: Corpus[Pair
     return stated[0] or trained[0], stated[1] or trained[1]
 
 
-def trained_languages(config: TranslationConfig, run: Inherited | None, splits: Collection[str]) -> Languages:
+def trained_languages(config: TranslationConfig, run: SourceRun | None, splits: Collection[str]) -> Languages:
     """Those of the weights, for a job that does not bring training data of its own."""
     if "train" in splits and (run is None or run.config["data"]["train"] != config.data.train):
         return None, None
@@ -37,7 +37,7 @@ def trained_languages(config: TranslationConfig, run: Inherited | None, splits: 
     return None, None
 
 
-def stored_languages(run: Inherited) -> Languages:
+def stored_languages(run: SourceRun) -> Languages:
     source, target = (name and (known_code(name) or name) for name in run.checkpoint.record(LANGUAGES))
     return source, target
 

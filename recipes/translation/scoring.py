@@ -37,7 +37,7 @@ class Bleu(Metric):
         totals: dict[str, float] = {}
         for name, metric in self._metrics.items():
             counts = metric._extract_corpus_statistics(hypotheses, [references])
-            totals |= {f"{name}/{place}": sum(column) for place, column in enumerate(zip(*counts, strict=True))}
+            totals |= {f"{name}/{index}": sum(column) for index, column in enumerate(zip(*counts, strict=True))}
         return totals
 
     def scores(self, totals: Mapping[str, float]) -> dict[str, float]:

@@ -46,12 +46,12 @@ def draw(figures: Figures, file: Path) -> None:
 
     figure = Figure((7.5, 0.62 * len(figures) + 0.45), layout="constrained")
     axes = figure.subplots()
-    for place, (job, sides) in enumerate(figures.items()):
+    for index, (job, sides) in enumerate(figures.items()):
         ours, peer = (_median(sides[side], "seconds") for side in ("ours", "peer"))
         bars = [(-0.2, peer, "#b6bec7", f"{JOBS[job].peer}, {_time(peer)}")]
         bars += [(0.2, ours, "#0b6fb8", f"Frostline, {_time(ours)}: {ratio(sides):.1f}x")]
         for shift, seconds, colour, label in bars:
-            axes.bar_label(axes.barh(place + shift, seconds / peer, 0.36, color=colour), [label], padding=4, fontsize=9)
+            axes.bar_label(axes.barh(index + shift, seconds / peer, 0.36, color=colour), [label], padding=4, fontsize=9)
     axes.set_yticks(range(len(figures)), [JOBS[job].title for job in figures])
     axes.set(xticks=[], xlim=(0, 1.55 * max(1, *(1 / ratio(sides) for sides in figures.values()))))
     axes.set_title("Time, as a share of the usual tool's", loc="left", fontsize=10)

@@ -198,12 +198,12 @@ def _compare(task: Task, ours: Sequence[Prediction], theirs: Sequence[Prediction
 def _compare_joined(task: Task, program: LongForm, examples: Sequence[Any], ours: Sequence[Prediction]) -> Comparison:
     """The clips of one language as one recording, against the run's score on those clips."""
     language = examples[0].language
-    alike = [place for place, example in enumerate(examples) if example.language == language]
+    alike = [index for index, example in enumerate(examples) if example.language == language]
     random.Random(0).shuffle(alike)
-    ends = np.cumsum([examples[place].clip.seconds + _GAP / RATE for place in alike])
-    places = [place for place, end in zip(alike, ends, strict=True) if end <= _LONGEST_SECONDS]
-    samples = np.concatenate([np.pad(read_example(examples[place]), (0, _GAP)) for place in places])
-    reference = " ".join(examples[place].text for place in places)
+    ends = np.cumsum([examples[index].clip.seconds + _GAP / RATE for index in alike])
+    indices = [index for index, end in zip(alike, ends, strict=True) if end <= _LONGEST_SECONDS]
+    samples = np.concatenate([np.pad(read_example(examples[index]), (0, _GAP)) for index in indices])
+    reference = " ".join(examples[index].text for index in indices)
 
     def error_rate(hypothesis: str) -> float:
         return task.scorer.of([{**ours[0], "reference": reference, "hypothesis": hypothesis}])
@@ -211,10 +211,10 @@ def _compare_joined(task: Task, program: LongForm, examples: Sequence[Any], ours
     def is_near(rate: float, wanted: float) -> bool:
         return min(rate, 100) <= _LONG_FACTOR * wanted + _LONG_POINTS
 
-    label = f"{len(places)} joined into {len(samples) / RATE:.0f} s"
+    label = f"{len(indices)} joined into {len(samples) / RATE:.0f} s"
     log.info("Transcribing %s.", label)
     export = error_rate(program.recording(samples, language))
-    run = task.scorer.of([ours[place] for place in places])
+    run = task.scorer.of([ours[index] for index in indices])
     if not is_near(export, run):  # the fault is the export's only if Frostline does better on that recording
         run = error_rate(_our_transcript(task.network, samples))
     return Comparison(label, run, export, is_near(export, run))

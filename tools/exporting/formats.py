@@ -13,7 +13,7 @@ import torch
 from ...core.errors import InputError
 from ...core.names import Names
 from ...recipes.asr.whisper.model import WhisperModel
-from ...recipes.common.config.saved import CONFIG, NOTES, Inherited
+from ...recipes.common.config.saved import CONFIG, NOTES, SourceRun
 from ...recipes.common.config.yaml_files import dump
 from ...recipes.common.models.base import Model, Program, Published
 from ...recipes.common.recipe import Recipe
@@ -33,7 +33,7 @@ class Source:
 
     recipe: Recipe
     config: Config
-    saved: Inherited
+    saved: SourceRun
 
 
 @dataclass(frozen=True)

@@ -47,7 +47,7 @@ class Finding:
         columns = [["looping hypotheses", *map(str, self.loops)]] if any(self.loops) else []
         if rest := self.without_loops:
             columns.append(["without those examples", f"{rest.a:.2f}", f"{rest.b:.2f}"])
-        rows = [[*row, *(column[place] for column in columns)] for place, row in enumerate(rows)]
+        rows = [[*row, *(column[index] for column in columns)] for index, row in enumerate(rows)]
         caveat = "Only the choice of examples is measured here. Another seed would move a run's score too."
         return "\n".join([table(rows, right=range(1, len(rows[0]))), *self.sentences(), caveat])
 

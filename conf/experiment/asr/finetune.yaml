@@ -1,6 +1,6 @@
 # @package _global_
 # python recipes/asr/train.py +experiment=asr/finetune init=RUN +freeze=encoder
-# The model, its rate and its tokenizer are those of the run in init.
+# The model, its learning rate and its tokenizer are those of the run in init.
 defaults:
   - override /model: conformer_small
 

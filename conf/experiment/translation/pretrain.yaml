@@ -1,6 +1,6 @@
 # @package _global_
 # python recipes/translation/train.py +experiment=translation/pretrain 'data.train=[train.en,train.de]'
-# A transformer from scratch. The rate ends at a third of its peak, and an average takes out the noise that is left.
+# A transformer from scratch. The learning rate ends at a third of its peak, and an average takes out the noise that is left.
 defaults:
   - override /optim: adamw_scratch
   - override /average: ema

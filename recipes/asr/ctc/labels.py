@@ -13,7 +13,7 @@ from tokenizers import Tokenizer, decoders, models, normalizers
 from torch import Tensor
 
 from ....core.errors import InputError, some
-from ...common.config.saved import Inherited
+from ...common.config.saved import SourceRun
 from ...common.models import hub
 from ...common.models.source import CONFIG, Source
 from ...common.schema import TokenizerConfig
@@ -90,7 +90,7 @@ class Labels:
 
 
 def choose_labels(
-    config: AsrConfig, old: Labels | None, inherited: Inherited | None, train: Sequence[Example]
+    config: AsrConfig, old: Labels | None, inherited: SourceRun | None, train: Sequence[Example]
 ) -> tuple[Labels, Labels]:
     """The labels that the config asks for, and those grown to fit the training text. ``old`` are the weights'."""
     if old is None and not train:

@@ -86,8 +86,8 @@ def _is_note(found: re.Match[str]) -> bool:
 def _closed(text: str) -> str:
     """Punctuation after a gap goes with the word before it, unless that has some already."""
     pieces: list[str] = []
-    for place, piece in enumerate(" ".join(part.split()) for part in text.split(_GAP)):
-        if place and (mark := re.match(r"[,.!?;:](?=\s|$)", piece)):
+    for index, piece in enumerate(" ".join(part.split()) for part in text.split(_GAP)):
+        if index and (mark := re.match(r"[,.!?;:](?=\s|$)", piece)):
             piece = piece[1:].lstrip()
             if pieces and pieces[-1][-1] not in ".!?…":
                 pieces[-1] = pieces[-1].rstrip(",;:") + mark[0]

@@ -105,7 +105,7 @@ def _of_file(file: Path, recording: str, language: str) -> Iterator[Row | str]:
 
 def _cues(file: Path, recording: str, language: str) -> Iterator[Row | str]:
     lines = [line for _, line in TextFile(file).all_lines()]
-    starts = [place for place, line in enumerate(lines) if "-->" in line or _TIMING.fullmatch(line.strip())]
+    starts = [index for index, line in enumerate(lines) if "-->" in line or _TIMING.fullmatch(line.strip())]
     bodies = [_body(lines[start + 1 : end], end == len(lines)) for start, end in pairwise([*starts, len(lines)])]
     shown = _unrolled([[plain for line in body for plain in markup.plain_lines(line)] for body in bodies])
     for start, body, words in zip(starts, bodies, markup.spoken_cues(shown), strict=True):

@@ -94,7 +94,7 @@ def read(file: Path, chosen: Mapping[str, str | None], needs_text: bool = True) 
     def without_header(rows: Sequence[Sequence[str]], delimiter: str) -> Sequence[str] | None:
         width = usual_width(rows)
         if all((chosen.get(role) or "").isdigit() for role in ROLES[:2]):
-            return [str(place + 1) for place in range(width)] if width > 1 else None
+            return [str(index + 1) for index in range(width)] if width > 1 else None
         if chosen.keys() - {"language", "speaker"} or 2 * sum(len(row) > 1 for row in rows) <= len(rows):
             return None
         if delimiter == "\t" and 2 * sum(map(_is_of_fleurs, rows)) > len(rows):

@@ -10,7 +10,7 @@ import langcodes
 from tokenizers import Tokenizer
 
 from ....core.errors import InputError, did_you_mean, some
-from ...common.config.saved import Inherited
+from ...common.config.saved import SourceRun
 from ...common.models import hub
 from ...common.text.spacing import join_text
 from ..demos import smoke
@@ -43,7 +43,7 @@ UNSUPPORTED_DECODING: dict[str, object] = {
 }
 
 
-def find_files(name: str, inherited: Inherited | None) -> Mapping[str, bytes]:
+def find_files(name: str, inherited: SourceRun | None) -> Mapping[str, bytes]:
     """From the checkpoint where it is of this model, so that a resume needs neither hub nor folder."""
     if inherited is not None and inherited.config["model"]["name"] == name:
         return {file: inherited.checkpoint.read(file) for file in (CONFIG, GENERATION, TOKENIZER)}

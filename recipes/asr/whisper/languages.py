@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ....core.errors import InputError
 from ....core.freezing.modes import modes_restored
-from ...common.config.saved import Inherited
+from ...common.config.saved import SourceRun
 from ..corpus import demo_language
 from ..schema import AsrConfig
 from .files import WhisperFiles
@@ -19,7 +19,7 @@ _NO_LANGUAGE = ("und", "unknown")
 
 
 def known_language(
-    config: AsrConfig, inherited: Inherited | None, splits: Collection[str], text: WhisperFiles
+    config: AsrConfig, inherited: SourceRun | None, splits: Collection[str], text: WhisperFiles
 ) -> tuple[str, str]:
     """The code and where it comes from. No code where it must be detected."""
     if config.data.language:

@@ -13,7 +13,7 @@ from ....core.errors import InputError
 from ....core.storage import store
 from ....core.training.options import Progress
 from ....core.training.ranks import current_shard
-from ...common.config.saved import Inherited
+from ...common.config.saved import SourceRun
 from ...common.data.corpus import Corpus
 from ...common.data.digests import digest_of
 from ..batches import seconds_of
@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 PATTERNS = "style.json.gz"
 
 
-def starts_trained(config: AsrConfig, inherited: Inherited | None) -> bool:
+def starts_trained(config: AsrConfig, inherited: SourceRun | None) -> bool:
     """False for a run that began with random weights, which have no style and know no language."""
     if inherited and inherited.continued:
         return (inherited.checkpoint.record(store.ORIGIN) or {}).get("source") is not None
@@ -39,7 +39,7 @@ def starts_trained(config: AsrConfig, inherited: Inherited | None) -> bool:
 
 
 class Restyler:
-    def __init__(self, config: AsrConfig, corpus: Corpus[Example], inherited: Inherited | None) -> None:
+    def __init__(self, config: AsrConfig, corpus: Corpus[Example], inherited: SourceRun | None) -> None:
         self._config = config
         self._corpus = corpus
         self._inherited = inherited

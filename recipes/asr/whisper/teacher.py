@@ -13,7 +13,7 @@ from ....core.freezing.modes import modes_restored
 from ....core.names import Names
 from ....core.storage.writing import content_digest
 from ....core.training.precision import Precision
-from ....core.training.ranks import current_shard, gather, on_first
+from ....core.training.ranks import current_shard, gather, on_rank_zero
 from ...common.cli.console import progress
 from ...common.data.batching import prefetch
 from ...common.data.digests import digest_of, digests_of
@@ -48,8 +48,8 @@ class Teacher:
         """Each example names its language. All ranks get the same result, and so do a sweep's jobs, from the cache."""
         precision = Precision(self.model, self.config.trainer.precision)
         disk = open_cache(self.config.cache)
-        key = on_first(lambda: self._key(examples, precision)) if disk else ""
-        if disk and (known := on_first(lambda: bytes(disk.read(key) or b""))):
+        key = on_rank_zero(lambda: self._key(examples, precision)) if disk else ""
+        if disk and (known := on_rank_zero(lambda: bytes(disk.read(key) or b""))):
             log.info("The starting model's hypotheses come from the cache.")
             return list(json.loads(known))
         with torch.no_grad(), modes_restored(self.model), precision.autocast():
@@ -58,7 +58,7 @@ class Teacher:
         found = {example: text for part in gather(own) for example, text in part.items()}
         texts = [found[example] for example in examples]
         if disk:
-            on_first(lambda: disk.write(key, json.dumps(texts).encode()))
+            on_rank_zero(lambda: disk.write(key, json.dumps(texts).encode()))
         return texts
 
     def _key(self, examples: Sequence[Example], precision: Precision) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ...common.config.saved import Inherited
+from ...common.config.saved import SourceRun
 from ..audio import pauses
 from ..formats.manifest import Example
 from ..schema import AsrConfig
@@ -13,7 +13,7 @@ PIECE = "frostline_piece_seconds"
 
 
 def record_timestamps(
-    text: WhisperFiles, config: AsrConfig, train: Sequence[Example], inherited: Inherited | None
+    text: WhisperFiles, config: AsrConfig, train: Sequence[Example], inherited: SourceRun | None
 ) -> None:
     """Tuned without timestamp tokens, Whisper forgets them, and stops early on clips longer than its own."""
     if config.model.long_audio and text.first_timestamp is not None and train:

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from ....core.errors import Fix, InputError
+from ....core.errors import Hint, InputError
 
 log = logging.getLogger(__name__)
 _SECONDS_BETWEEN_LINES = 10
@@ -57,7 +57,7 @@ def count(number: float) -> str:
     return f"{number / 1e3:.1f}k" if number >= 1e3 else f"{number:g}"
 
 
-def explain(error: BaseException, spell: Callable[[Fix], str]) -> str:
+def explain(error: BaseException, spell: Callable[[Hint], str]) -> str:
     if isinstance(error, InputError):
         return error.render(spell)
     if isinstance(error, OSError) and error.strerror:

@@ -78,7 +78,7 @@ def _dotted(overrides: Iterable[str]) -> Iterator[Override]:
 
 
 @dataclass(frozen=True)
-class Ending:
+class JobResult:
     status: str
     results: dict[str, Any] | None = None
     exit_code: int = 0

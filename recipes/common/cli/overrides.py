@@ -10,7 +10,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override, Quote, QuotedString
 from hydra.errors import HydraException
 
-from ....core.errors import Fix, InputError
+from ....core.errors import Hint, InputError
 from .keys import check_key, flatten, keys_of
 from .presets import SHIPPED
 
@@ -39,7 +39,7 @@ def argument(key: str, value: object) -> str:
     return shlex.quote(f"{key}={spell(value)}")
 
 
-def spell_fix(fix: Fix) -> str:
+def spell_hint(fix: Hint) -> str:
     value = fix.value
     if isinstance(value, Mapping):
         value = [{"old": old, "new": new} for old, new in value.items()]

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from ....core import FreezeSchedule
-from ....core.freezing.holds import held_names
+from ....core.freezing.holds import frozen_by_user
 from ....core.names import Names
 from ....core.selectors import cover
 from ....core.training.loop import Run
@@ -12,7 +12,7 @@ from ....core.training.precision import Precision
 from .console import count, table
 
 #: Copies of the trained weights that an optimizer's state and a running average take. Most optimizers take two.
-_MOMENTS = {"SGD": 1, "RMSprop": 1, "Adagrad": 1, "Muon": 1, "Adafactor": 0}
+_OPTIMIZER_STATES = {"SGD": 1, "RMSprop": 1, "Adagrad": 1, "Muon": 1, "Adafactor": 0}
 _AVERAGES = {"ema": 1, "window": 2, "cumulative": 2}
 
 
@@ -21,20 +21,20 @@ def plan(run: Run, about: Sequence[str], cache: str | None) -> str:
     index = run.index
     groups = {id(parameter): group for group in run.optimizer.param_groups for parameter in group["params"]}
     kinds = ("kept", "fresh", "parked") if run.resume else ()
-    moments = {name: kind for kind in kinds for name in getattr(run.resume, kind)}
-    held = held_names(index)
+    optimizer_state = {name: kind for kind in kinds for name in getattr(run.resume, kind)}
+    held = frozen_by_user(index)
     members: dict[tuple[str, ...], list[str]] = {}
     for name, parameter in index.parameters.items():
         state, rule = _state(run.freezing, name, run.progress.step, run.total)
         if not parameter.requires_grad and name not in run.freezing.at(run.progress.step):
             state, rule = ("frozen", "+adapter=lora") if name in held else ("fixed", "the model")
         group = groups[id(parameter)]
-        rate = ["", ""] if state in ("frozen", "fixed") else [f"{group['lr']:.3g}", group["name"]]
-        carried = [moments.get(name, "")] if run.resume else []
+        learning_rate = ["", ""] if state in ("frozen", "fixed") else [f"{group['lr']:.3g}", group["name"]]
+        carried = [optimizer_state.get(name, "")] if run.resume else []
         part = index.tree.part_of(name) or name.partition(".")[0]
-        members.setdefault((part, state, *rate, *carried, rule), []).append(name)
+        members.setdefault((part, state, *learning_rate, *carried, rule), []).append(name)
 
-    rows = [["part", "tensors", "size", "state", "lr", "group", *(["moments"] if run.resume else []), "rule"]]
+    rows = [["part", "tensors", "size", "state", "lr", "group", *(["optimizer"] if run.resume else []), "rule"]]
     for (part, *cells), names in members.items():
         size = count(sum(index.parameters[name].numel() for name in names))
         is_split = sum(key[0] == part for key in members) > 1
@@ -66,7 +66,9 @@ def _disk(run: Run) -> str:
     thawing = {name for stage in left for name in now.keys() - stage.keys()}
     training = sum(p.nbytes for name, p in run.index.parameters.items() if p.requires_grad or name in thawing)
     frozen = sum(tensor.nbytes for tensor in run.index.unique().values()) - training
-    copies = 1 + _MOMENTS.get(type(run.optimizer).__name__, 2) + (_AVERAGES[run.average.kind] if run.average else 0)
+    copies = (
+        1 + _OPTIMIZER_STATES.get(type(run.optimizer).__name__, 2) + (_AVERAGES[run.average.kind] if run.average else 0)
+    )
     every = options.save_every or math.ceil(run.batches / options.accumulate / run.shard.size)
     saves = math.ceil(run.total / every)
     kept = min(saves, options.keep_last + options.keep_best)

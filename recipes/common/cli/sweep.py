@@ -11,7 +11,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from .commands import report_command, shortest_path
 from .console import print_error, say, table
-from .job import Ending, Job
+from .job import Job, JobResult
 
 _started: list[Path] = []
 
@@ -31,7 +31,7 @@ class SweepStart(Callback):
         _take_records(folder)
 
 
-def record(job: Job, ending: Ending) -> None:
+def record(job: Job, ending: JobResult) -> None:
     if job.sweep is not None:
         entry = {"number": job.number, "settings": job.settings(), "folder": str(job.folder), "status": ending.status}
         sign = -1 if ending.results and ending.results["higher_is_better"] else 1

@@ -26,7 +26,7 @@ _LOCAL_SECTIONS = ("wandb", "cache")
 
 
 @dataclass(frozen=True)
-class Inherited:
+class SourceRun:
     """The checkpoint of one of our runs that a job resumes or starts from, with that run's config and notes."""
 
     checkpoint: Checkpoint
@@ -36,7 +36,7 @@ class Inherited:
     continued: bool = True
 
     @classmethod
-    def open(cls, folder: Path | None, continued: bool = True) -> "Inherited | None":
+    def open(cls, folder: Path | None, continued: bool = True) -> "SourceRun | None":
         """None where there is no checkpoint, or no recipe saved it."""
         if folder is None or CONFIG not in (checkpoint := Checkpoint.open(folder)).files:
             return None

@@ -124,10 +124,10 @@ class Corpus(Generic[ExampleT]):
         examples = self.splits[split]
         if seed is None or not self.shares:
             return list(examples)
-        return [examples[place] for place in self.drawn([length(example) for example in examples], seed)]
+        return [examples[index] for index in self.drawn([length(example) for example in examples], seed)]
 
     def drawn(self, lengths: Sequence[float], seed: str | None) -> list[int]:
-        """The places in ``train`` of an epoch's examples.
+        """The indices in ``train`` of an epoch's examples.
 
         A source is repeated whole as often as its share allows. The rest is one example from each of as many bands
         of length; with no seed, the longest.
@@ -136,23 +136,23 @@ class Corpus(Generic[ExampleT]):
             return list(range(len(lengths)))
         rng = random.Random(seed)
         sets = self._training_sets()
-        places = []
+        indices = []
         for name, count in self._quotas(sets).items():
             own = sorted(sets[name], key=lengths.__getitem__)
             repeats, rest = divmod(count, len(own))
             bands = (own[band * len(own) // rest : (band + 1) * len(own) // rest] for band in range(rest))
-            places += own * repeats + [band[-1] if seed is None else rng.choice(band) for band in bands]
-        return places
+            indices += own * repeats + [band[-1] if seed is None else rng.choice(band) for band in bands]
+        return indices
 
     def _training_sets(self) -> dict[str, list[int]]:
         sets: dict[str, list[int]] = {}
-        for place, example in enumerate(self.splits.get("train", ())):
-            sets.setdefault(set_of(example), []).append(place)
+        for index, example in enumerate(self.splits.get("train", ())):
+            sets.setdefault(set_of(example), []).append(index)
         return sets
 
     def _quotas(self, sets: Mapping[str, Sequence[int]]) -> dict[str, int]:
         """The sources without a share are taken whole, which sets the epoch's size."""
-        free = sum(len(places) for name, places in sets.items() if name not in self.shares)
+        free = sum(len(indices) for name, indices in sets.items() if name not in self.shares)
         size = free / (1 - sum(self.shares.values())) if free else sum(map(len, sets.values()))
         return {
             name: max(round(self.shares[name] * size), 1) if name in self.shares else len(sets[name]) for name in sets

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from ....core.storage.store import ORIGIN
-from ..config.saved import Inherited
+from ..config.saved import SourceRun
 from ..schema import SPLITS, DataConfig
 from .datasets import HUB, listed_commit, split_address
 from .sources import by_name
@@ -20,7 +20,7 @@ def dataset_commits(data: DataConfig) -> dict[str, str]:
     return {_key(address): commit for address in addresses if (commit := listed_commit(address))}
 
 
-def at_stored_commits(data: DataT, run: Inherited | None) -> DataT:
+def at_stored_commits(data: DataT, run: SourceRun | None) -> DataT:
     """With each hub dataset at the commit that ``run`` read. A job that takes only its weights reads the newest."""
     commits = (run.checkpoint.record(ORIGIN) or {}).get("datasets") if run and run.continued else None
     return replace(data, **{split: _pinned(getattr(data, split), commits) for split in SPLITS}) if commits else data

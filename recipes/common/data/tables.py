@@ -107,13 +107,13 @@ def read_table(file: Path, layout: Layout) -> Table:
     if not top:
         raise InputError(f"{file} is empty.")
     samples = {delimiter: [delimited.split(line, delimiter) for _, line in top] for delimiter in _DELIMITERS}
-    for place, (number, line) in enumerate(top):
+    for index, (number, line) in enumerate(top):
         if line.startswith('{"'):  # JSON Lines below a title, which is then a bad row
             return Table(*read_json(text, line, layout.is_header))
         for delimiter, kind in _DELIMITERS.items():
-            if delimiter in line and _heads(layout, samples[delimiter], place):
-                names = samples[delimiter][place]
-                below = samples[delimiter][place + 1 :]
+            if delimiter in line and _heads(layout, samples[delimiter], index):
+                names = samples[delimiter][index]
+                below = samples[delimiter][index + 1 :]
                 records = delimited.read_records(text, delimiter, number, len(names), layout.row_mark)
                 header = next(records)[1]
                 usual = usual_width(below) if below[1:] else 0
@@ -132,11 +132,11 @@ def usual_width(rows: Sequence[Sequence[str]]) -> int:
     return min(multimode(len(row) for row in rows if row[1:]), default=0)
 
 
-def _heads(layout: Layout, rows: Sequence[Sequence[str]], place: int) -> bool:
-    names = rows[place]
+def _heads(layout: Layout, rows: Sequence[Sequence[str]], index: int) -> bool:
+    names = rows[index]
     if not layout.is_header(names):
         return False
-    return not (layout.is_doubtful(names) and any(sum(map(bool, row)) >= sum(map(bool, names)) for row in rows[:place]))
+    return not (layout.is_doubtful(names) and any(sum(map(bool, row)) >= sum(map(bool, names)) for row in rows[:index]))
 
 
 def _workbook(file: Path, layout: Layout) -> Table:

@@ -8,7 +8,7 @@ from ....core.errors import located
 from ....core.freezing.lora import can_adapt, linear_layers
 from ....core.names import Names, join
 from ....core.training.ranks import current_shard
-from ....core.training.sharding import Layout
+from ....core.training.sharding import ShardingPlan
 from ..config import settings
 from ..schema import Config
 from ..task import Task
@@ -37,7 +37,7 @@ def add_adapters(config: Config, task: Task, new_layers: Sequence[str], stored: 
         add_lora(task.model, layers, config.adapter.rank, config.adapter.alpha, keep=sorted(whole))
 
 
-def sharding_layout(config: Config, task: Task, freezing: FreezeSchedule) -> Layout | None:
+def sharding_layout(config: Config, task: Task, freezing: FreezeSchedule) -> ShardingPlan | None:
     if not config.trainer.shard:
         return None
     if current_shard().size == 1:
@@ -49,7 +49,7 @@ def sharding_layout(config: Config, task: Task, freezing: FreezeSchedule) -> Lay
     staged = {name for stage in freezing.stages.values() for name in stage} - always_frozen(freezing)
     settled = {p for name, p in index.parameters.items() if not p.requires_grad and name not in staged}
     # Ranks differ in what they find in the cache, so what it stands for cannot be sharded.
-    return Layout(task.network.layers, task.network.prefix.settle(set(settled)) if task.network.prefix else [])
+    return ShardingPlan(task.network.layers, task.network.prefix.settle(set(settled)) if task.network.prefix else [])
 
 
 def _attention_projections(index: Names) -> list[str]:

@@ -17,23 +17,23 @@ from ....core.storage.stored import Checkpoint
 from ....core.training.evaluation import Evaluation
 from ..cli.commands import report_command, shortest_path
 from ..cli.console import say
-from ..cli.job import Ending, Job
+from ..cli.job import Job, JobResult
 from ..cli.keys import flatten
 from ..cli.summary import averaging_summary
 from ..config import settings
-from ..config.saved import CONFIG, NOTES, Inherited, to_yaml
+from ..config.saved import CONFIG, NOTES, SourceRun, to_yaml
 from ..recipe import Recipe
 from ..run import starting_weights
 from ..run.folder import RunFolder
-from ..run.origin import Origin
+from ..run.origin import JobSpec
 from ..run.results import (
     Evaluations,
     is_better,
-    manner,
     record_scores,
     reporting,
     score,
     scored_splits,
+    scoring_settings,
     stored_evaluations,
     with_sets,
 )
@@ -50,7 +50,7 @@ log = logging.getLogger(__name__)
 _FREE_IN_A_SOUP = {"name", "lr", "dropout", "layerdrop", "label_smoothing", "long_audio", "embedding_rows"}
 
 
-def average(origin: Origin, runs: list[RunFolder], job: Job, recipe: Recipe) -> Ending:
+def average(origin: JobSpec, runs: list[RunFolder], job: Job, recipe: Recipe) -> JobResult:
     config = origin.config
     with workspace(origin, job) as (device, tracker), tempfile.TemporaryDirectory() as scratch:
         if config.keymap.skip:
@@ -61,12 +61,12 @@ def average(origin: Origin, runs: list[RunFolder], job: Job, recipe: Recipe) -> 
         choice, before = work.choose()
         say(f"Average of {choice.label}\n")
         if config.dry_run:
-            return Ending("dry run")
+            return JobResult("dry run")
 
         task = work.task
         folder = origin.folder
         text = to_yaml(config)
-        newest = Inherited.open(choice.newest.path)
+        newest = SourceRun.open(choice.newest.path)
         notes = {**(newest.notes if newest else {}), "recipe": recipe.name}
         files = {CONFIG: text.encode(), NOTES: json.dumps(notes).encode()}
         write_mean(choice.inputs, choice.shares, choice.newest, folder.averaged, work.rename, files)
@@ -81,7 +81,7 @@ def average(origin: Origin, runs: list[RunFolder], job: Job, recipe: Recipe) -> 
         say(f"{averaging_summary(results)}\nWeights: {shortest_path(folder.averaged)}")
         if job.sweep is None:
             say(f"Next: {report_command(folder.path)}")
-        return Ending("finished", results)
+        return JobResult("finished", results)
 
 
 @dataclass
@@ -119,7 +119,7 @@ class _Averaging:
         results = run.read_results() or {}
         data = {split: self.task.split_hash(split) for split in scored_splits(self.task)}
         wanted = {"checkpoint": final.relative_to(run.path).as_posix(), "scored_on": data}
-        wanted["scored_with"] = manner(self.config)
+        wanted["scored_with"] = scoring_settings(self.config)
         if all(results.get(key) == value for key, value in wanted.items()):
             return stored_evaluations(run, results["after"], "after")
         load_weights(self.task.model, final)
@@ -140,30 +140,30 @@ class _Averaging:
         if self.config.dry_run:
             return Choice(inputs, [], inputs[0], f"a greedy choice among {len(inputs)} runs"), self.runs[0]
 
-        def taste(places: list[int]) -> Evaluation:
-            members = [inputs[place] for place in places]
+        def taste(indices: list[int]) -> Evaluation:
+            members = [inputs[index] for index in indices]
             write_mean(members, [1.0] * len(members), members[0], self.scratch / "soup", self.rename)
             load_weights(self.task.model, self.scratch / "soup")
             return self.score("valid")
 
         metric = self.task.metric
         sign = -1 if self.task.higher_is_better else 1
-        alone = [taste([place]) for place in range(len(inputs))]
-        best, *others = sorted(range(len(inputs)), key=lambda place: sign * alone[place].scores[metric])
+        alone = [taste([index]) for index in range(len(inputs))]
+        best, *others = sorted(range(len(inputs)), key=lambda index: sign * alone[index].scores[metric])
         chosen = [best]
         standing = alone[best]
         log.info("Soup: %s alone scores %.2f", self.runs[best].path, standing.scores[metric])
-        for place in others:
+        for index in others:
             if len(chosen) == self.config.merge.k:
                 break
-            trial = taste([*chosen, place])
+            trial = taste([*chosen, index])
             if keep := not is_better(self.task, standing, trial):
-                chosen = [*chosen, place]
+                chosen = [*chosen, index]
                 standing = trial
             verdict = "kept" if keep else "left out"
-            log.info("Soup: with %s %.2f, %s", self.runs[place].path, trial.scores[metric], verdict)
-        label = f"{len(chosen)} of {len(inputs)} runs: {', '.join(self.runs[place].path.name for place in chosen)}"
-        return Choice([inputs[place] for place in chosen], [1.0] * len(chosen), inputs[best], label), self.runs[best]
+            log.info("Soup: with %s %.2f, %s", self.runs[index].path, trial.scores[metric], verdict)
+        label = f"{len(chosen)} of {len(inputs)} runs: {', '.join(self.runs[index].path.name for index in chosen)}"
+        return Choice([inputs[index] for index in chosen], [1.0] * len(chosen), inputs[best], label), self.runs[best]
 
     def _wise(self, run: RunFolder) -> Choice:
         tuned = open_checkpoint(run.final_checkpoint())

@@ -5,12 +5,12 @@ from ....core.storage import store
 from ....core.storage.stored import Checkpoint
 from ..cli.commands import report_command, shortest_path
 from ..cli.console import say
-from ..cli.job import Ending, Job
+from ..cli.job import Job, JobResult
 from ..cli.summary import evaluation_summary
 from ..config.saved import to_yaml
 from ..recipe import Recipe
 from ..run import starting_weights
-from ..run.origin import Origin
+from ..run.origin import JobSpec
 from ..run.results import record_scores, score, scored_splits, with_sets
 from ..run.starting_scores import starting_scores
 from ..run.workspace import workspace
@@ -18,7 +18,7 @@ from ..scoring import spread
 from .infer import load_task
 
 
-def evaluate_model(origin: Origin, job: Job, recipe: Recipe) -> Ending:
+def evaluate_model(origin: JobSpec, job: Job, recipe: Recipe) -> JobResult:
     config = origin.config
     splits = [split for split in ("valid", "test") if job.names(f"data.{split}") and getattr(config.data, split)]
     record = Checkpoint.open(origin.source).record(store.ORIGIN) if origin.source else None
@@ -31,7 +31,7 @@ def evaluate_model(origin: Origin, job: Job, recipe: Recipe) -> Ending:
         task = load_task(config, origin.source, recipe, splits or ("valid", "test"), device)
         say("\n".join([*task.describe(), ""]))
         if config.dry_run:
-            return Ending("dry run")
+            return JobResult("dry run")
         origin.folder.write_config(to_yaml(config))
         tracker.start(config)
         after = with_sets(task, {split: score(task, split, config.trainer.precision) for split in scored_splits(task)})
@@ -50,4 +50,4 @@ def evaluate_model(origin: Origin, job: Job, recipe: Recipe) -> Ending:
         say(f"{evaluation_summary(results)}\nResults: {shortest_path(origin.folder.results)}")
         if job.sweep is None:
             say(f"Next: {report_command(origin.folder.path)}")
-        return Ending("finished", results)
+        return JobResult("finished", results)

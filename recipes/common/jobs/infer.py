@@ -12,20 +12,20 @@ from ....core.names import Names
 from ....core.training.precision import Precision
 from ....core.training.ranks import current_shard, pick_device
 from ..cli.console import write_utf8
-from ..cli.job import Ending
+from ..cli.job import JobResult
 from ..config import settings
-from ..config.saved import Inherited
+from ..config.saved import SourceRun
 from ..models.base import Model
 from ..recipe import Recipe
 from ..run import starting_weights
-from ..run.origin import Origin
+from ..run.origin import JobSpec
 from ..schema import Config
 from ..task import Task
 
 log = logging.getLogger(__name__)
 
 
-def infer(origin: Origin, recipe: Recipe, write: Callable[[Model[Any]], None]) -> Ending:
+def infer(origin: JobSpec, recipe: Recipe, write: Callable[[Model[Any]], None]) -> JobResult:
     config = origin.config
     task = load_task(config, origin.source, recipe, (), pick_device(config.trainer.device))
     log.info("%s", "\n".join(task.describe()))
@@ -33,7 +33,7 @@ def infer(origin: Origin, recipe: Recipe, write: Callable[[Model[Any]], None]) -
     if not config.dry_run:
         with torch.no_grad(), Precision(task.model, config.trainer.precision).autocast():
             write(task.network)
-    return Ending("finished")
+    return JobResult("finished")
 
 
 def load_task(
@@ -43,7 +43,7 @@ def load_task(
     if current_shard().size > 1:
         raise InputError("This job runs in one process. Start it without torchrun.")
     settings.check_loading(config)
-    inherited = Inherited.open(checkpoint)
+    inherited = SourceRun.open(checkpoint)
     if checkpoint and not inherited:
         raise InputError(f"{checkpoint} was not saved by a recipe, so nothing says which model it is.")
     task = recipe.build(config, inherited, splits)

@@ -1,4 +1,4 @@
-"""The start-up order: model and data, weights, freezing, optimizer, moments. Nothing is written here."""
+"""The start-up order: model and data, weights, freezing, the optimizer and its state. Nothing is written here."""
 
 import logging
 import math
@@ -12,7 +12,7 @@ from torch.optim import Optimizer
 from ....core import InputError, RunningAverage, load_checkpoint
 from ....core.checkpoint import Restored
 from ....core.errors import some
-from ....core.freezing.holds import held_names
+from ....core.freezing.holds import frozen_by_user
 from ....core.names import Names
 from ....core.storage import store
 from ....core.storage.stored import Checkpoint
@@ -22,7 +22,7 @@ from ....core.training.ranks import current_shard
 from ....core.training.step import seed_all
 from ..cli.overrides import argument
 from ..config import settings
-from ..config.saved import CONFIG, Inherited
+from ..config.saved import CONFIG, SourceRun
 from ..config.values import changed
 from ..models.layers import wrap_layers
 from ..recipe import Recipe
@@ -49,9 +49,9 @@ def prepare(
     config: Config, recipe: Recipe, checkpoint: Checkpoint | None, device: torch.device, skip_named: bool
 ) -> Prepared:
     if checkpoint is None:
-        inherited = Inherited.open(store.find_final(Path(config.init or config.model.name)), continued=False)
+        inherited = SourceRun.open(store.find_final(Path(config.init or config.model.name)), continued=False)
     else:
-        inherited = Inherited.open(checkpoint.folder)
+        inherited = SourceRun.open(checkpoint.folder)
     seed_all(config.seed)
     task = recipe.build(config, inherited, SPLITS)
     options = settings.fit_options(config)
@@ -71,7 +71,7 @@ def prepare(
         add_adapters(
             config, task, [*head, *settings.selectors(config.keymap.skip)], checkpoint.names if checkpoint else ()
         )
-    of_adapters = dict.fromkeys(held_names(Names(model)), "+adapter=lora")
+    of_adapters = dict.fromkeys(frozen_by_user(Names(model)), "+adapter=lora")
     freezing = settings.freezing(config.freeze, model)
     freezing.apply(step)
     optimizer = settings.optimizer(config, model)

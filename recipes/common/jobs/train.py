@@ -17,24 +17,23 @@ from ....core.storage.stored import Checkpoint
 from ....core.training.evaluation import Evaluation
 from ....core.training.loop import Outcome
 from ....core.training.options import Progress
-from ....core.training.ranks import gather, on_first
+from ....core.training.ranks import gather, on_rank_zero
 from ..cli.commands import recipe_command, report_command, shortest_path, train_command
 from ..cli.console import progress, say
-from ..cli.job import Ending, Job
+from ..cli.job import Job, JobResult
 from ..cli.keys import flatten
 from ..cli.overrides import argument
 from ..cli.plan import plan
 from ..cli.summary import training_summary
 from ..config import settings
-from ..config.saved import CONFIG, NOTES, Inherited, to_yaml
+from ..config.saved import CONFIG, NOTES, SourceRun, to_yaml
 from ..config.values import changed, plain
 from ..models.layers import check_compiler
 from ..recipe import Recipe
 from ..run.folder import RunFolder
-from ..run.origin import Origin
+from ..run.origin import JobSpec
 from ..run.results import (
     is_better,
-    manner,
     predictions_in,
     reporting,
     results_of,
@@ -42,6 +41,7 @@ from ..run.results import (
     scored_splits,
     scores_in,
     scoring_keys,
+    scoring_settings,
     stored_evaluations,
     with_sets,
 )
@@ -58,7 +58,7 @@ _OF_THE_MACHINE: tuple[str, ...] = ("trainer.device", "data.workers")
 _OF_SCORING = ("data.valid", "data.test", "data.root", "data.columns", "data.skip_bad", "data.batch_")
 
 
-def train(origin: Origin, job: Job, recipe: Recipe) -> Ending:
+def train(origin: JobSpec, job: Job, recipe: Recipe) -> JobResult:
     if origin.config.trainer.shard:
         return_freed_memory()
     else:
@@ -67,7 +67,7 @@ def train(origin: Origin, job: Job, recipe: Recipe) -> Ending:
         settings.check_clipping(origin.config.trainer, job.names("trainer.clip"))
         settings.check_early(origin.config)
         check_compiler(origin.config.trainer, device)
-        found, damaged = on_first(lambda: _find_checkpoint(origin))
+        found, damaged = on_rank_zero(lambda: _find_checkpoint(origin))
         if found is not None and not all(gather(found.is_dir())):
             raise InputError(f"Some ranks cannot see {found}. Keep the run on a disk that all nodes share.")
         checkpoint = None if found is None else Checkpoint.open(found)
@@ -78,7 +78,7 @@ def train(origin: Origin, job: Job, recipe: Recipe) -> Ending:
         return ending
 
 
-def _find_checkpoint(origin: Origin) -> tuple[Path | None, list[Path]]:
+def _find_checkpoint(origin: JobSpec) -> tuple[Path | None, list[Path]]:
     if origin.source is None or store.is_checkpoint(origin.source):
         if origin.in_place:
             raise InputError(f"{origin.source} is a checkpoint, not a run folder. Choose another hydra.run.dir.")
@@ -92,7 +92,7 @@ def _find_checkpoint(origin: Origin) -> tuple[Path | None, list[Path]]:
 def _notes(checkpoint: Checkpoint | None, job: Job) -> dict[str, Any]:
     """What the checkpoint records of its run besides the config; for a new run, a first record."""
     named = job.settings().get("experiment")
-    stored = Inherited.open(checkpoint.folder) if checkpoint else None
+    stored = SourceRun.open(checkpoint.folder) if checkpoint else None
     notes = {"experiment": named, **(stored.notes if stored else {})}
     if checkpoint and named not in (None, notes["experiment"]):
         raise InputError(
@@ -104,7 +104,7 @@ def _notes(checkpoint: Checkpoint | None, job: Job) -> dict[str, Any]:
 
 @dataclass
 class _Training:
-    origin: Origin
+    origin: JobSpec
     job: Job
     recipe: Recipe
     prepared: Prepared
@@ -117,12 +117,12 @@ class _Training:
         self.task = self.prepared.task
         self.splits = scored_splits(self.task)
 
-    def carry_out(self, checkpoint: Checkpoint | None, damaged: list[Path]) -> Ending:
+    def carry_out(self, checkpoint: Checkpoint | None, damaged: list[Path]) -> JobResult:
         run = self.prepared.run
         step = run.progress.step
         if step > run.total:
             raise InputError(f"trainer.max_steps={run.total} is behind the run, which is at step {step}. Raise it.")
-        results = on_first(self.folder.read_results) if run.is_over and self.origin.in_place else None
+        results = on_rank_zero(self.folder.read_results) if run.is_over and self.origin.in_place else None
         if run.is_over:
             self._refuse_idle_changes(is_scored=bool(results))
         if results and not self._is_outdated(results):
@@ -133,10 +133,10 @@ class _Training:
         self._note_data()
         say(plan(run, self.task.describe(), self.task.network.prefix.describe() if self.task.network.prefix else None))
         if self.config.dry_run:
-            return Ending("dry run")
+            return JobResult("dry run")
         log.info("Run folder: %s", shortest_path(self.folder.path))
         logged = step - bool(run.progress.unlogged)
-        on_first(lambda: self.folder.begin(to_yaml(self.config), logged, damaged))
+        on_rank_zero(lambda: self.folder.begin(to_yaml(self.config), logged, damaged))
         self.tracker.start(self.config)
         self._note_start(checkpoint)
         outcome = self._fit()
@@ -145,10 +145,10 @@ class _Training:
         if not outcome.finished:
             cause = signal.Signals(outcome.signal).name if outcome.signal else "trainer.stop_at"
             say(f"Stopped by {cause}, and saved at step {outcome.step} of {run.total}.\nNext: {self._resume_command()}")
-            return Ending(f"stopped at step {outcome.step}", exit_code=outcome.signal and 128 + outcome.signal)
+            return JobResult(f"stopped at step {outcome.step}", exit_code=outcome.signal and 128 + outcome.signal)
         last = store.step_folder(self.folder.checkpoints, outcome.step)
         if checkpoint is not None and outcome.checkpoint is None and not self.origin.in_place:
-            on_first(lambda: shutil.copytree(checkpoint.folder, last))
+            on_rank_zero(lambda: shutil.copytree(checkpoint.folder, last))
         return self._conclude(self._results(outcome, last))
 
     def _limit(self) -> str:
@@ -223,9 +223,9 @@ class _Training:
             before = starting_scores(self.task, changed(self.config, self.config.reported_keys()))
             data = self.notes["data"]
             self.notes["before"] = {name: [data[name.partition("/")[0]], of.scores] for name, of in before.items()}
-            on_first(lambda: self.folder.write_predictions(predictions_in(before), "before"))
+            on_rank_zero(lambda: self.folder.write_predictions(predictions_in(before), "before"))
         elif checkpoint and not self.origin.in_place:
-            on_first(lambda: self.folder.take_starting_predictions(RunFolder(checkpoint.folder.parent.parent)))
+            on_rank_zero(lambda: self.folder.take_starting_predictions(RunFolder(checkpoint.folder.parent.parent)))
 
     def _files(self) -> dict[str, bytes]:
         records = {NOTES: self.notes, store.ORIGIN: self.prepared.start}
@@ -307,28 +307,30 @@ class _Training:
                 if is_better(self.task, found["averaged"]["valid"], after["valid"]):
                     after = found["averaged"]
                     final = self.folder.averaged
-                    on_first(lambda: save_checkpoint(final, self.task.model, step=outcome.step, files=self._files()))
+                    on_rank_zero(
+                        lambda: save_checkpoint(final, self.task.model, step=outcome.step, files=self._files())
+                    )
             extra = {"candidates": {kind: scores_in(splits) for kind, splits in found.items()}}
         elif average is not None:
             log.info("The run ended before the first update of its running average.")
         # A score taken on data that a resume has since replaced is no basis for comparison.
         earlier = self.notes.get("before", {})
         comparable = {name: scores for name, (data, scores) in earlier.items() if self._is_scored_on(data, name)}
-        before = on_first(lambda: stored_evaluations(self.folder, comparable, "before"))
+        before = on_rank_zero(lambda: stored_evaluations(self.folder, comparable, "before"))
         own = {
             "steps": outcome.step,
             "skipped_steps": outcome.skipped,
             "train_seconds": round(outcome.seconds, 3),
             "checkpoint": final.relative_to(self.folder.path).as_posix(),
-            "scored_with": manner(self.config),
+            "scored_with": scoring_settings(self.config),
         }
         results = results_of(self.task, after, before, own | extra)
         predictions = predictions_in(after)
-        on_first(lambda: self.folder.finish(results, predictions))
+        on_rank_zero(lambda: self.folder.finish(results, predictions))
         self.tracker.summarise(results, predictions)
         return results
 
-    def _conclude(self, results: dict[str, Any]) -> Ending:
+    def _conclude(self, results: dict[str, Any]) -> JobResult:
         say(training_summary(results))
         say(f"Weights: {shortest_path(self.folder.path / results['checkpoint'])}")
         if self.job.sweep is None:
@@ -339,7 +341,7 @@ class _Training:
                 run = argument("run", shortest_path(self.folder.path))
                 given = argument(use.usage.partition("=")[0], shortest_path(Path(sample)))
                 say(f"Next: {recipe_command(self.job.task, use.name)} {run} {given}")
-        return Ending("finished", results)
+        return JobResult("finished", results)
 
     def _resume_command(self) -> str:
         return f"{train_command(self.job.task)} {argument('resume', shortest_path(self.folder.path))}"

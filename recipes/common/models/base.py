@@ -98,7 +98,7 @@ class Model(Generic[ExampleT]):
 
         examples = corpus.epoch(split, seed, self.length)
         batches = by_length([self.length(example) for example in examples], size, seed)
-        return [partial(load, [examples[place] for place in places]) for places in batches]
+        return [partial(load, [examples[index] for index in indices]) for indices in batches]
 
     def describe(self) -> list[str]:
         """Lines for the plan."""

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ....core.errors import InputError, require_int
-from ..config.saved import Inherited
+from ..config.saved import SourceRun
 
 
 def check_dropout(model: Any, *keys: str) -> None:
@@ -27,7 +27,7 @@ def check_sizes(model: Any, ours: str, sizes: Sequence[str]) -> None:
         raise InputError(f"dim ({model.dim}) must be a multiple of model.heads ({model.heads}).")
 
 
-def check_inherited(model: Any, inherited: Inherited | None) -> None:
+def check_inherited(model: Any, inherited: SourceRun | None) -> None:
     """Refuse the changes that no tensor's name or shape would show."""
     if inherited is None:
         return

@@ -181,19 +181,19 @@ class FrozenPrefix:
             return Front(*inputs.padded(device, filler), 0)
         if store != inputs.store:
             inputs.look_up(store)
-        found = {place: states for place, states in enumerate(inputs.found) if states is not None}
-        missing = [place for place in range(len(inputs.found)) if place not in found]
+        found = {index: states for index, states in enumerate(inputs.found) if states is not None}
+        missing = [index for index in range(len(inputs.found)) if index not in found]
         self.hits += len(found)
         self.misses += len(missing)
         while missing:
-            places = missing if self.has_small_inputs or not store.disk.is_writable else missing[:1]
-            missing = missing[len(places) :]
+            indices = missing if self.has_small_inputs or not store.disk.is_writable else missing[:1]
+            missing = missing[len(indices) :]
             with torch.no_grad(), own_randomness(device):
-                values, lengths = run(*_padded([inputs.makers[place]() for place in places], device, filler), cut)
-            for place, states, length in zip(places, values, lengths, strict=True):
-                found[place] = states[:length].contiguous().cpu()
-                store.write(inputs.contents[place], found[place])
-        inputs.found = outputs = [found[place] for place in sorted(found)]
+                values, lengths = run(*_padded([inputs.makers[index]() for index in indices], device, filler), cut)
+            for index, states, length in zip(indices, values, lengths, strict=True):
+                found[index] = states[:length].contiguous().cpu()
+                store.write(inputs.contents[index], found[index])
+        inputs.found = outputs = [found[index] for index in sorted(found)]
         return Front(*_padded(outputs, device, 0), cut)
 
     def _cut(self) -> tuple[int, str | None]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from ....core.errors import InputError
 from ....core.storage.store import ORIGIN, expanded
-from ..config.saved import Inherited
+from ..config.saved import SourceRun
 from . import hub
 
 CONFIG = "config.json"
@@ -17,7 +17,7 @@ class Source:
     #: model.name
     name: str = ""
     #: The checkpoint that the job resumes, starts from or runs, if a recipe saved it.
-    run: Inherited | None = None
+    run: SourceRun | None = None
 
     @property
     def is_stored(self) -> bool:

@@ -54,14 +54,14 @@ def loops_in(metric: Metric, rows: Sequence[Row], pairs: Sequence[Pair]) -> dict
     ``pairs`` is empty, or has each of ``rows`` after an earlier model's prediction.
     """
     sides = {"before": [a for a, _ in pairs], "after": [b for _, b in pairs]} if pairs else {"after": list(rows)}
-    looping = {when: {place for place, row in enumerate(own) if is_looping(row)} for when, own in sides.items()}
+    looping = {when: {index for index, row in enumerate(own) if is_looping(row)} for when, own in sides.items()}
     if not (left_out := set().union(*looping.values())):
         return None
-    others = [place for place in range(len(rows)) if place not in left_out]
+    others = [index for index in range(len(rows)) if index not in left_out]
     return {
-        "hypotheses": {when: len(places) for when, places in looping.items()},
+        "hypotheses": {when: len(indices) for when, indices in looping.items()},
         "other_examples": len(others),
-        "without": {when: metric.of([own[place] for place in others]) for when, own in sides.items() if others},
+        "without": {when: metric.of([own[index] for index in others]) for when, own in sides.items() if others},
     }
 
 

@@ -15,7 +15,7 @@ from ....core.errors import InputError
 from ....core.storage import store
 from ....core.storage.atomic import replacing
 from ....core.storage.stored import Checkpoint, DamagedError
-from ..config.saved import CONFIG, Inherited
+from ..config.saved import CONFIG, SourceRun
 
 log = logging.getLogger(__name__)
 
@@ -76,11 +76,11 @@ class RunFolder:
             if {entry.name for entry in self.path.iterdir()} <= {_LOCK}:
                 shutil.rmtree(self.path)
 
-    def any_checkpoint(self) -> Inherited | None:
+    def any_checkpoint(self) -> SourceRun | None:
         """For what all of a run's checkpoints say alike."""
         for folder in store.list_checkpoints(self.checkpoints):
             with suppress(DamagedError):
-                if (stored := Inherited.open(folder)) and stored.recipe:
+                if (stored := SourceRun.open(folder)) and stored.recipe:
                     return stored
         return None
 

@@ -16,7 +16,7 @@ from ..config import ownership
 from ..config.idle_keys import refuse_idle_keys
 from ..config.learning_rate import with_learning_rate
 from ..config.resolver import FORGOTTEN, absolute, resolve
-from ..config.saved import CONFIG, Inherited, config_for_job, read_config
+from ..config.saved import CONFIG, SourceRun, config_for_job, read_config
 from ..config.values import changed, plain, to_config
 from ..config.yaml_files import read_yaml
 from ..models import peft, presets
@@ -26,7 +26,7 @@ from .tracking import check_wandb
 
 
 @dataclass
-class Origin:
+class JobSpec:
     config: Any
     folder: RunFolder
     #: The run or checkpoint to resume or to run. It is ``folder`` itself for a resume that is no branch.
@@ -44,7 +44,7 @@ class Origin:
         return self.source == self.folder.path
 
 
-def training_origin(schema: type[Config], composed: DictConfig, job: Job) -> Origin:
+def training_origin(schema: type[Config], composed: DictConfig, job: Job) -> JobSpec:
     if "name" not in composed.get("optim", {}):
         raise InputError(
             f"This config lacks the recipe's defaults. Begin its file with 'defaults: [{job.task}, _self_]', "
@@ -61,7 +61,7 @@ def training_origin(schema: type[Config], composed: DictConfig, job: Job) -> Ori
         raise InputError(f"{fault} Choose another folder.")
     else:
         config = resolve(schema, composed, job, defaults=_model_of(schema, composed, job))
-        origin = Origin(config, RunFolder(folder), source)
+        origin = JobSpec(config, RunFolder(folder), source)
     refuse_idle_keys(origin.config, job)
     return origin
 
@@ -74,7 +74,7 @@ def saved_config(source: Path, job: Job) -> Mapping[str, Any] | None:
 
 def _config_file(source: Path, job: Job) -> Path | None:
     if store.is_checkpoint(source) or not (source / CONFIG).exists():
-        stored = Inherited.open(store.find_checkpoint(source))
+        stored = SourceRun.open(store.find_checkpoint(source))
         file = stored.checkpoint.file(CONFIG) if stored else None
     else:
         stored = RunFolder(source).any_checkpoint()
@@ -86,7 +86,7 @@ def _config_file(source: Path, job: Job) -> Path | None:
 
 def _resumed(
     schema: type[Config], composed: DictConfig, job: Job, folder: RunFolder, source: Path, saved: Mapping[str, Any]
-) -> Origin:
+) -> JobSpec:
     if "merge" in saved:
         raise InputError(f"resume: {source} is an average. Train on from it with {argument('init', source)}")
     if "run" in saved:
@@ -98,7 +98,7 @@ def _resumed(
     config = resolve(schema, composed, job, saved)
     if config.adapter.name != base.adapter.name or job.names("model.lr", "adapter.lr"):
         config = with_learning_rate(changed(config, {"optim.lr": composed.optim.get("lr")}))
-    origin = Origin(config, folder, source, _changed_keys(base, config))
+    origin = JobSpec(config, folder, source, _changed_keys(base, config))
     stored = read_yaml(folder.config) if origin.in_place and folder.config.is_file() else None
     if stored and not ownership.is_own(folder.config, stored):
         folder.refuse_links()

@@ -24,7 +24,7 @@ def scored_splits(task: Task) -> list[str]:
     return [split for split in ("valid", "test") if task.batch_count(split)]
 
 
-def manner(config: Config) -> dict[str, Any]:
+def scoring_settings(config: Config) -> dict[str, Any]:
     """The settings that decide what given weights score in results.json."""
     reported = flatten(plain(changed(config, config.reported_keys())))
     wanted = scoring_keys(config)

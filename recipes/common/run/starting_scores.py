@@ -7,12 +7,12 @@ from ....core.names import Names
 from ....core.storage.writing import content_digest
 from ....core.training.evaluation import Evaluation
 from ....core.training.precision import Precision
-from ....core.training.ranks import on_first
+from ....core.training.ranks import on_rank_zero
 from ..data.digests import digest_of
 from ..models.prefix import open_cache
 from ..schema import Config
 from ..task import Task
-from .results import manner, score, scored_splits, with_sets
+from .results import score, scored_splits, scoring_settings, with_sets
 
 log = logging.getLogger(__name__)
 
@@ -29,14 +29,14 @@ def starting_scores(task: Task, config: Config) -> dict[str, Evaluation]:
     weights = disk and content_digest(used)
 
     def of_split(split: str) -> Evaluation:
-        own = disk and on_first(lambda: _scoring_key(task, split))
+        own = disk and on_rank_zero(lambda: _scoring_key(task, split))
         key = digest_of("predictions", weights, own, mixed.name, mixed.device.type)
-        if disk and own and (known := on_first(lambda: bytes(disk.read(key) or b""))):
+        if disk and own and (known := on_rank_zero(lambda: bytes(disk.read(key) or b""))):
             log.info("The starting model's %s scores come from the cache.", split)
             return Evaluation(*json.loads(known))
         found = score(task, split, config.trainer.precision)
         if disk and own:
-            on_first(lambda: disk.write(key, json.dumps([found.scores, found.predictions]).encode()))
+            on_rank_zero(lambda: disk.write(key, json.dumps([found.scores, found.predictions]).encode()))
         return found
 
     return with_sets(task, {split: of_split(split) for split in scored_splits(task)})
@@ -46,5 +46,5 @@ def _scoring_key(task: Task, split: str) -> str:
     """All that decides the split's scores besides weights and precision: its examples, the code and the settings."""
     network = task.network
     rows = [task.row(example, "") for example in task.corpus.splits[split]]
-    settings = network.prefix and network.prefix.settings, network.files(), manner(task.config)
+    settings = network.prefix and network.prefix.settings, network.files(), scoring_settings(task.config)
     return digest_of(task.split_hash(split), rows, settings, task.scorer.annotations())

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ....core import InputError, load_weights
-from ....core.errors import Fix, located
+from ....core.errors import Hint, located
 from ....core.freezing.lora import Update, split_adapters
 from ....core.loading.weights import LoadReport
 from ....core.names import Names, join
@@ -14,7 +14,7 @@ from ....core.storage import store
 from ....core.storage.stored import Checkpoint
 from ....core.storage.writing import content_digest
 from ..config import settings
-from ..config.saved import Inherited
+from ..config.saved import SourceRun
 from ..data.revisions import dataset_commits
 from ..models import hub, peft
 from ..models.base import Model
@@ -24,7 +24,7 @@ from .folder import RunFolder
 log = logging.getLogger(__name__)
 
 
-def load(config: Config, model: Model[Any], inherited: Inherited | None) -> tuple[dict[str, Any], tuple[str, ...]]:
+def load(config: Config, model: Model[Any], inherited: SourceRun | None) -> tuple[dict[str, Any], tuple[str, ...]]:
     """Returns the record for origin.json, and the names of the tensors that are still random."""
     source = Path(config.init) if config.init else model.pretrained_weights()
     commits = _commits(config, inherited)
@@ -58,7 +58,7 @@ def load(config: Config, model: Model[Any], inherited: Inherited | None) -> tupl
     }, report.skipped
 
 
-def _commits(config: Config, inherited: Inherited | None) -> dict[str, Any]:
+def _commits(config: Config, inherited: SourceRun | None) -> dict[str, Any]:
     """Those of the hub's model and datasets. A run that starts from another has that run's model."""
     name = config.model.name
     if inherited and inherited.config["model"]["name"] == name:
@@ -116,7 +116,7 @@ def reload(model: Model[Any], checkpoint: Checkpoint, wanted_by: str) -> tuple[P
 
 
 def config_of(weights: Path) -> Mapping[str, Any] | None:
-    stored = Inherited.open(weights if store.is_checkpoint(weights) else None)
+    stored = SourceRun.open(weights if store.is_checkpoint(weights) else None)
     return stored.config if stored else None
 
 
@@ -148,5 +148,5 @@ def refuse_outdated(model: Model[Any], skip: Sequence[str]) -> None:
         raise InputError(
             "These weights were trained with another tokenizer, so their vocabulary layers do not fit this one. "
             "Leave the tokenizer as it was, or start those layers afresh: pass ",
-            Fix("skip", [*skip, *model.mismatched_layers]),
+            Hint("skip", [*skip, *model.mismatched_layers]),
         )

@@ -164,7 +164,7 @@ class Tracker:
 
 def _evenly(rows: Sequence[Mapping[str, Any]], most: int) -> list[Mapping[str, Any]]:
     count = min(most, len(rows))
-    return [rows[place * len(rows) // count] for place in range(count)]
+    return [rows[index * len(rows) // count] for index in range(count)]
 
 
 def _reason(error: Exception) -> str:

@@ -20,7 +20,7 @@ from ..config.saved import CONFIG, JOB_KEYS
 from ..config.values import changed, plain
 from ..schema import Config, MergeConfig, RunKeys
 from .folder import RunFolder
-from .origin import Origin, named_model, saved_config
+from .origin import JobSpec, named_model, saved_config
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +28,7 @@ _OF_ANY_JOB = ("data", "cache", "wandb", "trainer.device", "trainer.precision")
 _MERGE_KEYS = {"last": ["k"], "best": ["k"], "interval": ["k", "first", "last"], "soup": ["k"], "wise": ["alpha"]}
 
 
-def model_origin(schema: type[Config], composed: DictConfig, job: Job, reads_corpus: bool) -> Origin:
+def model_origin(schema: type[Config], composed: DictConfig, job: Job, reads_corpus: bool) -> JobSpec:
     """Its source is the checkpoint with the weights. A published model has none."""
     if composed.run is None and not job.names("model", "model.name"):
         raise InputError("Name the model: run=RUN_OR_CHECKPOINT, or model=PRESET for a published one.")
@@ -48,7 +48,7 @@ def model_origin(schema: type[Config], composed: DictConfig, job: Job, reads_cor
             config = changed(config, job.unnamed(config.keys_for_use(Checkpoint.open(checkpoint).side_files())))
     else:
         config = _published(resolve(schema, composed, job, defaults=named_model(schema, composed, job)), path, job)
-    return Origin(changed(config, job.unnamed(config.reported_keys())), RunFolder(job.folder.resolve()), checkpoint)
+    return JobSpec(changed(config, job.unnamed(config.reported_keys())), RunFolder(job.folder.resolve()), checkpoint)
 
 
 def _published(config: Any, path: Path, job: Job) -> Any:
@@ -61,7 +61,7 @@ def _published(config: Any, path: Path, job: Job) -> Any:
     return config
 
 
-def averaging_origin(schema: type[Config], composed: DictConfig, job: Job) -> tuple[Origin, list[RunFolder]]:
+def averaging_origin(schema: type[Config], composed: DictConfig, job: Job) -> tuple[JobSpec, list[RunFolder]]:
     own = [*JOB_KEYS, "keymap", "dry_run"]
     _refuse_idle_keys(job, [*own, *schema.inference_keys()])
     named = list(composed.run) if isinstance(composed.run, ListConfig) else [composed.run]
@@ -72,7 +72,7 @@ def averaging_origin(schema: type[Config], composed: DictConfig, job: Job) -> tu
     config = changed(_from_run(schema, composed, job, runs[0].path, own), {"run": paths if paths[1:] else paths[0]})
     with located("merge."):
         _check_merge(config.merge, job, len(runs))
-    return Origin(config, RunFolder(job.folder.resolve())), runs
+    return JobSpec(config, RunFolder(job.folder.resolve())), runs
 
 
 def _from_run(schema: type[Config], composed: DictConfig, job: Job, run: Path, own: Sequence[str]) -> Any:

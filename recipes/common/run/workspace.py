@@ -6,24 +6,24 @@ from contextlib import ExitStack, contextmanager
 import torch
 
 from ....core.errors import InputError, located
-from ....core.training.ranks import on_first, pick_device, process_group
+from ....core.training.ranks import on_rank_zero, pick_device, process_group
 from ..cli.job import Job
 from ..cli.overrides import argument
 from .folder import RunFolder
-from .origin import Origin
+from .origin import JobSpec
 from .tracking import Tracker
 
 
 @contextmanager
-def workspace(origin: Origin, job: Job) -> Iterator[tuple[torch.device, Tracker]]:
+def workspace(origin: JobSpec, job: Job) -> Iterator[tuple[torch.device, Tracker]]:
     with located("trainer."):
         device = pick_device(origin.config.trainer.device)
     with process_group(device), ExitStack() as held:
         # Each rank has named a folder after its own clock. The first rank's is the run's.
-        origin.folder = RunFolder(on_first(lambda: origin.folder.path))
+        origin.folder = RunFolder(on_rank_zero(lambda: origin.folder.path))
         if job.timestamped and origin.source == job.folder.resolve():
             origin.source = origin.folder.path
-        on_first(lambda: _claim(origin, job, held))
+        on_rank_zero(lambda: _claim(origin, job, held))
         tracker = Tracker(job, origin.folder.path)
         try:
             yield device, tracker
@@ -37,7 +37,7 @@ def workspace(origin: Origin, job: Job) -> Iterator[tuple[torch.device, Tracker]
             tracker.finish()
 
 
-def _claim(origin: Origin, job: Job, held: ExitStack) -> None:
+def _claim(origin: JobSpec, job: Job, held: ExitStack) -> None:
     if not origin.config.dry_run:
         held.enter_context(origin.folder.locked())
         if not origin.in_place and (folder := origin.folder).is_used():

@@ -12,8 +12,8 @@ from tokenizers import Tokenizer
 
 from ....core.errors import InputError, located, some
 from ....core.storage import store
-from ....core.training.ranks import on_first
-from ..config.saved import Inherited
+from ....core.training.ranks import on_rank_zero
+from ..config.saved import SourceRun
 from ..config.values import plain
 from ..schema import Config, TokenizerConfig
 from .tokenizer import Defaults, load_tokenizer, train_tokenizer, with_dropout, without_dropout
@@ -25,7 +25,7 @@ _MOST_TEXTS_MISSPELT = 0.1
 _MOST_CHARACTERS_LACKING = 0.003
 
 
-def earlier_tokenizer(config: Config, inherited: Inherited | None, layers: str | None) -> Tokenizer | None:
+def earlier_tokenizer(config: Config, inherited: SourceRun | None, layers: str | None) -> Tokenizer | None:
     """The one that the starting weights were trained with. ``layers`` selects those that would fit no other."""
     if inherited is not None:
         return load_tokenizer(inherited.checkpoint.file(store.TOKENIZER))
@@ -45,7 +45,7 @@ def earlier_tokenizer(config: Config, inherited: Inherited | None, layers: str |
 def choose_tokenizer(
     wanted: TokenizerConfig,
     old: Tokenizer | None,
-    inherited: Inherited | None,
+    inherited: SourceRun | None,
     texts: Callable[[], Sequence[str]],
     defaults: Defaults,
 ) -> Tokenizer:
@@ -61,7 +61,7 @@ def choose_tokenizer(
             return base
         options = (wanted.model, wanted.vocab_size, wanted.special_tokens, wanted.options, base, defaults)
         # Training is not repeatable, so one rank does it for all.
-        return Tokenizer.from_str(on_first(lambda: train_tokenizer(texts(), *options).to_str()))
+        return Tokenizer.from_str(on_rank_zero(lambda: train_tokenizer(texts(), *options).to_str()))
 
 
 class Vocabulary:

@@ -130,7 +130,7 @@ def _table(file: Path, chosen: Mapping[str, str | None], wanted: Languages) -> P
 
     def without_header(rows: Sequence[Sequence[str]], delimiter: str) -> Sequence[str] | None:
         if chosen and all(str(name).isdigit() for name in chosen.values()):
-            return [str(place + 1) for place in range(usual_width(rows))]
+            return [str(index + 1) for index in range(usual_width(rows))]
         # With commas, any prose would pass for a table.
         is_paired = not chosen and delimiter == "\t" and 2 * sum(len(row) == 2 for row in rows) > len(rows)
         return _ROLES if is_paired else None

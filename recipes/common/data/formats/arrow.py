@@ -78,13 +78,13 @@ def _with_plain_times(batch: Any) -> Any:
     """A duration becomes seconds, and any other time text."""
     import pyarrow
 
-    for place, field in enumerate(batch.schema):
+    for index, field in enumerate(batch.schema):
         if pyarrow.types.is_duration(field.type):
-            ticks = batch.column(place).cast("int64").to_pylist()
+            ticks = batch.column(index).cast("int64").to_pylist()
             seconds = [count and count / _TICKS_A_SECOND[field.type.unit] for count in ticks]
-            batch = batch.set_column(place, field.name, pyarrow.array(seconds, "float64"))
+            batch = batch.set_column(index, field.name, pyarrow.array(seconds, "float64"))
         elif pyarrow.types.is_temporal(field.type):
-            batch = batch.set_column(place, field.name, batch.column(place).cast("string"))
+            batch = batch.set_column(index, field.name, batch.column(index).cast("string"))
     return batch
 
 

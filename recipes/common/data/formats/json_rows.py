@@ -118,9 +118,9 @@ class _Scanner:
         self._move(space.end() if space else self._place)
         return self._text[self._place : self._place + 1]
 
-    def _move(self, place: int) -> None:
-        self._line += self._text.count("\n", self._place, place)
-        self._place = place
+    def _move(self, index: int) -> None:
+        self._line += self._text.count("\n", self._place, index)
+        self._place = index
 
     def _error(self, fault: str) -> InputError:
         return InputError(f"{self._file}:{self._line}: {fault}. Mend the file there.")

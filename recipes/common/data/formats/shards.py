@@ -27,8 +27,8 @@ def set_of(file: str) -> str:
     # The hub spreads a large split over train-part0/ and so on, and Spark over year=2024/ and so on.
     *folders, name = (re.sub(r"-part\d+$", "", segment) for segment in file.split("/"))
     folders = [folder.removeprefix("split=") for folder in folders if "=" not in folder.removeprefix("split=")]
-    plain = [place for place, folder in enumerate(folders) if is_plain(folder)]
-    named = plain or [place for place, folder in enumerate(folders) if split_of(folder)]
+    plain = [index for index, folder in enumerate(folders) if is_plain(folder)]
+    named = plain or [index for index, folder in enumerate(folders) if split_of(folder)]
     if named and (plain or not split_of(name)):
         return "/".join(folders[: named[-1] + 1])
     return posixpath.join(*folders, numbered[1] if (numbered := NUMBERED.fullmatch(name)) else split_of(name))

@@ -11,7 +11,7 @@ from ..names import Names
 from ..storage import store
 from ..storage.retention import best_first
 from .options import Progress
-from .ranks import on_first
+from .ranks import on_rank_zero
 
 
 @dataclass(frozen=True)
@@ -35,5 +35,5 @@ def best_checkpoint(parent: Path | None, progress: Progress, higher_is_better: b
     if parent is None:
         return None
     ranked = [store.step_folder(parent, step) for step in best_first(progress.saved, higher_is_better)]
-    best = on_first(lambda: next(filter(Path.is_dir, ranked), None))
+    best = on_rank_zero(lambda: next(filter(Path.is_dir, ranked), None))
     return None if best == store.step_folder(parent, progress.step) else best
