@@ -89,17 +89,15 @@ def _check(config: AsrConfig, source: Source) -> None:
     if config.tokenizer != TokenizerConfig() and not is_ctc:
         raise InputError(f"{config.model.name} keeps its own tokenizer. The tokenizer keys are for CTC models.")
     if config.model.family != "whisper":
-        _refuse_whisper_keys(config, source)
+        _refuse_whisper_keys(config)
     check_inherited(config.model, source.run)
 
 
-def _refuse_whisper_keys(config: AsrConfig, source: Source) -> None:
-    """A key counts as set where it has neither its default nor the value that the run was stored with."""
-    stored = source.run.config if source.run else {}
+def _refuse_whisper_keys(config: AsrConfig) -> None:
     for key in _WHISPER_KEYS:
         section, name = key.split(".")
         values = getattr(config, section)
-        if getattr(values, name) not in (getattr(type(values), name), stored.get(section, {}).get(name)):
+        if getattr(values, name) != getattr(type(values), name):
             raise InputError(f"{key} is for Whisper, and has no effect on {config.model.name}. Leave it out.")
 
 

@@ -65,7 +65,7 @@ class AsrConfig(Config):
 
     @staticmethod
     def training_keys() -> tuple[str, ...]:
-        return "model.window", "model.long_audio", "model.embedding_rows"
+        return *Config.training_keys(), "model.window", "model.long_audio", "model.embedding_rows"
 
     def keys_for_use(self, files: Mapping[str, bytes]) -> dict[str, Any]:
         """Where rows had languages of their own, data.language was only for those that had none."""

@@ -50,8 +50,16 @@ class Recipe:
     def build(self, config: Any, inherited: SourceRun | None, splits: Collection[str] = SPLITS) -> "Task":
         """``inherited`` is the checkpoint that the weights will come from."""
         source = Source(config.model.name, inherited)
+        if inherited and _had_no_test_split(inherited, config):
+            splits = [split for split in splits if split != "test"]
         corpus = self.data(config, source, splits) if splits else Corpus()
         model = self.model(config, source, corpus)
         from .task import Task  # after the parts, so that a wrong path is reported without waiting for torch
 
         return Task(config, corpus, model, self.metric(config, corpus))
+
+
+def _had_no_test_split(run: SourceRun, config: Config) -> bool:
+    """Then one that is found beside its training data now may hold rows that it has trained on."""
+    is_own_data = run.continued and config.data.test is None and config.data.train == run.config["data"]["train"]
+    return bool(is_own_data and config.data.train and "test" not in run.notes.get("data", ["test"]))

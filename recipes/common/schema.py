@@ -208,7 +208,7 @@ class Config(Section):
     @staticmethod
     def training_keys() -> tuple[str, ...]:
         """The model keys that say how to train it, not what it is. ``init`` does not bring these."""
-        return ()
+        return ("model.head_lr",)
 
     def reported_keys(self) -> dict[str, Any]:
         """The values of inference keys under which results are scored, where validation takes a short cut."""

@@ -16,6 +16,7 @@ _OF_A_WHISPER_RUN = {
     "data.restyle": False,
     "decode.cut_loops": False,
 }
+_HEAD_RULE = {"name": "head", "match": "head", "lr": 3e-3}
 #: The data key that tells the recipe of a run which did not record it.
 _RECIPES = {"language": "asr", "source_language": "translation"}
 #: What the entries of data.columns stand for, where it is a list.
@@ -54,6 +55,7 @@ def _from_version_1(run: Migrated) -> None:
     if run.config["model"].get("family") == "t5" and run.config["trainer"].get("precision") == "fp16":
         run.config["trainer"]["precision"] = "auto"
         run.changes.append("T5 overflows in fp16, so trainer.precision is now auto.")
+    _take_head_rule(run)
     if recipe != "asr":
         return
     model = run.config["model"]
@@ -65,6 +67,9 @@ def _from_version_1(run: Migrated) -> None:
     if model.get("family") == "wav2vec2" and not masks_padding:
         run.changes.append("Padding is now masked in training, so a clip no longer depends on its batch.")
     if model.get("family") != "whisper":
+        for key in ("long_audio", "embedding_rows"):  # which only Whisper ever read
+            model.pop(key, None)
+        run.config.get("decode", {}).pop("cut_loops", None)
         return
     _write_out(run, _OF_A_WHISPER_RUN)
     if not follows_rows:
@@ -77,6 +82,22 @@ def _from_version_1(run: Migrated) -> None:
         )
         if "data" in run.notes:  # what they were scored on can no longer be given to the model
             run.notes["data"] = dict.fromkeys(run.notes["data"], "trimmed")
+
+
+def _take_head_rule(run: Migrated) -> None:
+    """The classifier's own rule becomes model.head_lr, where that gives the head the same learning rate."""
+    config = run.config
+    rules = config.get("groups", {}).get("rules", [])
+    has_adapter = config.get("adapter", {}).get("name", "none") != "none"
+    default = config["adapter" if has_adapter else "model"].get("lr")
+    if _HEAD_RULE not in rules:
+        return
+    if config["optim"].get("lr") == default and str(config["optim"].get("name")).lower().startswith("adam"):
+        rules.remove(_HEAD_RULE)
+        config["model"]["head_lr"] = _HEAD_RULE["lr"]
+        run.changes.append("The head's rule in groups.rules is now model.head_lr, which follows optim.lr.")
+    else:
+        run.changes.append("The head keeps its rule in groups.rules, which counts over optim.lr.")
 
 
 def _note_prefix(run: Migrated, languages: list[str] | None) -> None:

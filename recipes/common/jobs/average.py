@@ -47,7 +47,7 @@ from .merge_choice import Choice
 log = logging.getLogger(__name__)
 
 #: The keys of ``model`` that shape training, and not what the weights mean.
-_FREE_IN_A_SOUP = {"name", "lr", "dropout", "layerdrop", "label_smoothing", "long_audio", "embedding_rows"}
+_FREE_IN_A_SOUP = {"name", "lr", "head_lr", "dropout", "layerdrop", "label_smoothing", "long_audio", "embedding_rows"}
 
 
 def average(origin: JobSpec, runs: list[RunFolder], job: Job, recipe: Recipe) -> JobResult:

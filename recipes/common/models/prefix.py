@@ -40,7 +40,7 @@ def open_cache(config: CacheConfig) -> DiskCache | None:
 @cache
 def code_digest(task: str) -> str:
     """Changes with a task's source and the libraries under it, so that an edit or an upgrade finds no stale entry."""
-    files = [*sorted((Path(__file__).parents[2] / task).rglob("*.py")), *sorted(Path(__file__).parent.glob("*.py"))]
+    files = [file for folder in (task, "common") for file in sorted((Path(__file__).parents[2] / folder).rglob("*.py"))]
     return digest_of([file.read_bytes() for file in files], torch.__version__, version("transformers"))
 
 

@@ -59,11 +59,11 @@ def with_sets(task: Task, splits: Evaluations) -> dict[str, Evaluation]:
             if "set" in row:
                 sets.setdefault(row["set"], []).append(row)
         found[split] = evaluation
-        found |= {f"{split}/{name}": _evaluation(task, sets[name]) for name in sorted(sets)}
+        found |= {f"{split}/{name}": evaluation_of(task, sets[name]) for name in sorted(sets)}
     return found
 
 
-def _evaluation(task: Task, rows: list[Prediction]) -> Evaluation:
+def evaluation_of(task: Task, rows: list[Prediction]) -> Evaluation:
     return Evaluation(task.scores(task.scorer.totals(rows)), rows)
 
 

@@ -12,7 +12,7 @@ from ..data.digests import digest_of
 from ..models.prefix import open_cache
 from ..schema import Config
 from ..task import Task
-from .results import score, scored_splits, scoring_settings, with_sets
+from .results import evaluation_of, score, scored_splits, scoring_settings, with_sets
 
 log = logging.getLogger(__name__)
 
@@ -33,10 +33,10 @@ def starting_scores(task: Task, config: Config) -> dict[str, Evaluation]:
         key = digest_of("predictions", weights, own, mixed.name, mixed.device.type)
         if disk and own and (known := on_rank_zero(lambda: bytes(disk.read(key) or b""))):
             log.info("The starting model's %s scores come from the cache.", split)
-            return Evaluation(*json.loads(known))
+            return evaluation_of(task, json.loads(known))
         found = score(task, split, config.trainer.precision)
         if disk and own:
-            on_rank_zero(lambda: disk.write(key, json.dumps([found.scores, found.predictions]).encode()))
+            on_rank_zero(lambda: disk.write(key, json.dumps(found.predictions).encode()))
         return found
 
     return with_sets(task, {split: of_split(split) for split in scored_splits(task)})

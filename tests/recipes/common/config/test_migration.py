@@ -46,3 +46,27 @@ def test_a_config_of_a_later_release_is_refused(tmp_path):
     file = write(tmp_path / "config.yaml", dump(plain(AsrConfig()) | {"config_version": 99}))
     with pytest.raises(InputError, match=r"config\.yaml.*99.*Upgrade"):
         read_config(tmp_path / file)
+
+
+def test_a_classifiers_head_rule_becomes_its_key_where_that_means_the_same():
+    config = read_yaml(RELEASES / "5ad2a85/classifier/config.yaml")
+    found = migrate(config).config
+    assert (found["model"]["head_lr"], found["groups"]["rules"]) == (3e-3, [])
+    config["optim"]["lr"] = 1e-5
+    assert migrate(config).config["groups"]["rules"] == config["groups"]["rules"]
+
+
+def test_a_ctc_run_loses_whispers_keys():
+    config = read_yaml(RELEASES / "5ad2a85/conformer/config.yaml")
+    config["model"]["family"] = "wav2vec2"
+    run = migrate(config)
+    assert not run.config["model"].keys() & {"window", "long_audio", "embedding_rows", "mask_padding"}
+    assert "Padding is now masked" in " ".join(run.changes)
+
+
+def test_a_t5_run_keeps_the_prefix_that_it_learned_and_leaves_fp16():
+    config = read_yaml(RELEASES / "5ad2a85/translation/config.yaml")
+    config["model"]["family"], config["trainer"]["precision"] = "t5", "fp16"
+    run = migrate(config, {"languages.json": ["en", "my"]}.get)
+    assert run.notes["task_specific_params"] == {"translation_en_to_my": {"prefix": "translate English to Myanmar: "}}
+    assert run.config["trainer"]["precision"] == "auto"

@@ -5,6 +5,7 @@ import shutil
 import signal
 from pathlib import Path
 
+import pyarrow.parquet
 import pytest
 import soundfile
 import yaml
@@ -14,6 +15,7 @@ from frostline.recipes.asr.demos import smoke as speech
 
 from clips import write
 from commands import ROOT, checkpoint, lines, results, saved_steps
+from encoders import encoder_folder
 from toy import assert_same
 from wandb_files import offline_runs
 
@@ -166,3 +168,18 @@ def test_messages_name_the_way_out(train, script):
     assert "args_no_hyphens" in train("--optim.lr=0.1", status=1).err
     done = script("translation/train", "+experiment=translation/finetune", "data=smoke", status=1)
     assert "nothing to fine-tune" in done.err
+
+
+def test_a_test_split_that_appears_beside_the_training_data_is_not_scored(script):
+    def shard(name, texts):
+        Path("corpus").mkdir(exist_ok=True)
+        table = pyarrow.table({"text": texts, "label": [text.split()[0] for text in texts]})
+        pyarrow.parquet.write_table(table, f"corpus/{name}.parquet")
+
+    texts = [f"{verb} my {number}" for verb in ("pay", "drop") for number in range(10)]
+    shard("train", texts)
+    model = f"model.name={encoder_folder('encoder')}"
+    script("classification/train", model, "data.train=corpus", "trainer.max_steps=1", "hydra.run.dir=run")
+    shard("test", texts[:4])
+    script("classification/evaluate", "run=run", "hydra.run.dir=scored")
+    assert set(results("scored")["after"]) == {"valid"}
