@@ -111,11 +111,12 @@ def write_adapter(
 
 
 def _whole_modules(model: Model[Any], source: Checkpoint, plain: Mapping[str, Tensor], base: str) -> list[str]:
-    """The heads that started afresh. All else must be as published, or the adapter would not fit its base."""
+    """The heads that started afresh or grew. All else must be as published, or the adapter would not fit its base."""
     if (published := model.pretrained_weights()) is None:
         raise InputError("This model has no published weights for an adapter to go on. Leave --format out.")
     record = source.record(store.ORIGIN) or {}
-    report = starting_weights.load_into(model, published, {}, record.get("skip", []), record.get("new", []))
+    skip = [*record.get("skip", []), *record.get("grown", [])]
+    report = starting_weights.load_into(model, published, {}, skip, record.get("new", []))
     own = Names(model.module).stored
     if moved := [name for name in report.loaded if not torch.equal(own[name], plain[name])]:
         raise InputError(

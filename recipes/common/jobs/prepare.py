@@ -67,7 +67,8 @@ def prepare(
     learned = [name for name, parameter in Names(model).parameters.items() if parameter.requires_grad]
     start = checkpoint.record(store.ORIGIN) if checkpoint else None
     if config.adapter.name == "lora":
-        head = (start or {}).get("new", []) if checkpoint else task.network.new_layers
+        record = start or {"new": task.network.new_layers, "grown": task.network.grown_layers}
+        head = [*record.get("new", []), *record.get("grown", [])]
         add_adapters(
             config, task, [*head, *settings.selectors(config.keymap.skip)], checkpoint.names if checkpoint else ()
         )
@@ -97,6 +98,10 @@ def prepare(
             f"{frozen[stuck[0]]} would freeze random weights: {some(stuck, 2)}.\n"
             "Load trained ones with init=PATH, or pass freeze.allow_random=true if you mean it."
         )
+    grown = Names(model).tree.select(task.network.grown_layers)
+    if stuck := [name for name in grown if name in frozen and not config.freeze.allow_random]:
+        fault = f"{frozen[stuck[0]]} would freeze the head, which could then never learn its new tokens."
+        raise InputError(f"{fault} Let it train, or pass freeze.allow_random=true if you mean it.")
     head = Names(model).tree.select([] if restored else task.network.new_layers)
     has_weights = restored or (start and start["source"] is not None)
     if (random := tuple(name for name in random if name not in head)) and has_weights:

@@ -63,6 +63,8 @@ class Model(Generic[ExampleT]):
     prefix: FrozenPrefix | None = None
     #: Selectors of a head that the starting weights lack, or have for another purpose. It starts random.
     new_layers: Sequence[str] = ()
+    #: Selectors of a head that has more rows than in the starting weights. It trains whole beside an adapter.
+    grown_layers: Sequence[str] = ()
     #: Selectors of the layers whose starting weights belong to another tokenizer.
     mismatched_layers: Sequence[str] = ()
     #: Tensors that play no part: published weights may lack them, or have them though the module does not.

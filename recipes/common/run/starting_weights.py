@@ -54,6 +54,7 @@ def load(config: Config, model: Model[Any], inherited: SourceRun | None) -> tupl
         "rename": rename,
         "skip": skip,
         "new": list(model.new_layers),
+        "grown": list(model.grown_layers),
         **commits,
     }, report.skipped
 

@@ -149,7 +149,7 @@ def test_a_family_freezes_adapts_resumes_averages_and_exports(train, average, sc
 
     train(*base, "+adapter=lora", "data.augment=true", "optim.lr=1e-2", "trainer.save_every=1", "hydra.run.dir=whole")
     train(f"resume={checkpoint('whole', 1)}", "hydra.run.dir=resumed")
-    assert_same(read_weights("resumed"), read_weights("whole"))
+    assert_same(read_weights(checkpoint("resumed", 2)), read_weights(checkpoint("whole", 2)))
     average("run=whole", "merge.k=2", "hydra.run.dir=mean")
     script("export", "mean", "--out", "export", "--dtype", "float32")
     assert_export_gives("mean", "export")
@@ -172,6 +172,22 @@ def test_the_head_grows_for_letters_that_the_model_lacks(train, average, script,
     assert_as_in_transformers(task_for("export", family), "export")
     tokenizer = transformers.AutoTokenizer.from_pretrained("export")
     assert {"é", "ж"} < {token.lower() for token in tokenizer.get_vocab()}
+
+
+@pytest.mark.parametrize("family", ["wav2vec2", "parakeet_ctc"])
+def test_a_grown_head_trains_beside_an_adapter_and_is_exported_with_it(train, script, family):
+    save_model(family)
+    write_corpus("ré жo")
+    base = ["model.name=base", *DATA, "data.batch_size=2", "trainer.epochs=1"]
+    assert "new tokens" in train(*base, "freeze.patterns=[head]", status=1).err
+    train(*base, "+adapter=lora", "trainer.save_every=1", "hydra.run.dir=run")
+    moved = changed(read_weights(checkpoint("run", 1)), read_weights(checkpoint("run", 2)))
+    assert any(name.endswith("head.weight") for name in moved)
+    train(f"resume={checkpoint('run', 1)}", "hydra.run.dir=resumed")
+    assert_same(read_weights(checkpoint("resumed", 2)), read_weights(checkpoint("run", 2)))
+    script("export", "run", "--out", "adapter", "--format", "peft", "--dtype", "float32")
+    train("init=adapter", *base, "optim.lr=1e-12", "hydra.run.dir=again")
+    assert hypotheses("again") == hypotheses("run")
 
 
 @pytest.mark.parametrize("kind", ["Wav2Vec2ForPreTraining", "HubertModel"])
