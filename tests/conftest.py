@@ -1,4 +1,5 @@
 import gc
+import json
 import os
 import re
 import sys
@@ -84,6 +85,16 @@ def train(tmp_path, monkeypatch):
 def smoke(train):
     """The smoke experiment, under the shipped defaults."""
     return lambda *arguments, **options: train("+experiment=asr/smoke", *arguments, **options)
+
+
+@pytest.fixture
+def short_window(monkeypatch):
+    """The smoke Whisper hears 10 s and not 30, which halves a job's time. Every setting is still the shipped one."""
+    from frostline.recipes.asr.demos import smoke
+
+    files = smoke.model_files()
+    files["config.json"] = json.dumps(json.loads(files["config.json"]) | {"max_source_positions": 500}).encode()
+    monkeypatch.setattr(smoke, "model_files", lambda: dict(files))
 
 
 @pytest.fixture

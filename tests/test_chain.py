@@ -2,12 +2,16 @@
 
 import shlex
 
+import pytest
+
 from frostline.core import read_weights
 
 from commands import ROOT, SMALL_CONFORMER, TRAIN, results
 from forked import run_forked
 from toy import changed
 from wandb_files import offline_runs
+
+pytestmark = pytest.mark.usefixtures("short_window")
 
 
 def test_the_whole_chain(tmp_path):

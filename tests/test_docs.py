@@ -22,6 +22,8 @@ from clips import write
 from commands import ROOT, SMALL_CONFORMER, blocks, run_python
 from encoders import encoder_folder
 
+pytestmark = pytest.mark.usefixtures("short_window")
+
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md")), *ROOT.glob("recipes/*/README.md")]
 SET_UP = re.compile(r"(python3 -m venv|\.venv/bin/pip|\.venv/bin/pytest|pip install|git clone|bash \.ci/|source )")
 

@@ -10,6 +10,8 @@ from frostline.core import read_weights
 from commands import checkpoint, lines, results
 from toy import assert_same, changed
 
+pytestmark = pytest.mark.usefixtures("short_window")
+
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
 
 

@@ -14,7 +14,11 @@ def test_speech(script):
     tone("c.wav", 1.5)
     tone("b.wav", 0.25, 8000)
     tone("long.wav", 31, 8000)
-    good = [("a.wav", "one\ttwo\u2028three\nfour"), ("b.wav", "a quiet cаt on the warm mat\u200b"), ("c.wav", "cafÃ©")]
+    good = [
+        ("a.wav", "one\ttwo\u2028three\nfour"),
+        ("b.wav", "a quiet cаt on the warm mat\u200b"),
+        ("c.wav", "Â«cafeÂ»"),
+    ]
     manifest("m.jsonl", *good, ("absent.wav", "x"), ("long.wav", "x"))
     out = script("check_data", "m.jsonl", status=1).out
     for text in ("NeMo JSON Lines", "3 usable, 2 bad", "1 at 8 kHz mono", "(3.2 s)", "0 rows repeat the audio"):

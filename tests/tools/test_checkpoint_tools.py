@@ -13,6 +13,8 @@ from frostline.tools import cli
 from commands import ROOT, lines, run_in_process, run_python
 from toy import Net, assert_same, weights
 
+pytestmark = pytest.mark.usefixtures("short_window")
+
 frostline = functools.partial(run_in_process, command=cli.main)
 
 

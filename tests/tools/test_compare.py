@@ -12,6 +12,8 @@ from scipy.stats import bootstrap
 from clips import write
 from commands import ROOT, results
 
+pytestmark = pytest.mark.usefixtures("short_window")
+
 
 def scored(folder, references, hypotheses, speakers=None, metric="wer"):
     rows = [

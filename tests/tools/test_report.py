@@ -9,6 +9,8 @@ from frostline.tools import cli
 
 from commands import results, run_in_process
 
+pytestmark = pytest.mark.usefixtures("short_window")
+
 report = functools.partial(run_in_process, "report", command=cli.main)
 
 

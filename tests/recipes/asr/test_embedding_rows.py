@@ -9,6 +9,8 @@ from whispers import make_task
 
 from frostline.core import Shard, read_weights
 
+pytestmark = pytest.mark.usefixtures("short_window")
+
 TABLE = "model.decoder.embed_tokens.weight"
 
 

@@ -22,6 +22,8 @@ from clips import manifest, tone, write
 from commands import lines, results
 from toy import assert_same
 
+pytestmark = pytest.mark.usefixtures("short_window")
+
 
 @pytest.fixture(autouse=True)
 def here(tmp_path, monkeypatch):

@@ -169,7 +169,7 @@ def test_the_smoothed_loss_is_that_of_torch(train, family):
 def test_it_learns_and_higher_is_better_everywhere(smoke, script):
     settings = [
         "trainer.epochs=40",
-        "trainer.save_every=40",
+        "trainer.save_every=80",
         "model.dropout=0",
         "trainer.keep_last=1",
         "trainer.keep_best=2",

@@ -24,6 +24,8 @@ from frostline.recipes.translation.schema import TranslationConfig
 from clips import write
 from commands import ROOT, TRAIN, run_python
 
+pytestmark = pytest.mark.usefixtures("short_window")
+
 PRESETS = [file.relative_to(ROOT / "conf") for file in sorted((ROOT / "conf").glob("*/**/*.yaml"))]
 PRESETS = [file for file in PRESETS if file.parts[0] != "hydra"]
 

@@ -6,6 +6,8 @@ from omegaconf import OmegaConf
 from commands import lines
 from encoders import encoder_folder
 
+pytestmark = pytest.mark.usefixtures("short_window")
+
 #: Without the smoke experiment, which has an optim.lr of its own.
 SPEECH = ["model=whisper_smoke", "data=smoke", "freeze.allow_random=true"]
 FIRST_STEP = ["schedule=constant", "schedule.warmup=0", "trainer.stop_at=1"]

@@ -12,6 +12,8 @@ from frostline.recipes.asr.scoring import ErrorRates
 from commands import checkpoint, lines, results, saved_steps
 from toy import assert_same
 
+pytestmark = pytest.mark.usefixtures("short_window")
+
 EVERY_STEP = ["trainer.max_steps=8", "trainer.save_every=1"]
 
 

@@ -11,6 +11,8 @@ from frostline.core import read_weights
 from commands import checkpoint, lines, results, saved_steps
 from toy import assert_same, changed
 
+pytestmark = pytest.mark.usefixtures("short_window")
+
 
 def moments(run, step):
     files = [checkpoint(run, step) / f"{name}.safetensors" for name in ("optimizer", "parked")]

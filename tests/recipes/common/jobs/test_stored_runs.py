@@ -19,6 +19,8 @@ from encoders import encoder_folder
 from toy import assert_same
 from wandb_files import offline_runs
 
+pytestmark = pytest.mark.usefixtures("short_window")
+
 SHORT = ["trainer.epochs=1", "data.language=en"]
 
 

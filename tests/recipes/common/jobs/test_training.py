@@ -15,6 +15,8 @@ from frostline.core import read_weights
 from commands import checkpoint, lines, results, saved_steps
 from toy import assert_same, changed
 
+pytestmark = pytest.mark.usefixtures("short_window")
+
 PARTS = {"encoder": ("model.encoder",), "decoder": ("model.decoder", "proj_out")}
 PARTS["embeddings"] = ("model.decoder.embed_tokens", "proj_out")
 POSITIONS = "model.encoder.embed_positions.weight"

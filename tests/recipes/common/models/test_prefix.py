@@ -20,6 +20,8 @@ from frostline.recipes.common.models.prefix import Store
 from clips import tone
 from commands import SMALL_CONFORMER, lines, results
 
+pytestmark = pytest.mark.usefixtures("short_window")
+
 FROZEN = ["+freeze=encoder", "trainer.epochs=1", "cache.dir=cache"]
 
 
@@ -92,7 +94,7 @@ def test_the_key_follows_weights_content_and_window_but_not_paths_or_batches(smo
     assert computed(smoke(*own)) == [0]
     tone("data/train-0.wav")
     assert computed(smoke(*own)) == [1]
-    assert computed(smoke(*FROZEN, "seed=1")) == computed(smoke(*FROZEN, "cache.dir=cold"))
+    assert computed(smoke(*FROZEN, "seed=1")) == computed(smoke(*FROZEN, "seed=1", "cache.dir=cold"))
     before = set(entries())
     assert computed(smoke(*FROZEN, "model.window=full"))[0] == len(set(entries()) - before) > 0
     assert "off, since data.augment" in smoke(*FROZEN, "data.augment=true", "dry_run=true").out

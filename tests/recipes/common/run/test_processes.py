@@ -39,6 +39,7 @@ def test_twenty_kills_end_in_the_weights_of_the_unbroken_run(train, tmp_path):
         SMOKE,
         "+freeze=gradual",
         "trainer.max_steps=90",
+        "data.batch_size=2",
         "trainer.keep_last=2",
         "average=ema",
         "wandb.mode=disabled",

@@ -14,6 +14,8 @@ from clips import tone, write
 from commands import checkpoint, lines, results
 from toy import assert_same
 
+pytestmark = pytest.mark.usefixtures("short_window")
+
 LOOP = " and so on" * 40
 
 
