@@ -94,16 +94,14 @@ def test_a_dataset_on_the_hub_is_fetched_split_by_split(script, monkeypatch):
     class Hub(http.server.BaseHTTPRequestHandler):
         def do_HEAD(self):
             asked.append(self.path)
-            if "/org/name/" not in self.path:
+            if "/org/name" not in self.path:
                 return self.send_error(404)
             names = [file.relative_to("served").as_posix() for file in Path("served").rglob("*.*")]
             files = [{"type": "file", "path": name, "size": 1, "oid": "0"} for name in names]
-            is_listing = "/tree/" in self.path
-            content = (
-                json.dumps(files).encode()
-                if is_listing
-                else Path("served", self.path.partition("/main/")[2]).read_bytes()
-            )
+            if self.path.startswith("/api/"):
+                content = json.dumps(files if "/tree/" in self.path else {"id": "org/name", "sha": "1" * 40}).encode()
+            else:
+                content = Path("served", self.path.partition(f"/{'1' * 40}/")[2]).read_bytes()
             self.send_response(200)
             for name, value in {
                 "Content-Length": len(content),
