@@ -57,7 +57,7 @@ class Metric:
 class Bootstrap:
     #: (resamples, sides)
     scores: NDArray[np.float64]
-    #: What was drawn (speakers, recordings or examples), and how many there are.
+    #: What was drawn (speakers, recordings, mixed groups or examples), and how many there are.
     unit: str
     units: int
 
@@ -102,7 +102,9 @@ def _independent_groups(rows: Sequence[Row]) -> tuple[str, list[list[int]]]:
             name = next(((field, row[field]) for field in fields if field in row), index)
             groups.setdefault(name, []).append(index)
         if len(groups) >= FEWEST_UNITS and any(fields[0] in row for row in rows):
-            return unit, list(groups.values())
+            # Where only some rows name one, each of the others is a group of its own.
+            is_named = all(fields[0] in row for row in rows) or unit == "recordings"
+            return unit if is_named else "groups", list(groups.values())
     return "examples", [[index] for index in range(len(rows))]
 
 

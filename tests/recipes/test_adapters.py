@@ -16,8 +16,6 @@ from commands import SMALL_CONFORMER, checkpoint, lines, results
 from encoders import t5_folder
 from toy import changed
 
-pytestmark = pytest.mark.usefixtures("short_window")
-
 
 def losses(run):
     return [row["train/loss"] for row in lines(f"{run}/metrics.jsonl")]
