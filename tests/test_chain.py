@@ -2,16 +2,12 @@
 
 import shlex
 
-import pytest
-
 from frostline.core import read_weights
 
 from commands import ROOT, SMALL_CONFORMER, TRAIN, results
 from forked import run_forked
 from toy import changed
 from wandb_files import offline_runs
-
-pytestmark = pytest.mark.usefixtures("short_window")
 
 
 def test_the_whole_chain(tmp_path):
@@ -21,9 +17,14 @@ def test_the_whole_chain(tmp_path):
     data = ["data=smoke", "data.batch_size=4", "trainer.epochs=6"]
     run(TRAIN, "+experiment=asr/pretrain", *data, *SMALL_CONFORMER, "schedule.warmup=5", "hydra.run.dir=base")
     run(TRAIN, "+experiment=asr/finetune", *data, "init=base", "+freeze=encoder", "hydra.run.dir=tuned")
-    before = {file: file.stat().st_mtime_ns for file in (tmp_path / "tuned").rglob("*")}
+
+    def times():
+        """W&B's service may still be closing its log."""
+        return {file: file.stat().st_mtime_ns for file in (tmp_path / "tuned").rglob("*") if "wandb" not in file.parts}
+
+    before = times()
     out = run(ROOT / "recipes/asr/average.py", "-m", "run=tuned", "merge=last,best", "merge.k=1,2,3,5").out
-    assert {file: file.stat().st_mtime_ns for file in (tmp_path / "tuned").rglob("*")} == before
+    assert times() == before
 
     (sweep,) = tmp_path.glob("multirun/*/*")
     winner = tmp_path / out.partition("Best on valid: ")[2].splitlines()[0]

@@ -22,8 +22,6 @@ from clips import write
 from commands import ROOT, SMALL_CONFORMER, blocks, run_python
 from encoders import encoder_folder
 
-pytestmark = pytest.mark.usefixtures("short_window")
-
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md")), *ROOT.glob("recipes/*/README.md")]
 SET_UP = re.compile(r"(python3 -m venv|\.venv/bin/pip|\.venv/bin/pytest|pip install|git clone|bash \.ci/|source )")
 
@@ -69,7 +67,9 @@ def lay_out_data():
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
-def test_the_examples_run(train, page):
+def test_the_examples_run(train, page, request):
+    if page.name != "adapt-whisper.md":  # faster-whisper takes only a window of 30 s
+        request.getfixturevalue("short_window")
     lay_out_data()
     commands = [
         part.strip() for block in blocks(page, "sh") for line in block.splitlines() for part in line.split("&&")

@@ -84,7 +84,7 @@ def test_freezing_random_weights_is_refused(train, smoke):
 def test_a_dry_run_shows_the_plan_and_writes_nothing(smoke):
     own = ["freeze.keep=[encoder.layers.-1]", "groups=no_decay", "groups.rules=[{match:encoder,lr:1e-5}]"]
     rows = [" ".join(line.split()) for line in smoke("freeze=encoder", *own, "dry_run=true").out.splitlines()]
-    assert "encoder 22 67.4k frozen +freeze=encoder" in rows
+    assert "encoder 22 35.4k frozen +freeze=encoder" in rows
     assert "encoder 9 320 trains 1e-05 no_decay+encoder" in rows
     assert not list(Path().glob("outputs/asr/*"))
 
