@@ -6,7 +6,7 @@ from typing import Any
 
 from .asr.audio import RATE, read as read_audio
 from .asr.audio.features import LogMel
-from .asr.corpus import Clips, load_clips
+from .asr.corpus import Clips, check_data, load_clips
 from .asr.formats.manifest import Limits
 from .asr.schema import AsrDataConfig
 from .classification.corpus import load_texts
@@ -50,6 +50,7 @@ class SpeechConfig(Config):
 
 def speech_data(config: SpeechConfig, source: Source, splits: Collection[str]) -> Clips:
     """Clips in any speech format. An example has a ``clip`` for ``read_audio``, and its text as ``target``."""
+    check_data(config.data, splits)
     return load_clips(at_stored_commits(config.data, source.run), splits, Limits(_LONGEST_CLIP_SECONDS, len))
 
 

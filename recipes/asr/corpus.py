@@ -83,7 +83,6 @@ def demo_language(data: AsrDataConfig, splits: Collection[str]) -> str | None:
 
 
 def load_clips(data: AsrDataConfig, splits: Collection[str], limits: Limits) -> Clips:
-    check_data(data, splits)
     limits = replace(limits, keep_empty=data.keep_empty)
 
     def demo() -> dict[str, Path]:

@@ -7,16 +7,14 @@ import signal
 from collections.abc import Callable, Sequence
 from dataclasses import make_dataclass
 from functools import partial
-from pathlib import Path
 
 from hydra.core.config_store import ConfigStore
 from omegaconf import DictConfig
 from omegaconf.errors import OmegaConfBaseException
 
-from ... import conf
 from ...core.errors import InputError
 from ...core.training.signals import also_stopping_on
-from .cli import sweep
+from .cli import presets, sweep
 from .cli.console import is_first_rank, our_messages_only, print_error
 from .cli.job import Job, JobResult
 from .launch import error_message, launch
@@ -44,7 +42,7 @@ def run_command(recipe: Recipe, job: str, argv: Sequence[str] | None = None) -> 
 
 def _declare_training(recipe: Recipe) -> tuple[str, type[Config]]:
     """A task without a primary config in conf/ gets the shared one."""
-    if not Path(conf.__path__[0], f"{recipe.name}.yaml").exists():
+    if not (presets.SHIPPED / f"{recipe.name}.yaml").exists():
         primary = {"defaults": [f"{recipe.name}_schema", "_self_", "train"]}
         ConfigStore.instance().store(recipe.name, primary, package="_global_")
     return recipe.name, recipe.schema
@@ -60,8 +58,8 @@ def _declare(recipe: Recipe, job: str) -> tuple[str, type[Config]]:
         keys = recipe.inference.keys
         base = "job_infer"
         texts["header"] = recipe.inference.help
-    presets = [{group: preset} for group, preset in recipe.presets.items()]
-    defaults = [f"{primary}_schema", "launch", *presets, base, "_self_"]
+    groups = [{group: preset} for group, preset in recipe.presets.items()]
+    defaults = [f"{primary}_schema", "launch", *groups, base, "_self_"]
     ConfigStore.instance().store(primary, {"defaults": defaults, "hydra": {"help": texts}}, package="_global_")
     return primary, make_dataclass(primary, [], bases=(recipe.schema, keys))
 

@@ -7,8 +7,8 @@ from ....core.errors import InputError
 from ..cli.job import Job
 from ..schema import Config
 
-#: The kinds of running average that use each key. The other keys serve all kinds.
-_AVERAGE_USERS = {"decay": ["ema"], "warmup": ["ema"], "window": ["window"]}
+#: The kind of running average that uses each key. The other keys serve all kinds.
+_AVERAGE_USERS = {"decay": "ema", "warmup": "ema", "window": "window"}
 
 
 class _Idle(NamedTuple):
@@ -27,9 +27,9 @@ def refuse_idle_keys(config: Config, job: Job) -> None:
 
 
 def _idle_keys(config: Config) -> Iterator[_Idle]:
-    for key, kinds in _AVERAGE_USERS.items():
-        if config.average.name not in kinds:
-            yield _Idle([f"average.{key}"], ["average.name"], f"It is for average={kinds[0]}.")
+    for key, kind in _AVERAGE_USERS.items():
+        if config.average.name != kind:
+            yield _Idle([f"average.{key}"], ["average.name"], f"It is for average={kind}.")
     if config.average.name == "none":
         keys = ["average.start", "average.every", "average.offload"]
         yield _Idle(keys, ["average.name"], "Add average=ema, window or cumulative.")

@@ -31,11 +31,11 @@ def starting_scores(task: Task, config: Config) -> dict[str, Evaluation]:
     def of_split(split: str) -> Evaluation:
         own = disk and on_rank_zero(lambda: _scoring_key(task, split))
         key = digest_of("predictions", weights, own, mixed.name, mixed.device.type)
-        if disk and own and (known := on_rank_zero(lambda: bytes(disk.read(key) or b""))):
+        if disk and (known := on_rank_zero(lambda: bytes(disk.read(key) or b""))):
             log.info("The starting model's %s scores come from the cache.", split)
             return evaluation_of(task, json.loads(known))
         found = score(task, split, config.trainer.precision)
-        if disk and own:
+        if disk:
             on_rank_zero(lambda: disk.write(key, json.dumps(found.predictions).encode()))
         return found
 
