@@ -8,8 +8,7 @@ from tokenizers import Tokenizer
 from frostline.recipes.asr.demos import smoke
 from frostline.recipes.asr.recipe import RECIPE
 from frostline.recipes.asr.schema import AsrConfig, AsrDataConfig, AsrModelConfig
-from frostline.recipes.asr.whisper.files import WhisperFiles
-from frostline.recipes.asr.whisper.modules import transformers_model
+from frostline.recipes.asr.whisper.files import WhisperFiles, transformers_model
 
 
 def timestamped_files(max_length=10, **config):

@@ -19,7 +19,8 @@ from ..common.data.corpus import Corpus
 from ..common.data.text_files import one_line
 from ..common.models.auto import AutoModel
 from ..common.models.base import Batch, Loader, Published
-from ..common.models.prefix import FrozenPrefix, Stage, augmented_by, code_digest, own_randomness, real_places, send
+from ..common.models.devices import own_randomness, real_places, send
+from ..common.models.prefix import FrozenPrefix, Stage, augmented_by, code_digest
 from ..common.models.source import Source
 from .audio import RATE, Clip, Samples, pauses
 from .audio.features import spec_augment

@@ -16,7 +16,8 @@ from ...core.errors import InputError, did_you_mean, some
 from ..common.data.corpus import Corpus, listing
 from ..common.models.auto import AutoModel, with_module, with_output
 from ..common.models.base import Batch, Published
-from ..common.models.prefix import FrozenPrefix, Inputs, Stage, code_digest, real_places
+from ..common.models.devices import real_places
+from ..common.models.prefix import FrozenPrefix, Inputs, Stage, code_digest
 from ..common.models.pretrained_tokenizer import PretrainedVocabulary, load_pretrained_tokenizer
 from ..common.models.source import Source
 from ..common.schema import Config

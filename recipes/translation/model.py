@@ -14,7 +14,8 @@ from ...core.errors import InputError
 from ..common.data.corpus import Corpus
 from ..common.data.text_files import one_line
 from ..common.models.base import Batch, Loader, Model
-from ..common.models.prefix import FrozenPrefix, Inputs, real_places, send
+from ..common.models.devices import real_places, send
+from ..common.models.prefix import FrozenPrefix, Inputs
 from ..common.models.source import Source
 from ..common.text.vocabulary import Vocabulary
 from .batches import PairBatcher

@@ -62,7 +62,8 @@ def test_adapters_go_to_peft_and_come_from_it(script, task):
 
 def test_our_whisper_with_adapters_gives_pefts_logits():
     from frostline.core import add_lora
-    from frostline.recipes.asr.whisper.modules import EncoderInput, Whisper, transformers_model
+    from frostline.recipes.asr.whisper.files import transformers_model
+    from frostline.recipes.asr.whisper.modules import EncoderInput, Whisper
 
     sizes = {
         "d_model": 16,

@@ -13,7 +13,7 @@ from tokenizers import Tokenizer
 from frostline.core import InputError
 from frostline.core.names import Names
 from frostline.recipes.asr.demos import smoke
-from frostline.recipes.asr.whisper.modules import transformers_model
+from frostline.recipes.asr.whisper.files import transformers_model
 from frostline.tools.exporting import ggml
 
 from clips import write

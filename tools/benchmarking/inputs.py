@@ -13,8 +13,7 @@ from safetensors.torch import save_file
 from ...recipes.asr import audio
 from ...recipes.asr.audio import RATE, Samples
 from ...recipes.asr.demos import prompts, smoke
-from ...recipes.asr.whisper.files import WhisperFiles, find_files
-from ...recipes.asr.whisper.modules import transformers_model
+from ...recipes.asr.whisper.files import WhisperFiles, find_files, transformers_model
 from ...recipes.common.data.text_files import TextFile
 from ...recipes.common.models import hub
 from ...recipes.common.schema import SPLITS

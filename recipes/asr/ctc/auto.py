@@ -18,7 +18,8 @@ from ...common.data.corpus import Corpus
 from ...common.models import peft
 from ...common.models.auto import AutoModel, with_output
 from ...common.models.base import Batch, Published
-from ...common.models.prefix import Stage, augmented_by, own_randomness, real_places
+from ...common.models.devices import own_randomness, real_places
+from ...common.models.prefix import Stage, augmented_by
 from ...common.models.source import CONFIG, Source
 from ...common.text.vocabulary import earlier_tokenizer
 from ..audio import RATE, Samples

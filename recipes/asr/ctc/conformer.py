@@ -12,7 +12,8 @@ from torch.nn import functional
 from ....core.errors import InputError
 from ...common.data.corpus import Corpus
 from ...common.models.base import Batch
-from ...common.models.prefix import Stage, augmented_by, real_places
+from ...common.models.devices import real_places
+from ...common.models.prefix import Stage, augmented_by
 from ...common.models.source import Source
 from ...common.text.vocabulary import earlier_tokenizer
 from ..audio import Samples

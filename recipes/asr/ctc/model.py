@@ -15,7 +15,8 @@ from ....core.names import Names
 from ....core.storage import store
 from ...common.data.corpus import Corpus
 from ...common.models.base import Batch, Loader, Model
-from ...common.models.prefix import FrozenPrefix, Stage, code_digest, send
+from ...common.models.devices import send
+from ...common.models.prefix import FrozenPrefix, Stage, code_digest
 from ...common.models.source import Source
 from .. import audio, scoring
 from ..audio import pauses

@@ -13,7 +13,7 @@ from torch.nn.utils.rnn import pad_sequence
 from ....core.errors import InputError, require_int
 from ...common.data.corpus import Corpus
 from ...common.models.base import Batch, Model
-from ...common.models.prefix import send
+from ...common.models.devices import send
 from ...common.models.source import Source
 from ...common.scoring import Metric, Row, Totals
 from ..audio import RATE

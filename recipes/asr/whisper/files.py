@@ -43,6 +43,18 @@ UNSUPPORTED_DECODING: dict[str, object] = {
 }
 
 
+def transformers_model(config: Mapping[str, Any], dropout: float | None = None, layerdrop: float | None = None) -> Any:
+    """transformers' model, with random weights, in fp32."""
+    from transformers import WhisperConfig, WhisperForConditionalGeneration
+
+    try:
+        chosen = {"dropout": dropout, "encoder_layerdrop": layerdrop, "decoder_layerdrop": layerdrop}
+        settings = WhisperConfig.from_dict({**config, **{key: p for key, p in chosen.items() if p is not None}})
+        return WhisperForConditionalGeneration(settings)
+    except Exception as error:  # transformers' checks of a config have no common base
+        raise InputError(f"model.name: its config.json does not describe a Whisper: {error}") from None
+
+
 def find_files(name: str, inherited: SourceRun | None) -> Mapping[str, bytes]:
     """From the checkpoint where it is of this model, so that a resume needs neither hub nor folder."""
     if inherited is not None and inherited.config["model"]["name"] == name:

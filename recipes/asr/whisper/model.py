@@ -20,7 +20,8 @@ from ....core.freezing.modes import modes_restored
 from ....core.training.ranks import current_shard, gather
 from ...common.data.corpus import Corpus
 from ...common.models.base import Loader, Model, Published
-from ...common.models.prefix import FrozenPrefix, code_digest, send
+from ...common.models.devices import send
+from ...common.models.prefix import FrozenPrefix, code_digest
 from ...common.models.source import Source
 from ...common.run import starting_weights
 from ...common.text.spacing import join_text
@@ -36,9 +37,9 @@ from .assumptions import check_folder
 from .batches import WhisperBatch, WhisperBatcher
 from .concatenation import Concatenator, DecoderTarget
 from .embedding_rows import limit_embedding_rows
-from .files import TOKENIZER, WhisperFiles, extractor_settings, find_files
+from .files import TOKENIZER, WhisperFiles, extractor_settings, find_files, transformers_model
 from .long_form import decode_long_form, spoken_windows
-from .modules import EncoderInput, Whisper, transformers_model
+from .modules import EncoderInput, Whisper
 from .restyling import Restyler, starts_trained
 from .search import Hypothesis, Search
 from .teacher import Teacher

@@ -4,7 +4,7 @@ transformers insists on 30 s of input. Here padding is masked, so a clip gives t
 any batch, and at 30 s the result is transformers' own.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -14,8 +14,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
-from ....core.errors import InputError
-from ...common.models.prefix import Stage, augmented_by, real_places, send
+from ...common.models.devices import real_places, send
+from ...common.models.prefix import Stage, augmented_by
 from . import merging
 from .attention import CausalAttention, CrossAttention, EncoderAttention, KVCache, Wrapper
 
@@ -38,18 +38,6 @@ class EncoderInput:
         if self.merged and min(self.lengths) < self.merged:
             return send(merging.attention_bias(list(self.lengths), self.merged), self.values.device)
         return real_places(self.lengths, self.values.device) if min(self.lengths) < max(self.lengths) else None
-
-
-def transformers_model(config: Mapping[str, Any], dropout: float | None = None, layerdrop: float | None = None) -> Any:
-    """transformers' model, with random weights, in fp32."""
-    from transformers import WhisperConfig, WhisperForConditionalGeneration
-
-    try:
-        chosen = {"dropout": dropout, "encoder_layerdrop": layerdrop, "decoder_layerdrop": layerdrop}
-        settings = WhisperConfig.from_dict({**config, **{key: p for key, p in chosen.items() if p is not None}})
-        return WhisperForConditionalGeneration(settings)
-    except Exception as error:  # transformers' checks of a config have no common base
-        raise InputError(f"model.name: its config.json does not describe a Whisper: {error}") from None
 
 
 class Whisper(Wrapper):

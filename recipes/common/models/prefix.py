@@ -3,7 +3,6 @@
 import logging
 import struct
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import cache, partial
 from importlib.metadata import version
@@ -20,6 +19,7 @@ from ....core.storage.writing import content_digest
 from ..data.cache import cache_root
 from ..data.digests import digest_of
 from ..schema import CacheConfig
+from .devices import own_randomness, send
 from .disk_cache import DiskCache
 from .layers import has_hook, is_adapted
 
@@ -42,11 +42,6 @@ def code_digest(task: str) -> str:
     """Changes with a task's source and the libraries under it, so that an edit or an upgrade finds no stale entry."""
     files = [file for folder in (task, "common") for file in sorted((Path(__file__).parents[2] / folder).rglob("*.py"))]
     return digest_of([file.read_bytes() for file in files], torch.__version__, version("transformers"))
-
-
-def own_randomness(device: torch.device) -> AbstractContextManager[None]:
-    """Some encoders draw random numbers even in eval mode. Dropout must not depend on whether they ran."""
-    return torch.random.fork_rng([device] if device.type == "cuda" else [])
 
 
 @dataclass(frozen=True)
@@ -224,16 +219,6 @@ class FrozenPrefix:
             self._disk, digest_of(self._weights[1], classes, cut, self.settings, device.type, precision)
         )
         return self.latest
-
-
-def send(tensor: Tensor, device: torch.device) -> Tensor:
-    """To the device, without making the host wait for it."""
-    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
-
-
-def real_places(lengths: Sequence[int], device: torch.device) -> Tensor:
-    """(batch, time), true where a place is not padding."""
-    return send(torch.arange(max(lengths)) < torch.tensor(lengths)[:, None], device)
 
 
 def _padded(tensors: list[Tensor], device: torch.device, filler: float) -> tuple[Tensor, list[int]]:

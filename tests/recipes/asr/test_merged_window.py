@@ -11,8 +11,9 @@ from whispers import make_task, timestamped_files
 
 from frostline.core import Shard, load_weights, read_weights
 from frostline.recipes.asr.whisper import merging
+from frostline.recipes.asr.whisper.files import transformers_model
 from frostline.recipes.asr.whisper.model import WhisperModel
-from frostline.recipes.asr.whisper.modules import EncoderInput, Whisper, transformers_model
+from frostline.recipes.asr.whisper.modules import EncoderInput, Whisper
 from frostline.recipes.asr.whisper.window import Window
 
 from commands import hypotheses

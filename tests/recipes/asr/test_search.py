@@ -7,8 +7,9 @@ import torch
 from transformers import GenerationConfig
 from whispers import timestamped_files, timestamped_text
 
+from frostline.recipes.asr.whisper.files import transformers_model
 from frostline.recipes.asr.whisper.loops import loop_free_length
-from frostline.recipes.asr.whisper.modules import EncoderInput, Whisper, transformers_model
+from frostline.recipes.asr.whisper.modules import EncoderInput, Whisper
 from frostline.recipes.asr.whisper.search import Search
 
 from commands import lines, results

@@ -13,7 +13,7 @@ from frostline.recipes.asr import audio
 from frostline.recipes.asr.demos import smoke
 from frostline.recipes.asr.recipe import RECIPE
 from frostline.recipes.asr.schema import AsrConfig, AsrDataConfig, AsrDecodeConfig, AsrModelConfig
-from frostline.recipes.asr.whisper.modules import transformers_model
+from frostline.recipes.asr.whisper.files import transformers_model
 from frostline.recipes.asr.whisper.search import Decoding
 
 TEXT = timestamped_text()

@@ -12,7 +12,8 @@ from frostline.recipes.asr.demos import smoke
 from frostline.recipes.asr.recipe import RECIPE
 from frostline.recipes.asr.schema import AsrConfig, AsrDataConfig, AsrModelConfig
 from frostline.recipes.asr.whisper.attention import CrossAttention
-from frostline.recipes.asr.whisper.modules import EncoderInput, Whisper, transformers_model
+from frostline.recipes.asr.whisper.files import transformers_model
+from frostline.recipes.asr.whisper.modules import EncoderInput, Whisper
 from frostline.recipes.asr.whisper.search import Decoding
 
 CONFIG = json.loads(smoke.model_files()["config.json"]) | {"max_source_positions": 50, "init_std": 0.3}
