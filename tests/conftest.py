@@ -3,6 +3,7 @@ import json
 import os
 import re
 import sys
+from contextlib import nullcontext
 from importlib import import_module
 from multiprocessing import forkserver
 from unittest import mock
@@ -15,6 +16,7 @@ from hydra._internal.hydra import Hydra
 from frostline.recipes.common.models.hub import fetch, fetch_weights
 
 from commands import ROOT, run_in_process
+from simulated_device import simulated
 
 HUB_FILES = ["config.json", "generation_config.json", "preprocessor_config.json"]
 HUB_FILES += ["tokenizer.json", "tokenizer_config.json", "vocab.json"]
@@ -56,9 +58,12 @@ def one_composition():
         yield
 
 
-def pytest_runtest_setup(item):
-    if item.get_closest_marker("cuda") and not torch.cuda.is_available():
-        pytest.skip("no GPU")
+@pytest.fixture(autouse=True)
+def gpu(request):
+    """A test that is marked cuda gets the real GPU, or else a simulated one."""
+    lacks_one = request.node.get_closest_marker("cuda") and not torch.cuda.is_available()
+    with simulated("cuda") if lacks_one else nullcontext():
+        yield
 
 
 @pytest.fixture(autouse=True)
