@@ -3,9 +3,9 @@
 import logging
 import os
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +30,8 @@ _HASH = 10
 @dataclass(frozen=True, kw_only=True)
 class Clips(Corpus[Example]):
     data: AsrDataConfig
+    #: Path -> the digest of its content.
+    digests: Mapping[str, str]
 
     def content(self, split: str) -> str:
         return self._contents[split]
@@ -51,13 +53,8 @@ class Clips(Corpus[Example]):
         return [f"Data:  {source}: {', '.join(sizes)}", *self.describe_mixture()]
 
     @cached_property
-    def _files(self) -> dict[str, str]:
-        """Path -> the digest of its content."""
-        return digests_of(example.clip.path for examples in self.splits.values() for example in examples)
-
-    @cached_property
     def _contents(self) -> dict[str, str]:
-        files = self._files
+        files = self.digests
         return {
             split: digest_of(sorted((*e.name, e.text, files[e.clip.path], str(e.clip.channel)) for e in examples))[:16]
             for split, examples in self.splits.items()
@@ -67,7 +64,7 @@ class Clips(Corpus[Example]):
     def _recordings(self) -> dict[str, str]:
         """Path -> a short hash, for each file that gives a split several clips."""
         counts = (Counter(example.clip.path for example in examples) for examples in self.splits.values())
-        return {path: self._files[path][:_HASH] for clips in counts for path in clips if clips[path] > 1}
+        return {path: self.digests[path][:_HASH] for clips in counts for path in clips if clips[path] > 1}
 
 
 def check_data(data: AsrDataConfig, splits: Collection[str]) -> None:
@@ -91,24 +88,27 @@ def load_clips(data: AsrDataConfig, splits: Collection[str], limits: Limits) -> 
         return {split: folder / f"{split}.jsonl" for split in SPLITS}
 
     formats: set[str] = set()
+    digests: dict[str, str] = {}
 
     def read(source: str | Path) -> Reading[Example]:
         if isinstance(source, Path):  # a demo's
-            return read_manifest(source, limits)
-        reading = read_manifest(Path(source), limits, data.columns, data.root)
-        if reading.format not in formats or not source.endswith((".parquet", ".arrow")):
-            log.info("%s: %s", source, reading.format)
-        formats.add(reading.format)
+            reading = read_manifest(source, limits)
+        else:
+            reading = read_manifest(Path(source), limits, data.columns, data.root)
+            if reading.format not in formats or not source.endswith((".parquet", ".arrow")):
+                log.info("%s: %s", source, reading.format)
+            formats.add(reading.format)
+        digests.update(digests_of(example.clip.path for example in reading.examples))
         return reading
 
     parts = find_parts(data, splits, demo)
-    corpus = load_corpus(data, splits, parts, read, "clips", CHOOSERS[data.hold_out], same_speech)
+    corpus = load_corpus(data, splits, parts, read, "clips", CHOOSERS[data.hold_out], partial(same_speech, digests))
     log_what_is_familiar(corpus.splits)
     if clips := [example.clip for examples in corpus.splits.values() for example in examples]:
         resampled = sum(c.rate != RATE for c in clips)
         mixed = sum(c.channels > 1 and c.channel is None for c in clips)
         log.info("Audio: %s. Resampled to 16 kHz: %d. Mixed down: %d.", describe_rates(clips), resampled, mixed)
-    return Clips(**vars(corpus), data=data)
+    return Clips(**vars(corpus), data=data, digests=digests)
 
 
 def scorer_for(corpus: Corpus[Example]) -> ErrorRates:

@@ -3,10 +3,10 @@
 import logging
 import os
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from operator import attrgetter
 
 from ...core.errors import InputError
-from ..common.data.digests import digests_of
 from ..common.data.duplicates import text_key
 from ..common.data.holding_out import Chooser, HeldOut, by_example, by_group, by_name
 from .audio import Clip
@@ -74,25 +74,17 @@ def _speaker_groups(examples: Sequence[Example]) -> list[str]:
     return [root(first_speakers.get(recording, "")) for recording in recordings]
 
 
-def same_speech(train: Sequence[Example], scored: Sequence[Example]) -> list[bool]:
+def same_speech(digests: Mapping[str, str], train: Sequence[Example], scored: Sequence[Example]) -> list[bool]:
     """For each training clip, whether it overlaps a scored one, in the same file or in a copy of it."""
-    files = {path: os.stat(path) for path in {example.clip.path for example in (*train, *scored)}}
-    # Only files of a size that both sides have can be the same, so hardly any are read.
-    sizes = {files[e.clip.path].st_size for e in train} & {files[e.clip.path].st_size for e in scored}
-    contents = digests_of(path for path, status in files.items() if status.st_size in sizes)
     by_content: dict[str, list[Example]] = {}
     for example in scored:
-        if content := contents.get(example.clip.path):
-            by_content.setdefault(content, []).append(example)
+        by_content.setdefault(digests[example.clip.path], []).append(example)
 
-    def gives_away(one: Example, other: Example) -> bool:
-        is_same_file = os.path.samestat(files[one.clip.path], files[other.clip.path])
-        return _overlap(one.clip, other.clip) and (is_same_file or _is_copy(one, other))
+    def leaks(one: Example) -> bool:
+        alike = by_content.get(digests[one.clip.path])
+        return bool(alike and any(_overlap(one.clip, other.clip) and _is_copy(one, other) for other in alike))
 
-    return [
-        any(gives_away(example, other) for other in by_content.get(contents.get(example.clip.path, ""), ()))
-        for example in train
-    ]
+    return list(map(leaks, train))
 
 
 def _overlap(one: Clip, other: Clip) -> bool:
@@ -106,6 +98,9 @@ def _is_copy(one: Example, other: Example) -> bool:
     """Their files have equal content. A stock sound under other words teaches nothing about the reference."""
     if os.path.basename(one.clip.path) == os.path.basename(other.clip.path):
         return True
+    with suppress(OSError):
+        if os.path.samefile(one.clip.path, other.clip.path):
+            return True
     return one.clip.seconds >= _SHORTEST_COPY_SECONDS and text_key(one.text) == text_key(other.text)
 
 

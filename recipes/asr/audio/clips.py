@@ -1,8 +1,13 @@
 """A stretch of an audio file, and its mono 16 kHz samples."""
 
 import logging
-from dataclasses import dataclass
+import os
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import soundfile
@@ -11,6 +16,7 @@ from numpy.typing import NDArray
 
 from ....core.errors import InputError
 from . import ffmpeg
+from .mp3 import Mp3
 
 log = logging.getLogger(__name__)
 
@@ -22,6 +28,8 @@ SUFFIXES = tuple(f".{name}" for name in (*_NATIVE, *THROUGH_FFMPEG))
 END_TOLERANCE_SECONDS = 0.05
 #: Channels that have nothing in common keep all of this share in their mix, and those in opposite phase none.
 _LEAST_KEPT = 0.2
+#: In frames. A seek into a Vorbis file's last page lands off its mark.
+_LONGEST_VORBIS_PAGE = 1 << 19
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +46,8 @@ class Clip:
     needs_ffmpeg: bool = False
     #: The value of full scale, which is not 1 for floats that were written as if they were integers.
     scale: float = 1.0
+    #: For an MP3 file, its index of byte offsets.
+    seek_points: Sequence[int] = field(default=(), compare=False, repr=False)
 
     @property
     def seconds(self) -> float:
@@ -46,7 +56,7 @@ class Clip:
 
 def read(clip: Clip) -> Samples:
     try:
-        samples = ffmpeg.read(clip.path, clip.start, clip.frames, clip.rate) if clip.needs_ffmpeg else _decoded(clip)
+        samples = _decoded(clip.path, clip)
     except (soundfile.SoundFileError, OSError) as error:
         raise InputError(unreadable(clip.path, error)) from None
     if len(samples) < clip.frames - END_TOLERANCE_SECONDS * clip.rate:
@@ -63,16 +73,47 @@ def unreadable(path: str, error: Exception) -> str:
     return f"{path} cannot be read ({reason.rstrip('.')}); use WAV, FLAC, MP3 or Ogg, or install ffmpeg for others"
 
 
-def _decoded(clip: Clip) -> Samples:
-    with open(clip.path, "rb") as stream, soundfile.SoundFile(stream) as file:
-        lead = min(clip.start, clip.rate // 2) if file.format == "MP3" else 0  # its frames lean on earlier ones
+def opened(path: str) -> soundfile.SoundFile:
+    """By descriptor: a Python stream takes the GIL for each read, and by its name any file could pass for raw audio."""
+    return soundfile.SoundFile(os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0)))
+
+
+@contextmanager
+def as_file(content: bytes, name: str) -> Iterator[str]:
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, name).write_bytes(content)
+        yield os.path.join(folder, name)
+
+
+def _decoded(path: str, clip: Clip) -> Samples:
+    """(frames, channels)."""
+    if clip.needs_ffmpeg:
+        return ffmpeg.read(path, clip.start, clip.frames, clip.rate)
+    with opened(path) as file:
+        if clip.seek_points and file.format == "MP3" and (clip.start or clip.frames > file.frames):
+            content, lead = Mp3(path).excerpt(clip.seek_points, clip.start, clip.frames)
+            with as_file(content, "excerpt.mp3") as name, opened(name) as excerpt:
+                return _next_frames(excerpt, lead, clip.frames)
+        lead = _lead(file, clip.start)
         if not file.seekable():  # as in GSM
             for done in range(0, clip.start, 1 << 20):
                 file.read(min(1 << 20, clip.start - done), dtype="int16")
         elif clip.start > lead:
             file.seek(clip.start - lead)
-        samples: Samples = file.read(lead + clip.frames, dtype="float32", always_2d=True)[lead:]
-    return samples
+        return _next_frames(file, lead, clip.frames)
+
+
+def _lead(file: soundfile.SoundFile, start: int) -> int:
+    """How many frames before ``start`` decoding must begin. A lossy codec's blocks lean on earlier ones."""
+    if not file.subtype.startswith(("MPEG", "VORBIS")):
+        return 0
+    past_last_page = start - (file.frames - _LONGEST_VORBIS_PAGE) if file.subtype == "VORBIS" else 0
+    return min(start, max(int(file.samplerate) // 2, int(past_last_page)))
+
+
+def _next_frames(file: soundfile.SoundFile, skipped: int, count: int) -> Samples:
+    """In one read, since soundfile seeks after each."""
+    return np.asarray(file.read(skipped + count, dtype="float32", always_2d=True))[skipped:]
 
 
 def _mixed(samples: Samples, path: str) -> Samples:

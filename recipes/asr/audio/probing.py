@@ -1,15 +1,19 @@
 """A quick check of audio files before training."""
 
 import os
+from collections.abc import Iterable
 from dataclasses import replace
-from functools import lru_cache
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import soundfile
 
 from ....core.errors import InputError
+from ...common.data.digests import digest_of, remembered
 from . import ffmpeg, headers
-from .clips import END_TOLERANCE_SECONDS, THROUGH_FFMPEG, Clip, unreadable
+from .clips import END_TOLERANCE_SECONDS, THROUGH_FFMPEG, Clip, opened, unreadable
+from .mp3 import Mp3
 
 # Segment times are rounded or padded, and Kaldi too forgives this much past a recording's end.
 _OVERSHOOT_SECONDS = 0.5
@@ -27,12 +31,21 @@ class Prober:
     """Checks files without decoding all of them, and each only once though many rows share it."""
 
     def __init__(self) -> None:
-        self._whole = lru_cache(4096)(_whole_or_fault)
+        #: Path -> all of its audio, or what is wrong with it.
+        self._known: dict[str, Clip | str] = {}
+
+    def learn(self, paths: Iterable[str]) -> None:
+        """Checks a corpus's files ahead, but for those that an earlier job found sound and that have not changed."""
+        code = [file.read_bytes() for file in sorted(Path(__file__).parent.glob("*.py"))]
+        checker = digest_of(code, soundfile.__libsndfile_version__, ffmpeg.is_installed())
+        found = remembered(set(paths) - self._known.keys(), _fields_if_sound, checker, "checking audio files")
+        self._known |= {path: Clip(path, *fields) for path, fields in found.items() if fields}
 
     def clip(
         self, path: str, start: float = 0, end: float | None = None, channel: int | None = None, in_frames: bool = False
     ) -> Clip:
-        if isinstance(whole := self._whole(path), str):
+        whole = self._known.get(path) or self._known.setdefault(path, _whole_or_fault(path))
+        if isinstance(whole, str):
             raise InputError(whole)
         if channel is not None and not 0 <= channel < whole.channels:
             raise InputError(f"{path} has no channel {channel}; it has {whole.channels}, counted from 0")
@@ -52,15 +65,20 @@ class Prober:
         return replace(whole, start=first, frames=min(last, length) - first, channel=channel)
 
 
+def _fields_if_sound(path: str) -> list[Any] | None:
+    """A fault is not remembered, since its cause may lie outside the file."""
+    if isinstance(c := _whole_or_fault(path), str):
+        return None
+    return [c.start, c.frames, c.rate, c.channels, c.channel, c.needs_ffmpeg, c.scale, c.seek_points]
+
+
 def _whole_or_fault(path: str) -> Clip | str:
     if not os.path.isfile(path):
         return f"{path} {'is not a file' if os.path.exists(path) else 'does not exist'}"
-    if not os.path.getsize(path):
-        return f"{path} is empty"
     try:
         whole = _measure(path)
     except InputError as error:
-        return str(error)
+        return str(error) if os.path.getsize(path) else f"{path} is empty"
     except OSError as error:
         return unreadable(path, error)
     return whole if whole.frames else f"{path} holds no audio"
@@ -68,42 +86,45 @@ def _whole_or_fault(path: str) -> Clip | str:
 
 def _measure(path: str) -> Clip:
     try:
-        with open(path, "rb") as stream, soundfile.SoundFile(stream) as file:
-            if fault := headers.find_fault(path, file):
-                raise InputError(f"{path} {fault}")
-            if file.frames == _NO_LENGTH:
-                return _of_unknown_length(path)
-            if file.format == "MP3" and not headers.states_its_length(path):
-                return _counted(path)
-            if file.frames and file.seekable() and not _has_its_end(file):
-                raise InputError(f"{path} {headers.CUT_SHORT}")
-            scale = _scale_of(file, path) if file.subtype in ("FLOAT", "DOUBLE") else 1.0
-            # Without seeking, each segment of a long recording would be decoded from its start.
-            is_slow = not file.seekable() and file.frames > 60 * file.samplerate and ffmpeg.is_installed()
-            return Clip(path, 0, file.frames, file.samplerate, file.channels, needs_ffmpeg=is_slow, scale=scale)
+        with opened(path) as file:
+            if whole := _by_libsndfile(path, file):
+                return whole
+        fault = f"{path} does not state its length, and needs ffmpeg; install it, or encode the audio again"
     except soundfile.SoundFileError as error:
-        if ffmpeg.is_installed():
-            return Clip(path, 0, *ffmpeg.measure(path), needs_ffmpeg=True)
+        fault = unreadable(path, error)
         if path.lower().endswith(THROUGH_FFMPEG):
-            raise InputError(f"{path} needs ffmpeg, which is not installed; install it, or convert to FLAC") from None
-        raise InputError(unreadable(path, error)) from None
-
-
-def _of_unknown_length(path: str) -> Clip:
+            fault = f"{path} needs ffmpeg, which is not installed; install it, or convert to FLAC"
     if not ffmpeg.is_installed():
-        raise InputError(f"{path} does not state its length, and needs ffmpeg; install it, or encode the audio again")
+        raise InputError(fault)
     return Clip(path, 0, *ffmpeg.measure(path), needs_ffmpeg=True)
 
 
-def _counted(path: str) -> Clip:
+def _by_libsndfile(path: str, file: soundfile.SoundFile) -> Clip | None:
+    """None where it cannot tell the length."""
+    if file.format == "MP3":
+        if (mp3 := Mp3(path)).is_joined():
+            raise InputError(f"{path} {headers.JOINED}")
+        if index := mp3.index(file.frames):
+            return Clip(path, 0, index[0], file.samplerate, file.channels, seek_points=index[1])
+        if not mp3.states_its_length:
+            return _counted(path, file)
+    elif fault := headers.find_fault(path, file):
+        raise InputError(f"{path} {fault}")
+    if file.frames == _NO_LENGTH:
+        return None
+    if file.frames and file.seekable() and not _has_its_end(file):
+        raise InputError(f"{path} {headers.CUT_SHORT}")
+    scale = _scale_of(file, path) if file.subtype in ("FLOAT", "DOUBLE") else 1.0
+    # Without seeking, each segment of a long recording would be decoded from its start.
+    is_slow = not file.seekable() and file.frames > 60 * file.samplerate and ffmpeg.is_installed()
+    return Clip(path, 0, file.frames, file.samplerate, file.channels, needs_ffmpeg=is_slow, scale=scale)
+
+
+def _counted(path: str, file: soundfile.SoundFile) -> Clip | None:
     """libsndfile guesses such an MP3's length from its first frame, and never reads past the guess."""
-    with open(path, "rb") as stream, soundfile.SoundFile(stream) as file:
-        frames = 0
-        while size := len(file.read(1 << 20, dtype="int16")):
-            frames += size
-        if frames < file.frames or os.path.getsize(path) - stream.tell() < 4096:
-            return Clip(path, 0, frames, file.samplerate, file.channels)
-    return _of_unknown_length(path)
+    frames = sum(iter(lambda: len(file.read(1 << 20, dtype="int16")), 0))
+    is_whole = frames < file.frames or os.path.getsize(path) - os.lseek(file.name, 0, os.SEEK_CUR) < 4096
+    return Clip(path, 0, frames, file.samplerate, file.channels) if is_whole else None
 
 
 def _has_its_end(file: soundfile.SoundFile) -> bool:
