@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ....core.errors import InputError, located
 from ...common.data.text_files import TextFile, check_text
-from .rows import Row, Source, refuse_command, seconds, side_of
+from .rows import Row, Source, refuse_command, row_or_fault, seconds, side_of
 
 FILES = ("wav.scp", "text", "segments", "utt2spk")
 _SIDES = "reco2file_and_channel"
@@ -26,15 +26,11 @@ def read(folder: Path) -> Source:
 def read_recordings(scp: Path) -> Source:
     """Whole, for a job that needs no text."""
 
-    def rows() -> Iterator[Row | str]:
-        for number, name, audio in keyed_lines(scp):
-            try:
-                refuse_command(audio)
-                yield Row(str(scp), number, audio, "", name)
-            except InputError as error:
-                yield f"{scp}:{number}: {error}"
+    def whole(file: str, number: int, name: str, audio: str) -> Row:
+        refuse_command(audio)
+        return Row(file, number, audio, "", name)
 
-    return Source("Kaldi recordings", rows(), scp.parent)
+    return Source("Kaldi recordings", (row_or_fault(whole, str(scp), *line) for line in keyed_lines(scp)), scp.parent)
 
 
 def keyed_lines(file: Path) -> Iterator[tuple[int, str, str]]:
@@ -95,9 +91,8 @@ def _rows(scp: Path, text: Path, segments: Path | None) -> Iterator[Row | str]:
             yield row
         except InputError as error:
             yield f"{where}: {error}"
-    yield from (
-        f"{listing}:{number}: {name} has no transcript in {text.name}" for name, (number, _) in utterances.items()
-    )
+    for name, (number, _) in utterances.items():
+        yield f"{listing}:{number}: {name} has no transcript in {text.name}"
 
 
 def _apply_segment(row: Row, fields: list[str]) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 from ....core.errors import InputError
 from ...common.data.formats.json_rows import Rows
 from ...common.data.tables import Layout, read_table, text_of
-from .rows import Row, Source, name_in, refuse_command, seconds
+from .rows import Row, Source, name_in, refuse_command, row_or_fault, seconds
 
 _HARMLESS_TRANSFORMS = ("Resample", "Volume")
 _ANY = Layout(lambda names: False, lambda rows, delimiter: None, "Lhotse's manifests are JSON.")
@@ -68,23 +68,12 @@ def _guarded(
 def _of_cut(file: str, number: int, cut: dict[str, Any]) -> Iterator[Row | str]:
     if cut.get("type") in ("MixedCut", "PaddingCut"):
         raise InputError(f"a {cut['type']} has no file of its own; write its audio with Lhotse's save_audios")
-    lacks = [
-        text
-        for key, text in [
-            ("recording", "no recording (features are not enough)"),
-            ("supervisions", "no supervisions, and so no text"),
-        ]
-        if not cut.get(key)
-    ]
-    if lacks:
-        raise InputError(f"the cut has {' and '.join(lacks)}")
-    for supervision in cut["supervisions"]:
-        try:
-            row = _row(file, number, supervision, cut["recording"], seconds(cut["start"], "start") or 0)
-        except InputError as error:
-            yield f"{file}:{number}: {supervision.get('id')}: {error}"
-        else:
-            yield row
+    if not cut.get("recording"):
+        raise InputError("the cut has no recording (features are not enough)")
+    if not cut.get("supervisions"):
+        raise InputError("the cut has no supervisions, and so no text")
+    origin = seconds(cut["start"], "start") or 0
+    return (row_or_fault(_row, file, number, own, cut["recording"], origin) for own in cut["supervisions"])
 
 
 def _row(file: str, number: int, supervision: Mapping[str, Any], recording: Mapping[str, Any], origin: float) -> Row:
@@ -97,12 +86,11 @@ def _row(file: str, number: int, supervision: Mapping[str, Any], recording: Mapp
         refuse_command(f"{source['source']}|")
     if source["type"] != "file":
         raise InputError(f"the audio is not in a file ({source['type']}); write it with Lhotse's save_audios")
-    if changes := [
-        step["name"] for step in recording.get("transforms") or [] if step["name"] not in _HARMLESS_TRANSFORMS
-    ]:
-        raise InputError(f"the times refer to altered audio ({changes[0]}); write it with Lhotse's save_audios")
+    for step in recording.get("transforms") or []:
+        if step["name"] not in _HARMLESS_TRANSFORMS:
+            raise InputError(f"the times refer to altered audio ({step['name']}); write it with Lhotse's save_audios")
     if supervision.get("text") is None:
-        raise InputError("the supervision has no text")
+        raise InputError(f"the supervision {supervision.get('id')} has no text")
     text = text_of(supervision, "text")
     # A supervision may begin before its cut. Its text covers all of it, so all of it is taken.
     start = seconds(max(origin + supervision["start"], 0), "start") or 0

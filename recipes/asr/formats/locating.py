@@ -3,14 +3,13 @@
 import logging
 import os
 import re
-import unicodedata
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 from ....core.errors import InputError, some
 from ..audio import SUFFIXES
-from .rows import Source
+from .rows import Source, folded
 
 log = logging.getLogger(__name__)
 
@@ -23,33 +22,30 @@ class Locator:
 
     def __init__(self, source: Source, sample: Sequence[str], root: str | None) -> None:
         self._listing = lru_cache(64)(_listing)
-        self.find = lru_cache(4096)(self._find)
+        self.find = cache(self._find)
         relative = [written for written in sample if not os.path.isabs(os.path.expanduser(written.strip()))]
         self.base = self._choose(source, list(dict.fromkeys(relative)), root) if relative else str(source.folder)
 
     def _choose(self, source: Source, sample: Sequence[str], root: str | None) -> str:
-        def hits(base: Path) -> int:
-            return sum(self._under(str(base), written) is not None for written in sample)
+        def fullest(folders: Sequence[Path]) -> list[str]:
+            """Those that have the most of the sample's files, if any has some."""
+            hits = {base: sum(bool(self._under(base, written)) for written in sample) for base in map(str, folders)}
+            return [base for base, count in hits.items() if count == max(hits.values()) > 0]
 
+        for given in filter(None, [root, str(source.folder)]):
+            if fullest([Path(given)]):
+                return given
         home = source.folder.absolute()
-        if root is not None and hits(Path(root)):
-            return root
-        if hits(source.folder):
-            return str(source.folder)
-        candidates = (
-            [*(home / name for name in source.subfolders), *home.parents, Path.cwd()] if source.subfolders else []
-        )
-        best = max(candidates, key=hits, default=None)
-        if (best is None or not hits(best)) and any(map(_PLACEHOLDER.match, sample)):
-            nearby = {folder: hits(folder) for parent in (home, home.parent) for folder in sorted(parent.glob("*/"))}
-            tied = [folder for folder, count in nearby.items() if count == max(nearby.values()) > 0]
-            if len(tied) > 1:
-                raise InputError(f"{sample[0]} could be in {some(map(str, tied))}. Choose one with data.root.")
-            best = tied[0] if tied else None
-        if best is None or not hits(best):
+        usual = [*(home / name for name in source.subfolders), *home.parents, Path.cwd()]
+        best = fullest(usual if source.subfolders else [])
+        if not best and any(map(_PLACEHOLDER.match, sample)):
+            best = fullest([*sorted(home.glob("*/")), *sorted(home.parent.glob("*/"))])
+            if best[1:]:
+                raise InputError(f"{sample[0]} could be in {some(best)}. Choose one with data.root.")
+        if not best:
             return root or str(source.folder)
-        log.info("The audio of the manifest in %s was found under %s.", source.folder, best)
-        return str(best)
+        log.info("The audio of the manifest in %s was found under %s.", source.folder, best[0])
+        return best[0]
 
     def _find(self, written: str) -> str:
         """The path as it would be, if there is no such file."""
@@ -57,9 +53,10 @@ class Locator:
 
     def _under(self, base: str, written: str) -> str | None:
         # Backslashes and stray spaces count only if the file has them.
-        for spelling in (written, _tidy(written)):
-            if os.path.isfile(path := os.path.join(base, spelling)):
-                return path
+        if os.path.isfile(path := os.path.join(base, written)):
+            return path
+        if os.path.isfile(path := os.path.join(base, _tidy(written))):
+            return path
         return self._alike(os.path.normpath(path), is_file=True)
 
     def _alike(self, path: str, is_file: bool) -> str | None:
@@ -67,17 +64,13 @@ class Locator:
         parent, name = os.path.split(path)
         if name and (folder := parent if os.path.isdir(parent or ".") else self._alike(parent, False)) is not None:
             if not is_file or not os.path.isfile(os.path.join(folder, name)):
-                name = self._listing(folder or ".").get(_folded(name), "")
+                name = self._listing(folder or ".").get(folded(name), "")
             return os.path.join(folder, name) if name else None
         return None
 
 
 def _tidy(written: str) -> str:
     return os.path.expanduser(_PLACEHOLDER.sub("", written.strip()).replace("\\", "/"))
-
-
-def _folded(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()
 
 
 def _listing(folder: str) -> dict[str, str]:
@@ -88,7 +81,7 @@ def _listing(folder: str) -> dict[str, str]:
         return {}
     found: dict[str, str] = {}
     for name in names:
-        stem, suffix = os.path.splitext(key := _folded(name))
+        stem, suffix = os.path.splitext(key := folded(name))
         for spelling in (key, stem) if suffix in SUFFIXES else (key,):
             found[spelling] = "" if spelling in found else name
     return found

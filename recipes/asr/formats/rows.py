@@ -2,9 +2,11 @@
 
 import math
 import re
-from collections.abc import Iterator, Sequence
+import unicodedata
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from ....core.errors import InputError
 
@@ -51,6 +53,19 @@ class Source:
     folder: Path
     #: Where else in that folder the format keeps its audio.
     subfolders: Sequence[str] = ("clips", "wavs", "wav", "audio")
+
+
+def row_or_fault(read: Callable[..., Row | str], file: str, line: int, *content: Any) -> Row | str:
+    """What ``read`` makes of the other arguments, or the InputError that it raises, with the file and line."""
+    try:
+        return read(file, line, *content)
+    except InputError as error:
+        return f"{file}:{line}: {error}"
+
+
+def folded(name: str) -> str:
+    """Equal for the names of one file on different systems."""
+    return unicodedata.normalize("NFC", name).casefold()
 
 
 def refuse_command(audio: str) -> None:

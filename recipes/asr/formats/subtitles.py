@@ -2,10 +2,9 @@
 
 import os
 import re
-import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from itertools import pairwise
+from itertools import compress, pairwise
 from pathlib import Path
 
 from ....core.errors import InputError
@@ -13,7 +12,7 @@ from ...common.data.text_files import TextFile, check_text
 from ..audio import SUFFIXES
 from . import markup
 from .language_tags import language_of
-from .rows import Dropped, Row, Source, seconds
+from .rows import Dropped, Row, Source, folded, seconds
 
 KINDS = (".srt", ".vtt")
 _TIME = r"\d{1,6}(?::\d\d?){1,2}(?:[.,]\d+)?"
@@ -32,13 +31,13 @@ def pairs(parent: str, files: Sequence[str]) -> list[tuple[Path, str | None, str
     """Each subtitle file of one folder, with its recording and any language, as in talk.fr.srt."""
     recordings: dict[str, str] = {}
     for name in reversed([name for name in files if name.lower().endswith(SUFFIXES)]):
-        recordings |= dict.fromkeys([_folded(name), _folded(os.path.splitext(name)[0])], name)
+        recordings |= dict.fromkeys([folded(name), folded(os.path.splitext(name)[0])], name)
     return [(Path(parent, name), *_match(name, recordings)) for name in files if name.lower().endswith(KINDS)]
 
 
 def _match(name: str, recordings: Mapping[str, str]) -> tuple[str | None, str]:
     """The recording and the language. Only languages and flags may follow the recording's name."""
-    stem = _folded(os.path.splitext(name)[0])
+    stem = folded(os.path.splitext(name)[0])
     language = ""
     while stem not in recordings:
         stem, _, part = stem.rpartition(".")
@@ -62,7 +61,7 @@ def read(folder: Path, found: Sequence[tuple[Path, str | None, str]], recordings
         for file, recording, language in found:
             if recording is None:
                 yield f"{file}:1: it has no recording of its name beside it"
-            elif _folded(file.stem).endswith(".forced"):
+            elif folded(file.stem).endswith(".forced"):
                 yield Dropped(f"{file}:1: forced subtitles translate what is said")
             elif (first := taken.setdefault(file.with_name(recording), (file, language)))[0] == file:
                 yield from _of_file(file, os.path.relpath(file.with_name(recording), folder), language)
@@ -73,10 +72,6 @@ def read(folder: Path, found: Sequence[tuple[Path, str | None, str]], recordings
         yield from (Dropped(f"{path}: it has no subtitles") for path in recordings if path not in taken)
 
     return Source("recordings with subtitles", rows(), folder, ())
-
-
-def _folded(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()
 
 
 def _of_file(file: Path, recording: str, language: str) -> Iterator[Row | str]:
@@ -94,11 +89,8 @@ def _of_file(file: Path, recording: str, language: str) -> Iterator[Row | str]:
             clashes |= {row.line: reaching.line, reaching.line: row.line}
         reaching = max(reaching or row, row, key=lambda cue: cue.end or 0)
     for row in rows:
-        yield (
-            Dropped(f"{file}:{row.line}: the cue overlaps that of line {clashes[row.line]}")
-            if row.line in clashes
-            else row
-        )
+        other = clashes.get(row.line)
+        yield Dropped(f"{file}:{row.line}: the cue overlaps that of line {other}") if other else row
     if not cues:
         yield f"{file}:1: it has no cue; one begins with a line such as 00:00:01,000 --> 00:00:03,500"
 
@@ -131,9 +123,7 @@ def _cues(file: Path, recording: str, language: str) -> Iterator[Row | str]:
 def _unrolled(bodies: list[list[str]]) -> list[list[str]]:
     """Automatic captions show the last line again above the next."""
     repeats = [bool(one) and one[-1:] == other[:1] for one, other in pairwise([[], *bodies])]
-    rolls = 2 * sum(repeats) >= len(bodies) and any(
-        is_repeat and body[1:] for is_repeat, body in zip(repeats, bodies, strict=True)
-    )
+    rolls = 2 * sum(repeats) >= len(bodies) and any(body[1:] for body in compress(bodies, repeats))
     return [body[1:] if rolls and is_repeat else body for is_repeat, body in zip(repeats, bodies, strict=True)]
 
 

@@ -2,17 +2,16 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import chain, islice, permutations
 from pathlib import Path
 from typing import Any
 
 from ....core.errors import InputError, some
-from ...common.data.formats.json_rows import Rows
 from ...common.data.tables import (
     Layout,
     UnknownColumnsError,
@@ -25,7 +24,7 @@ from ...common.data.tables import (
 )
 from ..audio import SUFFIXES
 from . import embedded, lhotse
-from .rows import Row, Source, name_in, refuse_command, seconds
+from .rows import Row, Source, name_in, refuse_command, row_or_fault, seconds
 
 _MILLISECONDS = ("ms", "msec", "millis", "milliseconds")
 _SAMPLES = ("sample", "samples")
@@ -75,13 +74,13 @@ _FOREIGN_ROWS = 20
 class _Columns:
     audio: str
     text: str
-    id: str | None
-    start: str | None
-    end: str | None
-    duration: str | None
-    language: str | None
-    speaker: str | None
-    in_frames: bool
+    id: str | None = None
+    start: str | None = None
+    end: str | None = None
+    duration: str | None = None
+    language: str | None = None
+    speaker: str | None = None
+    in_frames: bool = False
 
 
 def read(file: Path, chosen: Mapping[str, str | None], needs_text: bool = True) -> Source:
@@ -91,22 +90,7 @@ def read(file: Path, chosen: Mapping[str, str | None], needs_text: bool = True) 
     def is_header(names: Sequence[str]) -> bool:
         return has_column(names, wanted["audio"]) and (has_column(names, wanted["text"]) or not needs_text)
 
-    def without_header(rows: Sequence[Sequence[str]], delimiter: str) -> Sequence[str] | None:
-        width = usual_width(rows)
-        if all((chosen.get(role) or "").isdigit() for role in ROLES[:2]):
-            return [str(index + 1) for index in range(width)] if width > 1 else None
-        if chosen.keys() - {"language", "speaker"} or 2 * sum(len(row) > 1 for row in rows) <= len(rows):
-            return None
-        if delimiter == "\t" and 2 * sum(map(_is_of_fleurs, rows)) > len(rows):
-            return _FLEURS
-        if delimiter == "|" and (names := _ljspeech_columns([row for row in rows if row[1:]])):
-            return names
-        sides = [[_is_audio(cell) for cell in row] for row in rows if len(row) > 1]
-        if sides and len(sides[0]) == 2 and sum(sides[0]) == 1 and 2 * sides.count(sides[0]) > len(sides):
-            return ["audio", "text"] if sides[0][0] else ["text", "audio"]
-        return None
-
-    table = read_table(file, Layout(is_header, without_header, _ADVICE, _AUDIO_NAME))
+    table = read_table(file, Layout(is_header, partial(_without_header, chosen), _ADVICE, _AUDIO_NAME))
     top = list(islice(table.rows, _FOREIGN_ROWS))
     rows = chain(top, table.rows)
     objects = [row for _, row in top if isinstance(row, dict)]
@@ -139,18 +123,33 @@ def read(file: Path, chosen: Mapping[str, str | None], needs_text: bool = True) 
         first = columns(tuple(names))
     except InputError as error:
         raise InputError(f"{file}: {error}.") from None
-    wanted |= {
-        "audio": [first.audio],
-        "text": [first.text] if first.text else [],
-    }  # a row that lacks one must not fall back on another
+    # A row that lacks one of these must not fall back on another column.
+    wanted |= {"audio": [first.audio], "text": [first.text] if first.text else []}
     is_nemo = "JSON" in table.kind and column_key(first.audio) == "audiofilepath"
     if not (is_nemo or is_cut or first.start or chosen.keys() & {"start", "end"}):
         _refuse_unread_times(file, timed)
     times = f", from: {first.start}" * bool(first.start) + f", to: {first.end}" * bool(first.end)
     label = f"{_toolkit(file, table.kind, names, first)}{table.kind}; audio: {first.audio}, text: {first.text}{times}"
-    source = Source(label + " (in samples)" * first.in_frames, _rows(str(file), rows, columns), file.parent)
+    found = (row_or_fault(_row, str(file), number, cells, columns) for number, cells in rows)
+    source = Source(label + " (in samples)" * first.in_frames, found, file.parent)
     split = file.name.partition(".")[0]
     return replace(source, subfolders=(f"audio/{split}", split, "audio")) if tuple(names) == _FLEURS else source
+
+
+def _without_header(chosen: Mapping[str, str | None], rows: Sequence[Sequence[str]], gap: str) -> Sequence[str] | None:
+    if all((chosen.get(role) or "").isdigit() for role in ROLES[:2]):
+        return [str(index + 1) for index in range(usual_width(rows))]
+    wide = [row for row in rows if row[1:]]
+    if chosen.keys() - {"language", "speaker"} or 2 * len(wide) <= len(rows):
+        return None
+    if gap == "\t" and 2 * sum(map(_is_of_fleurs, rows)) > len(rows):
+        return _FLEURS
+    if gap == "|" and (names := _ljspeech_columns(wide)):
+        return names
+    sides = [list(map(_is_audio, row)) for row in wide]
+    if len(sides[0]) == 2 and sum(sides[0]) == 1 and 2 * sides.count(sides[0]) > len(sides):
+        return ["audio", "text"] if sides[0][0] else ["text", "audio"]
+    return None
 
 
 def _holds_times(name: str, rows: Sequence[Mapping[str, Any]]) -> bool:
@@ -231,16 +230,6 @@ def _are_samples(stops: Sequence[object]) -> bool:
     return all(text.isdecimal() for text in texts) and not 0 < max(map(float, texts), default=0) < 1000
 
 
-def _rows(file: str, rows: Rows, columns: Any) -> Iterator[Row | str]:
-    for number, cells in rows:
-        try:
-            if isinstance(cells, str):
-                raise InputError(cells)
-            yield _row(file, number, cells, columns(tuple(cells)))
-        except InputError as error:
-            yield f"{file}:{number}: {error}"
-
-
 def _time(cells: Mapping[str, Any], column: str | None) -> float | None:
     """In seconds, from the unit that the column's name gives. Samples stay samples."""
     if column is None or (time := seconds(cells[column], column)) is None:
@@ -251,7 +240,10 @@ def _time(cells: Mapping[str, Any], column: str | None) -> float | None:
     return time / 1000 if unit.endswith(_MILLISECONDS) else time
 
 
-def _row(file: str, number: int, cells: dict[str, Any], columns: _Columns) -> Row:
+def _row(file: str, number: int, cells: dict[str, Any] | str, columns_of: Callable[[tuple[str, ...]], _Columns]) -> Row:
+    if isinstance(cells, str):
+        raise InputError(cells)
+    columns = columns_of(tuple(cells))
     inner = cells[columns.audio]
     name = None
     if embedded.is_embedded(inner):
@@ -267,14 +259,19 @@ def _row(file: str, number: int, cells: dict[str, Any], columns: _Columns) -> Ro
         row.text = text_of(cells, _AS_WRITTEN)
     if not row.audio.strip():
         raise InputError(f"{columns.audio!r} is empty")
-    row.if_empty = f"{file}:{number}: {columns.text!r} is empty"
+    row.if_empty = "" if row.text.strip() else f"{file}:{number}: {columns.text!r} is empty"
     refuse_command(row.audio)
     if columns.id and cells[columns.id] not in (None, ""):
         row.id = str(cells[columns.id])
     if isinstance(inner, dict) and "stop" in inner:
-        cells = inner | {"start": inner.get("start")}
-        columns = _Columns("", "", None, "start", "stop", None, None, None, True)
-    start, row.end = (_time(cells, name) for name in (columns.start, columns.end))
+        _set_times(row, {"start": None} | inner, _Columns("", "", start="start", end="stop", in_frames=True))
+    elif columns.start or columns.end:
+        _set_times(row, cells, columns)
+    return row
+
+
+def _set_times(row: Row, cells: Mapping[str, Any], columns: _Columns) -> None:
+    start, row.end = _time(cells, columns.start), _time(cells, columns.end)
     # A duration on its own cuts nothing: manifests often have it wrong.
     duration = _time(cells, columns.duration) if start is not None else None
     row.start = start or 0
@@ -285,4 +282,3 @@ def _row(file: str, number: int, cells: dict[str, Any], columns: _Columns) -> Ro
         row.duration = duration
     elif duration is not None and not columns.in_frames:
         row.end = row.start + duration
-    return row

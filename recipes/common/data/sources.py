@@ -58,32 +58,24 @@ def find_parts(
     given = {split: source for split in SPLITS if (source := getattr(data, split)) is not None}
     known = {**demo(), **given} if uses_demo(data, splits) else given
     dataset_of = cache(find_dataset)
+    lacks_valid = "valid" in splits and "valid" not in known
 
-    def has_own(source: str, split: str) -> bool:
-        dataset = dataset_of(source)
+    def has_own(source: object, split: str) -> bool:
+        dataset = dataset_of(str(source))
         return bool(dataset and dataset.has("train") and dataset.has(split))
 
-    parts = []
-    for split in SPLITS:
+    parts: dict[object, Part] = {}
+    for split in (split for split in SPLITS if split in splits or (split == "train" and lacks_valid)):
         is_found = split not in known
-        if split not in splits and not (split == "train" and "valid" in splits and "valid" not in known):
-            continue
         with located(f"data.{split}"):
             for name, source in by_name(known.get(split, known.get("train")), pools_lists):
-                is_cut = (
-                    split == "train"
-                    and "valid" in splits
-                    and "valid" not in known
-                    and not has_own(str(source), "valid")
-                )
-                if source is not None and (has_own(str(source), split) if is_found else split in splits or is_cut):
+                is_cut = split == "train" and lacks_valid and not has_own(source, "valid")
+                if source is not None and (has_own(source, split) if is_found else split in splits or is_cut):
+                    # A list is one part, so that a validation set is taken from all of it at once.
+                    part = parts.setdefault((split, name, is_cut), Part(split, name, [], is_cut, is_found))
                     dataset = dataset_of(source) if isinstance(source, str) else None
-                    parts.append(Part(split, name, dataset.files(split) if dataset else [source], is_cut, is_found))
-    pooled: dict[object, Part] = {}
-    for part in parts:  # so that a validation set is taken from all of a list at once
-        if (first := pooled.setdefault((part.key, part.is_cut), part)) is not part:
-            first.pieces.extend(part.pieces)
-    return list(pooled.values())
+                    part.pieces.extend(dataset.files(split) if dataset else [source])
+    return list(parts.values())
 
 
 def describe_source(given: object, show: Callable[[str], str] = str) -> str:

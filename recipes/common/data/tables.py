@@ -14,7 +14,7 @@ from typing import Any
 from ....core.errors import InputError, some
 from .formats import arrow, delimited, spreadsheet
 from .formats.json_rows import Rows, read_json
-from .text_files import TextFile, check_text
+from .text_files import TextFile, check_text, read_bytes
 
 _DELIMITERS = {"\t": "TSV", ",": "CSV", ";": "CSV with semicolons", "|": "pipe-separated"}
 #: A header is looked for this far down, below any title.
@@ -97,7 +97,7 @@ def text_of(row: Mapping[str, Any], column: str) -> str:
 def read_table(file: Path, layout: Layout) -> Table:
     if kind := arrow.kind_of(file):
         return Table(kind, arrow.read_rows(file))
-    if spreadsheet.is_spreadsheet(file):
+    if read_bytes(file, 4) == b"PK\x03\x04":
         return _workbook(file, layout)
     text = TextFile(file)
     head = text.text[:_HEAD].lstrip("\ufeff \t\r\n")
@@ -106,6 +106,8 @@ def read_table(file: Path, layout: Layout) -> Table:
     top = list(islice(text.lines(), _TOP))
     if not top:
         raise InputError(f"{file} is empty.")
+    if head.startswith("version https://git-lfs"):
+        raise InputError(f"{file} is a Git LFS pointer. Run 'git lfs pull' in its repository.")
     samples = {delimiter: [delimited.split(line, delimiter) for _, line in top] for delimiter in _DELIMITERS}
     for index, (number, line) in enumerate(top):
         if line.startswith('{"'):  # JSON Lines below a title, which is then a bad row
@@ -140,23 +142,22 @@ def _heads(layout: Layout, rows: Sequence[Sequence[str]], index: int) -> bool:
 
 
 def _workbook(file: Path, layout: Layout) -> Table:
-    tops = {name: list(islice(spreadsheet.read_sheet(file, name), _TOP)) for name in spreadsheet.sheet_names(file)}
-    tops = {name: rows for name, top in tops.items() if (rows := [item for item in top if any(item[1])])}
+    sheets = spreadsheet.read_sheets(file)
+    tops = {name: [cells for _, cells in rows[:_TOP]] for name, rows in sheets.items() if rows}
+    #: A sheet -> where its rows start, and their columns.
     found: dict[str, tuple[int, Sequence[str]]] = {}
     for name, top in tops.items():
-        if header := next((item for n, item in enumerate(top) if _heads(layout, [cells for _, cells in top], n)), None):
-            found[name] = header
-    if not found:
-        bare = {name: layout.without_header([cells for _, cells in top], "\t") for name, top in tops.items()}
-        found = {name: (0, names) for name, names in bare.items() if names}
+        if headers := [index for index in range(len(top)) if _heads(layout, top, index)]:
+            found[name] = headers[0] + 1, top[headers[0]]
+    found = found or {name: (0, names) for name, top in tops.items() if (names := layout.without_header(top, "\t"))}
     if len(found) > 1:
         raise InputError(f"{file} has several sheets of examples: {some(found)}. Save each as a file of its own.")
     if not found:
-        first = next((f"; it begins {some(top[0][1], 8)}" for top in tops.values()), "; it is empty")
+        first = next((f"; it begins {some(top[0], 8)}" for top in tops.values()), "; it is empty")
         raise UnknownColumnsError(f"{file}: no known columns{first}.\n{layout.advice}")
     ((name, (start, names)),) = found.items()
-    records = (item for item in spreadsheet.read_sheet(file, name) if item[0] > start)
-    return Table(f"xlsx, sheet {name!r}{'' if start else ', without a header'}", _named(records, names, sys.maxsize))
+    kind = f"xlsx, sheet {name!r}{'' if start else ', without a header'}"
+    return Table(kind, _named(iter(sheets[name][start:]), names, sys.maxsize))
 
 
 def _named(records: delimited.Records, header: Sequence[str], usual: int) -> Rows:

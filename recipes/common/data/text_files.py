@@ -1,6 +1,7 @@
 """Text files as people save them: gzipped or not, in UTF-8, UTF-16 or Windows-1252, with any line ending."""
 
 import gzip
+import io
 import logging
 import re
 import zlib
@@ -19,22 +20,14 @@ _READ = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf
 #: Any bytes pass for Windows-1252, so chardet needs rivals to tell a file in another code page. Among them it errs
 #: too often to be followed. Windows-1251 and 1257 are left out, since short French texts pass for them.
 _RIVALS = ["cp1250", "cp1253", "cp1254", "cp1255", "cp1256", "cp874", "cp932", "cp949", "gb18030", "mac-roman"]
-_NOT_TEXT = {
-    (b"RIFF", b"fLaC", b"OggS", b"ID3\x03", b"ID3\x04"): "an audio file. Give a list of examples, or their folder",
-    (b"PK\x03\x04", b"\xfd7zXZ", b"BZh91AY", b"\x28\xb5\x2f\xfd"): "an archive. Unpack it first",
-    (b"\xd0\xcf\x11\xe0",): "an old or encrypted Excel file. Save it as .xlsx or CSV",
-    (b"PAR1", b"ARROW1"): "a Parquet or Arrow file. Give it alone, as a table",
-    (b"version https://git-lfs",): "a Git LFS pointer. Run 'git lfs pull' in its repository",
-}
+#: Control characters other than white space, and the halves of a character that JSON's escapes can spell.
 _UNUSABLE = re.compile("[\x00-\x08\x0e-\x1b\x7f\ud800-\udfff]")
-#: What an accent or a quotation mark in UTF-8 becomes once some program has taken it for Windows-1252.
-_GARBLED = re.compile("(?<=[a-z])Ã[¡-¿]|Ã[¡-¿](?=[a-z])|â€[™œ“”˜¦]")
 
 
 class TextFile:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, content: bytes | None = None) -> None:
         self.path = path
-        self.text = _decoded(_content(path), path)
+        self.text = _decoded(_unpacked(read_bytes(path) if content is None else content, path), path)
 
     def all_lines(self) -> Iterator[tuple[int, str]]:
         """Each line with its number, without its ending. Only a line feed ends one, if the file has any."""
@@ -54,12 +47,21 @@ class TextFile:
 
 def check_text(text: str, name: str) -> None:
     """Refuses a transcript or a cell that no model should be taught."""
-    if found := _GARBLED.search(text):
-        raise InputError(f"{name} has a garbled accent ({found[0]!r}); mend it, and save the whole file as UTF-8")
+    for word in () if text.isascii() else text.split():
+        if (meant := ungarbled(word)) != word and meant != word.replace("Â", ""):  # a stray Â spoils no word
+            raise InputError(f"{name} has a garbled accent ({word!r:.40}); mend it, and save the whole file as UTF-8")
     if found := _UNUSABLE.search(text):
-        if found[0] > "\x7f":
-            raise InputError(f"{name} is not UTF-8; save the file as UTF-8")
-        raise InputError(f"{name} holds the control character {found[0]!r}; remove it")
+        raise InputError(f"{name} holds {found[0]!r}, a control character or half of one in UTF-16; remove it")
+
+
+def ungarbled(word: str) -> str:
+    """The Western word that was meant, if this one is its UTF-8 taken for Windows-1252. Otherwise the word itself."""
+    if word.isascii() or word.isupper():  # IRMÃ» is sound
+        return word
+    try:
+        return word.encode("cp1252").decode().encode("cp1252").decode("cp1252")
+    except UnicodeError:
+        return word
 
 
 def one_line(text: str) -> str:
@@ -67,29 +69,32 @@ def one_line(text: str) -> str:
     return " ".join(text.split())
 
 
-def _content(file: Path) -> bytes:
+def read_bytes(file: Path, most: int = -1) -> bytes:
     try:
-        with file.open("rb") as raw:
-            if not raw.seekable():
+        with file.open("rb") as stream:
+            if most >= 0 and not stream.seekable():
                 raise InputError(f"{file} is a pipe, and must be read more than once. Save it as a file.")
-            stream = gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(b"\x1f\x8b") else raw
-            for marks, kind in _NOT_TEXT.items():
-                if stream.peek(64).startswith(marks):
-                    raise InputError(f"{file} is {kind}.")
-            content = raw.read() if stream is raw else stream.read(MAX_UNPACKED)
-            if stream.read(1):
-                raise InputError(f"{file} unpacks to over {MAX_UNPACKED >> 30} GiB. Unpack it first.")
-            return content
-    except (EOFError, zlib.error, gzip.BadGzipFile):
-        raise InputError(f"{file} is a damaged or cut gzip archive. Copy it again.") from None
+            return stream.read(most)
     except OSError as error:
         raise InputError(f"Cannot read {file}: {error.strerror}.") from None
+
+
+def _unpacked(content: bytes, file: Path) -> bytes:
+    if not content.startswith(b"\x1f\x8b"):
+        return content
+    try:
+        content = gzip.GzipFile(fileobj=io.BytesIO(content)).read(MAX_UNPACKED + 1)
+    except (EOFError, zlib.error, gzip.BadGzipFile):
+        raise InputError(f"{file} is a damaged or cut gzip archive. Copy it again.") from None
+    if len(content) > MAX_UNPACKED:
+        raise InputError(f"{file} unpacks to over {MAX_UNPACKED >> 30} GiB. Unpack it first.")
+    return content
 
 
 def _decoded(content: bytes, file: Path) -> str:
     found = chardet.detect(content, max_bytes=len(content) + 1, include_encodings=_READ + _RIVALS, compat_names=False)
     if (encoding := found["encoding"]) is None:
-        raise InputError(f"{file} is not a text file. Unpack it, or save it as UTF-8.")
+        raise InputError(f"{file} is not text but {found['mime_type']}. Unpack it, or save it as text in UTF-8.")
     if encoding in _RIVALS:
         raise InputError(f"{file}: the text is not UTF-8, UTF-16 or Windows-1252, or mixes them. Save it as UTF-8.")
     if encoding == "cp1252":

@@ -1,14 +1,14 @@
 """Parallel text: two line-aligned files, or one table."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from itertools import zip_longest
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from ....core.errors import InputError, some
+from ....core.errors import InputError, located, some
 from ...common.data.corpus import Reading
 from ...common.data.duplicates import text_key
 from ...common.data.tables import (
@@ -36,6 +36,8 @@ _ADVICE = (
     "Give two line-aligned files, as in 'data.train=[train.en,train.de]', or a table with the columns source and "
     "target. For other names, pass 'data.columns={source:NAME,target:NAME}'."
 )
+#: A file whose first rows are all of another kind is refused without reading the rest.
+_FOREIGN_ROWS = 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,7 +81,7 @@ class Pairs(Reading[Pair]):
             self.examples.append(Pair(source.strip(), target.strip(), files[0], line, files[1]))
 
 
-def check_source(given: object) -> list[Path]:
+def read_pairs(given: object, columns: object = None, wanted: Languages = (None, None)) -> Pairs:
     paths: list[Any] = given if isinstance(given, list) else [given]
     if len(paths) not in (1, 2) or not all(isinstance(path, str | Path) for path in paths):
         raise InputError(f"Give one table, or [SOURCE,TARGET]; not {given!r}.")
@@ -88,32 +90,22 @@ def check_source(given: object) -> list[Path]:
             raise InputError(f"{path} {'is not a file' if os.path.exists(path) else 'does not exist'}. {_ADVICE}")
     if len(paths) == 2 and os.path.samefile(*paths):
         raise InputError(f"{paths[0]} is given as both source and target.")
-    return [Path(path) for path in paths]
-
-
-def read_pairs(given: object, columns: object = None, wanted: Languages = (None, None)) -> Pairs:
-    paths = check_source(given)
-    return _two_files(*paths) if paths[1:] else _table(paths[0], chosen_columns(columns, _ROLES), wanted)
+    files = list(map(Path, paths))
+    return _two_files(*files) if files[1:] else _table(files[0], chosen_columns(columns, _ROLES), wanted)
 
 
 def _two_files(source: Path, target: Path) -> Pairs:
     pairs = Pairs("two line-aligned files", languages=languages.of_files(source, target))
-    files = str(source), str(target)
-    counts = [0, 0]
-    is_aligned = True
-    for number, items in enumerate(zip_longest(TextFile(source).all_lines(), TextFile(target).all_lines()), 1):
-        counts = [count + (item is not None) for count, item in zip(counts, items, strict=True)]
-        if None not in items:
-            pairs.add(items[0][1], items[1][1], files, number)
-        elif (items[0] or items[1])[1].strip():  # blank lines at the end of one file shift nothing
-            is_aligned = False
-    if not is_aligned:
+    sources, targets = ([line for _, line in TextFile(file).all_lines()] for file in (source, target))
+    if "".join(sources[len(targets) :] + targets[len(sources) :]).strip():  # blank lines at the end shift nothing
         raise InputError(
-            f"{source} has {counts[0]} lines and {target} has {counts[1]}, so their pairs do not line up. "
+            f"{source} has {len(sources)} lines and {target} has {len(targets)}, so their pairs do not line up. "
             "Find the missing or split line, and mend it."
         )
-    if not min(counts):
+    if not (sources and targets):
         raise InputError(f"{source} is empty.")
+    for number, sides in enumerate(zip(sources, targets, strict=False), 1):
+        pairs.add(*sides, (str(source), str(target)), number)
     return pairs
 
 
@@ -139,39 +131,36 @@ def _table(file: Path, chosen: Mapping[str, str | None], wanted: Languages) -> P
         return not chosen and not has_column(names, _NAMES[0][:5])
 
     table = read_table(file, Layout(is_header, without_header, _ADVICE, is_doubtful=is_doubtful))
-    pairs = Pairs(table.kind)
-    recognised = None
+    rows = ((number, _unnested(row)) for number, row in table.rows)
+    if not (top := list(islice(rows, _FOREIGN_ROWS))):
+        raise InputError(f"{file} has no rows.\n{_ADVICE}")
+    # The first row that has them decides: in JSON the order of the keys may change.
+    with located(str(file)):
+        found = next(filter(None, (columns(tuple(row)) for _, row in top if isinstance(row, dict))), None)
+    if found is None:
+        raise UnknownColumnsError(f"{file}:{top[0][0]}: {_fault_of(top[0][1])}.\n{_ADVICE}")
+    source, target = found
+    pairs = Pairs(languages=(languages.known_code(source), languages.known_code(target)))
     unread = UnreadColumns()
-    for number, row in _unnested(table.rows):
+    for number, row in chain(top, rows):
         try:
-            if isinstance(row, str):
-                raise InputError(row)
-            # The first row decides: in JSON the order of the keys may change.
-            if (found := recognised or columns(tuple(row))) is None or not (found[0] in row and found[1] in row):
-                raise InputError(f"no source and target; the row has {some(row) or 'no keys'}")
-            if not recognised:
-                recognised = found
-                pairs.format = f"{table.kind}; source: {found[0]}, target: {found[1]}"
-                pairs.languages = languages.known_code(found[0]), languages.known_code(found[1])
+            if isinstance(row, str) or not (source in row and target in row):
+                raise InputError(_fault_of(row))
             unread.see(row, found)
-            pairs.add(text_of(row, found[0]), text_of(row, found[1]), (str(file), str(file)), number)
+            pairs.add(text_of(row, source), text_of(row, target), (str(file), str(file)), number)
         except InputError as error:
             pairs.faults.append(f"{file}:{number}: {error}")
-            if not recognised and len(pairs.faults) >= 20:
-                break
-    if not recognised:
-        is_foreign = pairs.faults and "choose two" not in pairs.faults[0]
-        raise (UnknownColumnsError if is_foreign else InputError)(
-            f"{pairs.faults[0] if pairs.faults else f'{file} has no rows'}.\n{_ADVICE}"
-        )
-    pairs.format += unread.describe()
+    pairs.format = f"{table.kind}; source: {source}, target: {target}{unread.describe()}"
     return pairs
 
 
-def _unnested(rows: Iterator[tuple[int, Any]]) -> Iterator[tuple[int, Any]]:
+def _unnested(row: Any) -> Any:
     """Hugging Face corpora put both sides under "translation"."""
-    for number, row in rows:
-        yield number, row["translation"] if isinstance(row, dict) and isinstance(row.get("translation"), dict) else row
+    return row["translation"] if isinstance(row, dict) and isinstance(row.get("translation"), dict) else row
+
+
+def _fault_of(row: Mapping[str, Any] | str) -> str:
+    return row if isinstance(row, str) else f"no source and target; the row has {some(row) or 'no keys'}"
 
 
 def _find_columns(names: Sequence[str], chosen: Mapping[str, str | None], wanted: Languages) -> tuple[str, str] | None:

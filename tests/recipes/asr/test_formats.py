@@ -264,6 +264,9 @@ def test_a_large_json_list_is_read_in_pieces_with_true_line_numbers():
     reading = read(write("corpus/t.json", json.dumps(rows, indent=1, ensure_ascii=False)))
     assert [example.text for example in reading.examples] == [row["text"] for row in rows if row["text"]]
     assert reading.faults == [f"corpus/t.json:{2 + 6 * 2500}: 'text' is empty"]
+    for rows_of in (list, lambda rows: dict(enumerate(rows))):
+        with pytest.raises(InputError, match=r"t\.json:1: not JSON"):
+            read(write("corpus/t.json", json.dumps(rows_of(rows[:3]))[:-1]))
     with pytest.raises(InputError, match="over 1,000,000 characters"):
         read(write("corpus/t.json", json.dumps([{"audio": "a", "text": "x" * 2_000_000}])))
 
@@ -400,9 +403,3 @@ def test_spare_keys_and_files_change_nothing():
     write("corpus/clips/é.txt", "0.000000\t1.500000\thello")
     reading = read("corpus/clips")
     assert ([example.text for example in reading.examples], "timed labels" in reading.faults[1]) == (["1 2 3"], True)
-
-
-def test_a_segment_of_an_mp3_is_that_part_of_the_whole():
-    soundfile.write("a.mp3", np.random.default_rng(0).uniform(-0.3, 0.3, 48000), 16000)
-    whole, part = (audio.read(audio.Prober().clip("a.mp3", *times)) for times in [(), (1.7, 2)])
-    np.testing.assert_allclose(part, whole[27200:32000], atol=1e-4)

@@ -7,21 +7,17 @@ from pathlib import Path
 from typing import Any
 
 from .....core.errors import InputError
-from ..text_files import MAX_LINE
+from ..text_files import MAX_LINE, read_bytes
 from .json_rows import Rows
 
-_PARQUET = b"PAR1"
-_ARROW_FILE = b"ARROW1"
-_ARROW_STREAM = b"\xff\xff\xff\xff"
+_KINDS = {b"PAR1": "Parquet", b"ARROW1": "Arrow", b"\xff\xff\xff\xff": "Arrow stream"}
 _ROWS_AT_ONCE = 16
 _TICKS_A_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
 
 def kind_of(file: Path) -> str | None:
-    head = _head(file)
-    return (
-        "Parquet" if head.startswith(_PARQUET) else "Arrow" if head.startswith((_ARROW_FILE, _ARROW_STREAM)) else None
-    )
+    head = read_bytes(file, 8)
+    return next((kind for mark, kind in _KINDS.items() if head.startswith(mark)), None)
 
 
 def read_rows(file: Path) -> Rows:
@@ -51,23 +47,18 @@ def class_names(file: Path, column: str) -> list[str]:
     return list(_class_names(batch.schema.metadata or {}).get(column, {}).values()) if batch is not None else []
 
 
-def _head(file: Path) -> bytes:
-    with file.open("rb") as stream:
-        return stream.read(8) if stream.seekable() else b""
-
-
 def _batches(file: Path) -> Iterator[Any]:
     from pyarrow import ipc, parquet
 
-    head = _head(file)
+    kind = kind_of(file)
     with file.open("rb") as stream:
-        if head.startswith(_PARQUET):
+        if kind == "Parquet":
             # With a buffer, a column is read page by page, however large its row group.
             reader = parquet.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)
             for group in range(reader.num_row_groups):
                 for batch in reader.iter_batches(_ROWS_AT_ONCE, [group], use_threads=False):
                     yield batch.replace_schema_metadata(reader.schema_arrow.metadata)
-        elif head.startswith(_ARROW_FILE):
+        elif kind == "Arrow":
             whole = ipc.open_file(stream)
             yield from map(whole.get_batch, range(whole.num_record_batches))
         else:
@@ -91,8 +82,6 @@ def _with_plain_times(batch: Any) -> Any:
 def _class_names(metadata: Mapping[bytes, bytes]) -> dict[str, dict[object, str]]:
     with suppress(KeyError, ValueError, TypeError, AttributeError):
         features = json.loads(metadata[b"huggingface"])["info"]["features"]
-        labels = {
-            key: kind for key, kind in features.items() if isinstance(kind, dict) and kind.get("_type") == "ClassLabel"
-        }
-        return {key: dict(enumerate(kind["names"])) for key, kind in labels.items()}
+        labels = (key for key, kind in features.items() if isinstance(kind, dict) and kind.get("_type") == "ClassLabel")
+        return {key: dict(enumerate(features[key]["names"])) for key in labels}
     return {}

@@ -1,15 +1,10 @@
 """The records of a CSV, TSV or pipe-separated file. One stray quote never costs the rows after it."""
 
 import csv
-import logging
 import re
-from collections import deque
 from collections.abc import Iterator
-from itertools import dropwhile
 
 from ..text_files import MAX_LINE, TextFile
-
-log = logging.getLogger(__name__)
 
 #: Line number, and the cells or what is wrong with them.
 Records = Iterator[tuple[int, list[str] | str]]
@@ -35,7 +30,7 @@ def _is_quoted(file: TextFile, delimiter: str, first: int, width: int) -> bool:
     cell = rf'(?:"(?:[^"]|"")*+"|[^"{gap}]*+)'
     well_formed = re.compile(rf"{cell}(?:{gap}{cell})*+")
     quoted_cell = re.compile(r'"((?:[^"]|"")*+)"')
-    certain = for_commas = needless = False
+    certain = False
     for number, cells, text in _quoted(file, delimiter, first, width, None):
         if '"' not in text:
             continue
@@ -43,46 +38,43 @@ def _is_quoted(file: TextFile, delimiter: str, first: int, width: int) -> bool:
             return False
         inner = quoted_cell.findall(text)
         certain |= (number == first and len(inner) >= width) or any(re.search(rf'["\n{gap}]', c) for c in inner)
-        for_commas |= any("," in content for content in inner)
-        needless |= any("," not in content for content in inner)
-    if for_commas and not (certain or needless):
-        log.info("%s: quotes around a whole cell are kept as text. To lose them, save the table as CSV.", file.path)
     return certain
 
 
 def _quoted(
     file: TextFile, delimiter: str, first: int, width: int, row_mark: re.Pattern[str] | None
 ) -> Iterator[tuple[int, list[str] | str, str]]:
-    lines = dropwhile(lambda item: item[0] < first, file.all_lines())
-    ahead = deque[tuple[int, str]]()
-    while item := (ahead.popleft() if ahead else next(lines, None)):
-        number, line = item
+    lines = [line for _, line in file.all_lines()]
+    end = 0
+    for number, line in enumerate(lines[first - 1 :], first):
+        if number <= end:  # inside the last row's cell
+            continue
         if '"' not in line:
             yield number, line.split(delimiter), line
             continue
-        taken = [line]
-        cells = _parsed([line], delimiter)
-        is_open = cells is None and _parsed([line + '"'], delimiter) is not None
-        while is_open and len(taken) < _MOST_LINES_IN_A_CELL:
-            if len(ahead) < len(taken):
-                if (following := next(lines, None)) is None:
-                    break
-                ahead.append(following)
-            taken.append(more := ahead[len(taken) - 1][1])
-            if more.count(delimiter) >= width - 1 and _is_a_row(more, delimiter, row_mark):
-                break
-            if '"' in more:
-                cells = _parsed(taken, delimiter)
-                is_open = cells is None and _parsed([*taken[:-1], more + '"'], delimiter) is not None
-        if cells is not None and taken[1:] and not row_mark and all(_is_like_a_row(t, delimiter, width) for t in taken):
-            yield number, _STRAY_QUOTE, line
-            continue
+        taken, cells = _record(lines[number - 1 : number - 1 + _MOST_LINES_IN_A_CELL], delimiter, width, row_mark)
         if cells is None:
             yield number, _BAD_QUOTE, line
-            continue
-        for _ in taken[1:]:
-            ahead.popleft()
-        yield number, cells, "\n".join(taken)
+        elif taken[1:] and not row_mark and all(_is_like_a_row(own, delimiter, width) for own in taken):
+            yield number, _STRAY_QUOTE, line
+        else:
+            yield number, cells, "\n".join(taken)
+            end = number + len(taken) - 1
+
+
+def _record(
+    lines: list[str], delimiter: str, width: int, row_mark: re.Pattern[str] | None
+) -> tuple[list[str], list[str] | None]:
+    """As many of the first lines as its quotes enclose, and its cells. None for them if a quote never closes."""
+    for count, line in enumerate(lines, 1):
+        if count > 1 and line.count(delimiter) >= width - 1 and _is_a_row(line, delimiter, row_mark):
+            break
+        if '"' in line:
+            if (cells := _parsed(lines[:count], delimiter)) is not None:
+                return lines[:count], cells
+            if _parsed([*lines[: count - 1], line + '"'], delimiter) is None:  # no quote at its end would mend it
+                break
+    return lines[:1], None
 
 
 def _is_a_row(line: str, delimiter: str, row_mark: re.Pattern[str] | None) -> bool:

@@ -2,8 +2,7 @@
 
 import re
 import zipfile
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -12,32 +11,16 @@ from .....core.errors import InputError
 from ..text_files import MAX_UNPACKED
 
 _MOST_COLUMNS = 1000
+#: Each row that is not empty, with its number.
+Sheet = list[tuple[int, list[str]]]
 
 
 class Converted(str):
     """A cell that Excel has turned into a date, a time or the like. What was typed is lost."""
 
 
-def is_spreadsheet(file: Path) -> bool:
-    with file.open("rb") as stream:
-        return stream.seekable() and stream.read(4) == b"PK\x03\x04"
-
-
-def sheet_names(file: Path) -> list[str]:
-    with _workbook(file) as book:
-        return [sheet.title for sheet in book.worksheets if sheet.sheet_state == "visible"]
-
-
-def read_sheet(file: Path, name: str) -> Iterator[tuple[int, list[str]]]:
-    with _workbook(file) as book:
-        sheet = book[name]
-        sheet.reset_dimensions()  # some programs write a size that leaves rows out
-        for number, row in enumerate(sheet.iter_rows(), 1):
-            yield number, [_shown(cell) for cell in row[:_MOST_COLUMNS]]
-
-
-@contextmanager
-def _workbook(file: Path) -> Iterator[Any]:
+def read_sheets(file: Path) -> dict[str, Sheet]:
+    """The visible ones, by name."""
     import openpyxl
 
     try:
@@ -47,11 +30,17 @@ def _workbook(file: Path) -> Iterator[Any]:
             if sum(item.file_size for item in archive.infolist()) > MAX_UNPACKED:
                 raise InputError(f"{file} unpacks to over {MAX_UNPACKED >> 30} GiB. Save it as CSV.")
         with file.open("rb") as stream, closing(openpyxl.load_workbook(stream, read_only=True, data_only=True)) as book:
-            yield book
+            return {sheet.title: _rows(sheet) for sheet in book.worksheets if sheet.sheet_state == "visible"}
     except InputError:
         raise
     except Exception as error:  # openpyxl passes on whatever its parsers raise
         raise InputError(f"{file} is a damaged archive or spreadsheet ({error}). Copy or save it again.") from None
+
+
+def _rows(sheet: Any) -> Sheet:
+    sheet.reset_dimensions()  # some programs write a size that leaves rows out
+    rows = ([_shown(cell) for cell in row[:_MOST_COLUMNS]] for row in sheet.iter_rows())
+    return [(number, cells) for number, cells in enumerate(rows, 1) if any(cells)]
 
 
 def _shown(cell: Any) -> str:

@@ -1,4 +1,5 @@
 import gzip
+import lzma
 import random
 from contextlib import suppress
 
@@ -61,7 +62,14 @@ def test_a_file_that_mixes_encodings_teaches_no_garbled_text(tmp_path):
     file = write(tmp_path / "a.csv", f"text,label\n{''.join(rows)}".encode() + "déjà vu,b\n".encode("cp1252"))
     with suppress(InputError):
         assert not [example for example in read_texts(file, None).examples if "Ã" in example.text]
-    for sound in ("IRMÃ", "«MAÇÃ»", "SÃO JOÃO", "âme"):
+    for sound in ("IRMÃ", "«MAÇÃ»", "SÃO JOÃO", "âme", "disse «IRMÃ»", "Gruß…", "CAFÉ\xa0!"):
         check_text(sound, "it")
-    with pytest.raises(InputError, match="garbled"):
-        check_text("très".encode().decode("cp1252"), "it")
+    for text in ("très", "it’s", "“so", "Grüße"):
+        with pytest.raises(InputError, match="garbled"):
+            check_text(f"déjà {text.encode().decode('cp1252')}", "it")
+
+
+@pytest.mark.parametrize("content", [b"fLaC" + bytes(99), lzma.compress(b"text"), bytes(range(256))])
+def test_what_is_no_text_is_refused(tmp_path, content):
+    with pytest.raises(InputError, match=r"a\.txt is not text"):
+        lines_of(tmp_path, content)
