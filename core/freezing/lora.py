@@ -1,7 +1,8 @@
 """LoRA (Hu et al., 2021) on linear layers, which keep their place and their tensors' names."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -109,9 +110,31 @@ def adapted_layers(index: Names) -> list[str]:
 def effective_weight(layer: Any) -> Tensor:
     """For code that reads a layer's weight and does not call it."""
     weight: Tensor = layer.weight
-    if add_update not in layer._forward_hooks.values():
+    if not _adds_update(layer):
         return weight
     return Update(layer.lora_A, layer.lora_B, layer.lora_scale).added_to(weight)
+
+
+@contextmanager
+def weights_prepared(*modules: nn.Module) -> Iterator[None]:
+    """For decoding on a GPU. Inside, linear layers read their weights with any adapter merged, in autocast's type.
+
+    Otherwise each token would run every adapter, and cast every frozen weight again: autocast keeps its copy only
+    of one that trains. On a CPU, merging costs more than it saves. The parameters themselves stay as they are.
+    """
+    layers: list[Any] = [layer for layer in nn.ModuleList(modules).modules() if can_adapt(layer)]
+    with ExitStack() as undo:
+        for layer in layers:
+            if layer.weight.is_cpu or type(layer).forward is not nn.Linear.forward:
+                continue
+            device = layer.weight.device.type
+            for name, tensor in {"weight": effective_weight(layer), "bias": layer.bias}.items():
+                if tensor is None or name in vars(layer) or (tensor.requires_grad and tensor is getattr(layer, name)):
+                    continue
+                dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else tensor.dtype
+                vars(layer)[name] = tensor.to(dtype)  # an attribute is found before a parameter of its name
+                undo.callback(vars(layer).pop, name)
+        yield
 
 
 def split_adapters(tensors: Mapping[str, Stored]) -> tuple[dict[str, Stored], dict[str, list[Stored]]]:
@@ -126,9 +149,16 @@ def split_adapters(tensors: Mapping[str, Stored]) -> tuple[dict[str, Stored], di
 
 def add_update(layer: Any, args: tuple[Tensor, ...], kwargs: dict[str, Tensor], output: Tensor) -> Tensor:
     """An adapted layer's forward hook."""
+    if not _adds_update(layer):
+        return output
     given = args[0] if args else kwargs["input"]
     narrow = functional.linear(given.to(layer.lora_A.dtype), layer.lora_A) * layer.lora_scale
     return output + functional.linear(narrow, layer.lora_B).to(output.dtype)
+
+
+def _adds_update(layer: Any) -> bool:
+    """Not inside ``weights_prepared``, where the weight has it already."""
+    return "weight" not in vars(layer) and add_update in layer._forward_hooks.values()
 
 
 def _adapt(layer: Any, rank: int, alpha: float) -> torch.utils.hooks.RemovableHandle:

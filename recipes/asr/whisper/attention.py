@@ -68,10 +68,13 @@ class CausalAttention(Attention):
 
 class CrossAttention(Attention):
     def forward(self, states: Tensor, encoder_states: Tensor, mask: Tensor | None, cache: KVCache | None) -> Tensor:
+        """With a KV cache, a clip may have several rows of ``states``, its beams, side by side."""
         if cache is not None:
             if self not in cache:
                 cache[self] = self.project(encoder_states)
-            return self.attend(states, *cache[self], mask)
+            keys, values = cache[self]
+            # No query sees another, so a clip's beams can attend as the tokens of one row.
+            return self.attend(states.reshape(len(keys), -1, states.shape[2]), keys, values, mask).view_as(states)
         if self._is_cheaper_folded(states, encoder_states) and self._can_fold():
             return self._attend_folded(states, encoder_states, mask)
         return self.attend(states, *self.project(encoder_states), mask)

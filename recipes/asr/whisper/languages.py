@@ -9,6 +9,7 @@ from torch import Tensor
 from ....core.errors import InputError
 from ....core.freezing.modes import modes_restored
 from ...common.config.saved import SourceRun
+from ...common.models.devices import send
 from ..corpus import demo_language
 from ..schema import AsrConfig
 from .files import WhisperFiles
@@ -55,4 +56,4 @@ def probs(model: Whisper, text: WhisperFiles, encoder_input: EncoderInput) -> tu
     with modes_restored(model):
         model.eval()
         logits = Decoding(model, encoder_input).advance([[text.start]] * len(encoder_input.lengths))[:, 0]
-    return list(tokens), logits[:, list(tokens.values())].softmax(-1)
+    return list(tokens), logits[:, send(torch.tensor(list(tokens.values())), logits.device)].softmax(-1)

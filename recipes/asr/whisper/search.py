@@ -9,6 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ....core.freezing.lora import weights_prepared
+from ...common.models.devices import send
 from .attention import CausalAttention, KVCache
 from .files import TIMESTAMPS_A_SECOND, WhisperFiles
 from .loops import loop_free_length
@@ -16,7 +18,10 @@ from .modules import EncoderInput, Whisper
 
 
 class Decoding:
-    """Incremental decoding of a batch of sequences, with a KV cache."""
+    """Incremental decoding of a batch of sequences, with a KV cache.
+
+    Each clip has equally many sequences, its beams. They lie side by side, and share its cross-attention memory.
+    """
 
     def __init__(self, model: Whisper, encoder_input: EncoderInput) -> None:
         self._model = model
@@ -25,24 +30,29 @@ class Decoding:
 
     def advance(self, tokens: Sequence[Sequence[int]]) -> Tensor:
         """Logits as (sequences, tokens, vocabulary). A sequence takes any number of tokens at first, and then one."""
-        given = torch.tensor(tokens, device=self._encoded.values.device)
+        given = self._sent(tokens)
         indices = torch.arange(given.numel(), device=given.device)
         logits: Tensor = self._model(self._encoded, given, indices, self._cache)
         return logits.view(*given.shape, -1).float()
 
     def keep(self, indices: list[int]) -> None:
-        """Go on with the sequences at these indices, which may repeat."""
-        lengths = [self._encoded.lengths[index] for index in indices]
-        self._encoded = replace(self._encoded, lengths=lengths)
-        for attention, (keys, values) in self._cache.items():
-            end = None if isinstance(attention, CausalAttention) else max(lengths)
-            self._cache[attention] = keys[indices, :, :end], values[indices, :, :end]
+        """Go on with the clips at these indices, each of which has one sequence."""
+        self.reorder(indices, clips=indices)
 
-    def reorder(self, indices: list[int]) -> None:
-        """As ``keep``, for as many sequences, which are beams of one clip."""
+    def reorder(self, indices: list[int], clips: list[int] | None = None) -> None:
+        """Go on with the sequences at these indices, which may repeat, and with only these clips, if any are named."""
+        rows = self._sent(indices)
+        if clips:
+            self._encoded = replace(self._encoded, lengths=[self._encoded.lengths[clip] for clip in clips])
+        kept = (self._sent(clips), slice(None), slice(max(self._encoded.lengths))) if clips else None
         for attention, (keys, values) in self._cache.items():
             if isinstance(attention, CausalAttention):
-                self._cache[attention] = keys[indices], values[indices]
+                self._cache[attention] = keys[rows], values[rows]
+            elif kept:
+                self._cache[attention] = keys[kept], values[kept]
+
+    def _sent(self, values: Sequence[object]) -> Tensor:
+        return send(torch.tensor(values), self._encoded.values.device)
 
 
 @dataclass
@@ -77,15 +87,8 @@ class Search:
             self.text.prompt(code, self.with_timestamps)
             for code in languages or [self.language] * len(encoder_input.lengths)
         ]
-        if self.beams == 1:
-            found = self._greedy(encoder_input, prompts)
-        else:
-            encoder_input = self.model.encode(encoder_input)
-            clips = [
-                replace(encoder_input, values=index[None, :n], lengths=[n])
-                for index, n in zip(encoder_input.values, encoder_input.lengths, strict=True)
-            ]
-            found = list(map(self._beams, clips, prompts))
+        with weights_prepared(self.model.model.decoder, self.model.proj_out):
+            found = (self._greedy if self.beams == 1 else self._beams)(encoder_input, prompts)
         for hypothesis in found:
             if (length := self._without_loop(hypothesis.tokens)) is not None:
                 hypothesis.loops = True
@@ -105,10 +108,10 @@ class Search:
         while True:
             logprobs, chosen = self._process_logits(logits, active).log_softmax(-1).max(-1)
             going = []
-            for index, (logprob, token) in enumerate(zip(logprobs.tolist(), chosen.tolist(), strict=True)):
+            for index, (logprob, token) in enumerate(_read(logprobs, chosen)):
                 active[index].logprob += logprob
                 if token != self.text.end:
-                    active[index].tokens.append(token)
+                    active[index].tokens.append(int(token))
                     going += [] if self._must_stop(active[index]) else [index]
             if not going:
                 return found
@@ -117,33 +120,55 @@ class Search:
                 decoding.keep(going)
             logits = decoding.advance([hypothesis.tokens[-1:] for hypothesis in active])[:, -1]
 
-    def _beams(self, encoder_input: EncoderInput, prompt: list[int]) -> Hypothesis:
-        """The best by mean logprob. It ends when no open hypothesis is better than the worst of a full set."""
-        decoding, logits, active = self._start(encoder_input, [prompt])
-        finished: list[tuple[float, Hypothesis]] = []
+    def _beams(self, encoder_input: EncoderInput, prompts: list[list[int]]) -> list[Hypothesis]:
+        """Each clip's best by mean logprob. A finished clip leaves the batch."""
+        decoding, logits, active = self._start(encoder_input, prompts)
+        finished: list[list[tuple[float, Hypothesis]]] = [[] for _ in prompts]
+        clips = list(range(len(prompts)))
+        vocabulary = logits.shape[1]
         while True:
-            length = len(active[0].tokens) + 1
-            so_far = logits.new_tensor([hypothesis.logprob for hypothesis in active])
-            totals = self._process_logits(logits.log_softmax(-1), active) + so_far[:, None]
-            best = totals.flatten().topk(2 * self.beams)
-            going: list[tuple[int, Hypothesis]] = []
-            for rank, (logprob, flat) in enumerate(zip(best.values.tolist(), best.indices.tolist(), strict=True)):
-                index, token = divmod(flat, logits.shape[1])
-                is_end = token == self.text.end
-                longer = replace(
-                    active[index], tokens=active[index].tokens + ([] if is_end else [token]), logprob=logprob
-                )
-                if not (is_end or self._must_stop(longer)):
-                    going.append((index, longer))
-                elif rank < self.beams:
-                    finished.append((logprob / length, longer))
-            finished = sorted(finished, key=lambda entry: -entry[0])[: self.beams]
-            if not going or (len(finished) == self.beams and going[0][1].logprob / length <= finished[-1][0]):
-                return finished[0][1]
-            indices = [index for index, _ in going[: self.beams]]
-            (decoding.reorder if len(indices) == len(active) else decoding.keep)(indices)
-            active = [hypothesis for _, hypothesis in going[: self.beams]]
+            so_far = send(torch.tensor([[hypothesis.logprob] for hypothesis in active]), logits.device)
+            totals = self._process_logits(logits.log_softmax(-1), active) + so_far
+            logprobs, places = totals.view(len(clips), -1).topk(2 * self.beams)
+            beams = len(active) // len(clips)
+            going = []
+            for index, best in enumerate(_read(logprobs, places // vocabulary, places % vocabulary)):
+                candidates = [(index * beams + int(beam), int(token), logprob) for logprob, beam, token in best]
+                going.append(self._next_beams(active, candidates, finished[clips[index]]))
+            staying = [index for index, own in enumerate(going) if own]
+            if not staying:
+                return [own[0][1] for own in finished]
+            decoding.reorder([row for own in going for row, _ in own], staying if len(staying) < len(clips) else None)
+            clips = [clips[index] for index in staying]
+            active = [hypothesis for own in going for _, hypothesis in own]
             logits = decoding.advance([hypothesis.tokens[-1:] for hypothesis in active])[:, -1]
+
+    def _next_beams(
+        self,
+        active: Sequence[Hypothesis],
+        candidates: Sequence[tuple[int, int, float]],
+        finished: list[tuple[float, Hypothesis]],
+    ) -> list[tuple[int, Hypothesis]]:
+        """One clip's next beams, each with the row of ``active`` that it extends. Those that end go into ``finished``.
+
+        ``candidates`` are a row, a token and their logprob, the best first.
+        The clip is over, and has no beams, when no open hypothesis is better than the worst of a full finished set.
+        """
+        length = len(active[0].tokens) + 1
+        going = []
+        for rank, (row, token, logprob) in enumerate(candidates):
+            is_end = token == self.text.end
+            longer = replace(active[row], tokens=active[row].tokens + ([] if is_end else [token]), logprob=logprob)
+            if not (is_end or self._must_stop(longer)):
+                going.append((row, longer))
+            elif rank < self.beams:
+                finished.append((logprob / length, longer))
+        finished[:] = sorted(finished, key=lambda entry: -entry[0])[: self.beams]
+        if not going or (len(finished) == self.beams and going[0][1].logprob / length <= finished[-1][0]):
+            return []
+        # Where loops have stopped many, beams that cannot win make up the number.
+        filler = going[0][0], replace(going[0][1], logprob=-torch.inf)
+        return (going + [filler] * self.beams)[: self.beams]
 
     def _start(
         self, encoder_input: EncoderInput, prompts: list[list[int]]
@@ -159,8 +184,9 @@ class Search:
     def _process_logits(self, scores: Tensor, active: Sequence[Hypothesis]) -> Tensor:
         for penalty in self._penalties:
             so_far = [[*hypothesis.prompt, *hypothesis.tokens] for hypothesis in active]
-            scores = penalty(torch.tensor(so_far, device=scores.device), scores)
-        scores[:, self.text.suppressed + ([] if active[0].tokens else self.text.suppressed_first)] = -torch.inf
+            scores = penalty(send(torch.tensor(so_far), scores.device), scores)
+        suppressed = self.text.suppressed + ([] if active[0].tokens else self.text.suppressed_first)
+        scores.index_fill_(1, send(torch.tensor(suppressed, dtype=torch.long), scores.device), -torch.inf)
         if self.with_timestamps:
             written = torch.tensor([hypothesis.tokens for hypothesis in active], dtype=torch.long)
             shifted = (written + self._shift) % scores.shape[1]
@@ -209,3 +235,8 @@ class Search:
         indices = [flat for flat, token in enumerate(tokens) if self.text.is_text(token)]
         length = loop_free_length([tokens[flat] for flat in indices], self._is_at_limit(tokens))
         return None if length is None else indices[length - 1] + 1
+
+
+def _read(*columns: Tensor) -> list[Any]:
+    """Tensors of one shape, side by side, in one wait for the device. fp32 holds any token's number exactly."""
+    return torch.stack([column.float() for column in columns], -1).tolist()
