@@ -21,14 +21,16 @@ from .modules import Whisper
 def limit_embedding_rows(model: Whisper, tokens: Iterable[int], optimizer: Optimizer, sharded: bool = False) -> None:
     table = model.model.decoder.embed_tokens
     rows = torch.tensor(sorted(tokens), device=table.weight.device)
-    # DDP sums only dense gradients. LBFGS calls the model inside its step, and leaves a row without gradient alone.
+    trains = torch.zeros(len(table.weight), 1, dtype=torch.bool, device=rows.device).index_fill_(0, rows, True)
+    # Sparse gradients make the host wait for a GPU, and DDP sums only dense ones.
+    # LBFGS calls the model inside its step, and leaves a row without gradient alone.
     is_lbfgs = isinstance(optimizer, torch.optim.LBFGS)
-    sparse = current_shard().size == 1 and not is_lbfgs
-    table.forward = partial(_embed, table, rows, sparse)
+    sparse = rows.is_cpu and current_shard().size == 1 and not is_lbfgs
+    table.forward = partial(_embed, table, trains, sparse)
     model.proj_out.forward = partial(_project, model.proj_out, rows, sparse)
     if not is_lbfgs:
         for layer in [table] if model.proj_out.weight is table.weight else [table, model.proj_out]:
-            narrowing = _Sparing(layer, rows) if sharded else _Narrowing(layer.weight, rows)
+            narrowing = _Sparing(layer, trains) if sharded else _Narrowing(layer.weight, rows)
             optimizer.register_step_pre_hook(narrowing.narrow)
             optimizer.register_step_post_hook(narrowing.widen)
 
@@ -49,14 +51,17 @@ class _Product(torch.autograd.Function):
         if not context.needs_input_grad[1]:
             return of_states, None, None, None
         values = (gradient[:, rows].T @ states.to(gradient.dtype)).to(weight.dtype)
+        if not context.sparse:
+            return of_states, torch.zeros_like(weight).index_copy_(0, rows, values), None, None
         of_weight = torch.sparse_coo_tensor(rows[None], values, weight.shape, is_coalesced=True, check_invariants=False)
-        return of_states, of_weight if context.sparse else of_weight.to_dense(), None, None
+        return of_states, of_weight, None, None
 
 
-def _embed(table: nn.Embedding, rows: Tensor, sparse: bool, tokens: Tensor) -> Tensor:
+def _embed(table: nn.Embedding, trains: Tensor, sparse: bool, tokens: Tensor) -> Tensor:
+    """``trains`` is (vocabulary, 1): true for the rows that do."""
     weight = table.weight
     found = functional.embedding(tokens, weight, table.padding_idx, sparse=sparse and weight.is_leaf)
-    return torch.where(torch.isin(tokens, rows)[..., None], found, found.detach())
+    return torch.where(trains[tokens], found, found.detach()) if found.requires_grad else found
 
 
 def _project(layer: nn.Linear, rows: Tensor, sparse: bool, states: Tensor) -> Tensor:
@@ -102,9 +107,8 @@ class _Narrowing:
 class _Sparing:
     """A sharded weight takes its step whole, and the rows that do not train are then put back."""
 
-    def __init__(self, table: nn.Embedding | nn.Linear, rows: Tensor) -> None:
+    def __init__(self, table: nn.Embedding | nn.Linear, trains: Tensor) -> None:
         self._table = table
-        trains = torch.zeros(len(table.weight), 1, dtype=torch.bool, device=rows.device).index_fill_(0, rows, True)
         shard = current_shard()
         self._trains = trains.chunk(shard.size)[shard.rank]  # as FSDP cuts it
         self._before: Tensor | None = None

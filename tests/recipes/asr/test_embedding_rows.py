@@ -14,16 +14,21 @@ pytestmark = pytest.mark.usefixtures("short_window")
 TABLE = "model.decoder.embed_tokens.weight"
 
 
+def adamw(parameters):
+    return torch.optim.AdamW(parameters, 1e-2, weight_decay=0.1, eps=1e-4, fused=True)
+
+
+def sgd(parameters):
+    return torch.optim.SGD(parameters, 1e-2, momentum=0.9, weight_decay=0.1)
+
+
 @pytest.mark.parametrize(
-    "make",
-    [
-        lambda parameters: torch.optim.AdamW(parameters, 1e-2, weight_decay=0.1, eps=1e-4, fused=True),
-        lambda parameters: torch.optim.SGD(parameters, 1e-2, momentum=0.9, weight_decay=0.1),
-    ],
-    ids=["adamw", "sgd"],
+    ("make", "device"), [(adamw, "cpu"), (sgd, "cpu"), pytest.param(sgd, "cuda", marks=pytest.mark.cuda)]
 )
-def test_it_is_a_dense_step_with_the_other_rows_put_back(make):
+def test_it_is_a_dense_step_with_the_other_rows_put_back(make, device):
     ours, plain = make_task(), make_task(embedding_rows="all")
+    ours.model.to(device)
+    plain.model.to(device)
     plain.model.load_state_dict(ours.model.state_dict())
     start = copy.deepcopy(plain.model.state_dict())[TABLE]
     others = torch.ones(len(start), dtype=torch.bool)
