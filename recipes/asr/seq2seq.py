@@ -14,6 +14,7 @@ from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
 from ...core.errors import InputError
+from ...core.freezing.lora import weights_prepared
 from ...core.freezing.modes import modes_restored
 from ..common.data.corpus import Corpus
 from ..common.data.text_files import one_line
@@ -26,6 +27,7 @@ from .audio import RATE, Clip, Samples, pauses
 from .audio.features import spec_augment
 from .batches import ClipBatcher, read_example
 from .formats.manifest import Example, Limits
+from .padding import MaskedEncoder, Padded, noise, padded
 from .publishing import CARD, USAGE
 from .schema import AsrConfig
 from .scoring import has_own_casing
@@ -109,12 +111,12 @@ class Processor:
 
 
 class Seq2SeqModel(AutoModel[Example]):
-    """Each clip is encoded alone, since many encoders normalise over their padding. The decoder takes a batch."""
+    """The decoder takes a batch. Many encoders normalise over their padding, and so take each clip alone."""
 
     max_seconds: float = MAX_SECONDS
     piece_seconds = pauses.MOST
     has_timestamps = False
-    why_unshardable = "its encoder takes one clip at a time, so ranks would not call it equally often."
+    why_unshardable = "its encoder may take one clip at a time, so ranks would not call it equally often."
     config: AsrConfig
     prefix: FrozenPrefix
 
@@ -131,6 +133,12 @@ class Seq2SeqModel(AutoModel[Example]):
         self.module.generation_config = processor.generation
         self.problems: dict[str, list[str]] = defaultdict(list)
         self.batcher = ClipBatcher(config.data, corpus, processor)
+        self._masked = MaskedEncoder(
+            self.encoder,
+            self._encode_together,
+            lambda clip: self.encoder(clip)[0][0],
+            lambda: noise(processor.features, self.device),
+        )
         train = corpus.splits.get("train", [])
         augments = bool(config.data.augment and train)
         if augments and processor.features(read_example(train[0]), None).ndim == 1:
@@ -155,14 +163,14 @@ class Seq2SeqModel(AutoModel[Example]):
         return self._loss(self._encoded(batch), [self.processor.labels(example.text) for example in batch.examples])
 
     def predict(self, batch: Batch[Example]) -> list[str]:
-        return _decode(self.processor.tokenizer, self.module.generate(**self._encoded(batch)))
+        return _decode(self.processor.tokenizer, self._generate(batch))
 
     def knows_language(self) -> bool:
         return True
 
     def transcribe(self, clips: Sequence[Clip]) -> tuple[list[str], None]:
         def predict(batch: Batch[Example]) -> list[str]:
-            tokens = self.module.generate(**self._encoded(batch))
+            tokens = self._generate(batch)
             for example, row in zip(batch.examples, tokens.tolist(), strict=True):
                 if set(self.processor.end_tokens).isdisjoint(row[1:]):
                     self.problems[UNFINISHED].append(position_of(example.clip))
@@ -182,13 +190,24 @@ class Seq2SeqModel(AutoModel[Example]):
     def hashed_settings(self, split: str) -> tuple[object, ...]:
         return () if split == "train" else (self.processor.generation.num_beams,)
 
-    def _encode(self, features: Tensor, lengths: Sequence[int], cut: int = 1) -> tuple[Tensor, list[int]]:
+    def _generate(self, batch: Batch[Example]) -> Any:
+        inputs = self._encoded(batch)
+        with weights_prepared(self.module.get_decoder(), self.module.get_output_embeddings()):
+            return self.module.generate(**inputs)
+
+    def _encode(self, features: Tensor, lengths: list[int], cut: int = 1) -> Padded:
         """From padded features to padded states and their lengths."""
-        clips = [row[None, :length] for row, length in zip(features, lengths, strict=True)]
         if self.encoder.training and features.ndim == 2 and hasattr(self.encoder.config, "mask_time_length"):
-            clips = [functional.pad(clip, (0, max(_MIN_MASKED_SAMPLES - clip.shape[1], 0))) for clip in clips]
-        states = [self.encoder(clip)[0][0] for clip in clips]
-        return pad_sequence(states, batch_first=True), list(map(len, states))
+            lengths = [max(length, _MIN_MASKED_SAMPLES) for length in lengths]
+            features = functional.pad(features, (0, max(lengths) - features.shape[1]))
+        return self._masked(features, lengths)
+
+    def _encode_together(self, features: Tensor, lengths: list[int]) -> Padded:
+        """An encoder tells its output's lengths by a mask of its own, or by a private method."""
+        output = self.encoder(features, attention_mask=real_places(lengths, features.device).long())
+        if (mask := output.get("attention_mask")) is not None:
+            return output[0], mask.sum(1).tolist()
+        return output[0], self.encoder._get_feat_extract_output_lengths(torch.tensor(lengths)).tolist()
 
     def _encoded(self, batch: Batch[Example]) -> dict[str, Any]:
         front = self.prefix.front(batch.inputs, self._encode)
@@ -204,10 +223,10 @@ class Seq2SeqModel(AutoModel[Example]):
         return {"encoder_outputs": outputs, "attention_mask": real_places(feature_lengths, self.device).long()}
 
     def _loss(self, inputs: dict[str, Any], labels: Sequence[list[int]]) -> tuple[Tensor, int]:
-        padded = pad_sequence([torch.tensor(row) for row in labels], batch_first=True, padding_value=_IGNORED_LABEL)
-        padded = send(padded, self.device)
-        logits = self.module(**inputs, labels=padded, use_cache=False).logits
-        summed = functional.cross_entropy(logits.float().flatten(0, 1), padded.flatten(), reduction="sum")
+        targets = pad_sequence([torch.tensor(row) for row in labels], batch_first=True, padding_value=_IGNORED_LABEL)
+        targets = send(targets, self.device)
+        logits = self.module(**inputs, labels=targets, use_cache=False).logits
+        summed = functional.cross_entropy(logits.float().flatten(0, 1), targets.flatten(), reduction="sum")
         return summed, sum(map(len, labels))
 
     def _check_vocabulary(self, train: Sequence[Example]) -> None:
@@ -233,10 +252,8 @@ class Seq2SeqModel(AutoModel[Example]):
                     self.module(**_extract(processor.extractor, clip), labels=torch.tensor([row])).loss * len(row)
                     for clip, row in zip(clips, labels, strict=True)
                 )
-                features = [processor.features(clip, None) for clip in clips]
-                lengths = list(map(len, features))
-                states = self._encode(pad_sequence(features, batch_first=True), lengths)
-                ours, _ = self._loss(self._decoder_inputs(*states, lengths), labels)
+                features, lengths = padded([processor.features(clip, None) for clip in clips])
+                ours, _ = self._loss(self._decoder_inputs(*self._encode(features, lengths), lengths), labels)
             except Exception as error:  # what a model raises for inputs that it does not take has no common base
                 reason = " ".join(str(error).split())[:200]
                 raise _unusable(self.config.model.name, f"it gives no loss for audio and labels ({reason})") from None

@@ -10,7 +10,6 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
-from torch.nn.utils.rnn import pad_sequence
 
 from ....core.errors import InputError
 from ....core.storage import store
@@ -25,6 +24,7 @@ from ...common.text.vocabulary import earlier_tokenizer
 from ..audio import RATE, Samples
 from ..audio.features import spec_augment
 from ..formats.manifest import Example
+from ..padding import MaskedEncoder, Padded, noise
 from ..publishing import PREPROCESSOR
 from ..schema import AsrConfig
 from . import publishing
@@ -73,9 +73,22 @@ class AutoCtcModel(CtcModel, AutoModel[Example]):
         if getattr(self.encoder.config, "layerdrop", 0):
             self.why_unshardable = "this model drops layers at random. Pass model.layerdrop=0."
 
+        self._convolutions = MaskedEncoder(
+            self.encoder,
+            self._run_feature_encoder,
+            lambda wave: self._feature_encoder(wave[..., 0])[0].T,
+            lambda: noise(self.features, self.device),
+        )
+        self._blocks = MaskedEncoder(
+            self.encoder,
+            self._run_encoder,
+            lambda clip: self._run_encoder(clip, [clip.shape[1]])[0][0],
+            lambda: self._convolved(*noise(self.features, self.device)),
+        )
+
         # Dropout, masks and layer drop act between all later layers, so there is no cut among those.
         stages = [Stage("the encoder", [self.encoder], augmented_by(self.augmented))]
-        self._feature_encoder = getattr(self.encoder, "feature_extractor", None)
+        self._feature_encoder: Any = getattr(self.encoder, "feature_extractor", None)
         if self._feature_encoder is not None:
             self.module.parts["feature_encoder"] = f"{self.module.parts['encoder']}.feature_extractor"
             stages.insert(0, Stage("the feature encoder", [self._feature_encoder]))
@@ -123,23 +136,30 @@ class AutoCtcModel(CtcModel, AutoModel[Example]):
     def publish(self) -> Published:
         return publishing.publish(self._settings, self._extractor, self.labels)
 
-    def _encode(self, values: Tensor, lengths: list[int], cut: int | None, passed: int = 0) -> tuple[Tensor, list[int]]:
+    def _encode(self, values: Tensor, lengths: list[int], cut: int | None, passed: int = 0) -> Padded:
         """From the states after ``passed`` stages of the encoder to those after ``cut``."""
         if passed == len(self.prefix.stages):
             return values, lengths
-        if self._feature_encoder is not None and not passed:  # clip by clip, since a group norm would see any padding
-            waves = [wave[None, :length, 0] for wave, length in zip(values, lengths, strict=True)]
-            values, lengths = _padded([self._feature_encoder(wave)[0].T for wave in waves])
-            if cut == 1:
-                return values, lengths
+        if not passed:
+            values, lengths = self._convolved(values, lengths)
+        if cut and cut < len(self.prefix.stages):
+            return values, lengths
         # Sharded layers must be called equally often on all ranks.
         if self.encoder.training or (self.config.trainer.shard and torch.is_grad_enabled()):
-            return self._run_encoder(values, lengths), self._output_lengths(torch.tensor(self._sizes(lengths))).tolist()
-        # In many models a convolution sees the padding despite the mask, so scoring and the cache go clip by clip.
+            return self._run_encoder(values, lengths)
+        # Scores and the cache's entries must not depend on the batch.
         with own_randomness(values.device):
-            return _padded([self._run_encoder(clip[None, :n], [n])[0] for clip, n in zip(values, lengths, strict=True)])
+            return self._blocks(values, lengths)
 
-    def _run_encoder(self, values: Tensor, lengths: list[int]) -> Tensor:
+    def _convolved(self, values: Tensor, lengths: list[int]) -> Padded:
+        return (values, lengths) if self._feature_encoder is None else self._convolutions(values, lengths)
+
+    def _run_feature_encoder(self, waves: Tensor, lengths: list[int]) -> Padded:
+        for kernel, stride in zip(self._settings.conv_kernel, self._settings.conv_stride, strict=True):
+            lengths = [(length - kernel) // stride + 1 for length in lengths]
+        return self._feature_encoder(waves[..., 0]).mT, lengths
+
+    def _run_encoder(self, values: Tensor, lengths: list[int]) -> Padded:
         if self._feature_encoder is None:
             encoder = self.encoder
             mask = values[..., -1].long()
@@ -149,7 +169,8 @@ class AutoCtcModel(CtcModel, AutoModel[Example]):
             inputs = mask = real_places(self._sizes(lengths), values.device).long()
         states = encoder(inputs, attention_mask=mask).last_hidden_state
         frames = self._output_lengths(mask.sum(1))
-        return _with_mask(states, torch.arange(states.shape[1], device=states.device) < frames[:, None])
+        is_real = torch.arange(states.shape[1], device=states.device) < frames[:, None]
+        return _with_mask(states, is_real), self._output_lengths(torch.tensor(self._sizes(lengths))).tolist()
 
     def _sizes(self, lengths: list[int]) -> list[int]:
         """The lengths of the model's input. After a feature encoder: the fewest samples that give so many frames."""
@@ -213,7 +234,3 @@ def _feature_extractor(source: Source, settings: Any) -> Any:
 
 def _with_mask(values: Tensor, mask: Tensor) -> Tensor:
     return torch.cat([values, mask[..., None].to(values.dtype)], -1)
-
-
-def _padded(clips: list[Tensor]) -> tuple[Tensor, list[int]]:
-    return pad_sequence(clips, batch_first=True), list(map(len, clips))

@@ -93,11 +93,13 @@ class CtcModel(Model[Example]):
     def loss(self, batch: Batch[Example]) -> tuple[Tensor, int]:
         logits, frames = self.logits(batch)
         targets = [self._target(example, length) for example, length in zip(batch.examples, frames, strict=True)]
-        tokens = send(torch.tensor([token for target in targets for token in target], dtype=torch.long), self.device)
+        tokens = torch.tensor([token for target in targets for token in target], dtype=torch.long)
         log_probs = logits.float().log_softmax(-1).transpose(0, 1)
-        lengths = torch.tensor(list(map(len, targets)))
-        summed = functional.ctc_loss(log_probs, tokens, torch.tensor(frames), lengths, self.labels.blank, "sum")
-        return summed, max(len(tokens), 1)
+        if log_probs.is_mps:  # torch has no kernel for it there
+            log_probs = log_probs.cpu()
+        lengths = torch.tensor(frames), torch.tensor(list(map(len, targets)))
+        summed = functional.ctc_loss(log_probs, send(tokens, log_probs.device), *lengths, self.labels.blank, "sum")
+        return summed.to(logits.device), max(len(tokens), 1)
 
     def predict(self, batch: Batch[Example]) -> list[str]:
         logits, frames = self.logits(batch, decoding=True)

@@ -18,6 +18,7 @@ from frostline.recipes.common.schema import CacheConfig
 
 from clips import manifest, write
 from commands import checkpoint, hypotheses, results
+from simulated_device import simulated
 from toy import assert_same, changed
 
 SIZES = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 16}
@@ -32,7 +33,7 @@ NEW_FAMILIES = list(SETTINGS)[1:]
 DATA = [f"data.{split}={split}.jsonl" for split in ("train", "valid", "test")]
 
 
-def save_model(family, folder="base"):
+def save_model(family, folder="base", **more):
     """Parakeet has subwords, its blank last, and bf16 weights."""
     if family == "parakeet_ctc":
         pieces = ["<unk>", *"▁doremi", "▁d", "▁do"]
@@ -51,7 +52,7 @@ def save_model(family, folder="base"):
         else:
             processor = transformers.Wav2Vec2Processor(transformers.Wav2Vec2FeatureExtractor(), tokenizer)
     head = {"vocab_size": 11 if family == "parakeet_ctc" else 9, "pad_token_id": tokenizer.pad_token_id}
-    settings = head | {"ctc_loss_reduction": "sum", "initializer_range": 0.3} | SETTINGS[family]
+    settings = head | {"ctc_loss_reduction": "sum", "initializer_range": 0.3} | SETTINGS[family] | more
     model = transformers.AutoModelForCTC.from_config(transformers.AutoConfig.for_model(family, **settings))
     with torch.no_grad():  # transformers writes an unknown token out, and we do not
         list(model.children())[-1].bias[tokenizer.unk_token_id] = -100
@@ -220,3 +221,29 @@ def test_wav2vec2_base_gives_the_loss_and_text_of_transformers(train, hub):
     folder = str(hub("facebook/wav2vec2-base-960h"))
     write_corpus()
     assert_as_in_transformers(task_for(folder, "wav2vec2"), folder)
+
+
+@pytest.mark.parametrize(
+    ("family", "settings", "batched"),
+    [
+        ("wav2vec2", {}, [False, True]),
+        ("wav2vec2", {"feat_extract_norm": "layer"}, [True, True]),
+        ("wav2vec2-bert", {}, [False]),  # its adapter's convolution sees the padding
+    ],
+)
+@torch.no_grad()
+def test_a_gpu_encodes_in_batches_only_what_stays_exact(train, family, settings, batched):
+    save_model(family, **settings)
+    write_corpus()
+    task = task_for("base", family, cache=False)
+    (batch,) = task.batches("test", Shard(), 0, 0)
+    expected = task.loss(batch)[0], task.network.predict(batch)
+    sizes = {}
+    encoder = task.network.encoder
+    for part in filter(None, [getattr(encoder, "feature_extractor", None), encoder.encoder]):
+        part.register_forward_pre_hook(lambda part, given: sizes.update({part: len(given[0])}))
+    with simulated("mps"):
+        task.model.to("mps")
+        torch.testing.assert_close(task.loss(batch)[0].cpu(), expected[0])
+        assert task.network.predict(batch) == expected[1]
+    assert [size > 1 for size in sizes.values()] == batched

@@ -18,6 +18,7 @@ from frostline.recipes.asr.schema import AsrConfig, AsrDataConfig, AsrModelConfi
 from frostline.recipes.common.config.values import changed as with_keys
 
 from commands import hypotheses, lines
+from simulated_device import simulated
 from toy import changed
 
 WORDS = ["<unk>", "<s>", "</s>", "do", "re", "mi", "fa", "so", "la"]
@@ -137,14 +138,33 @@ def test_text_that_the_tokenizer_cannot_spell_is_refused(tmp_path):
         build(moonshine(tmp_path, WORDS[:-1]))
 
 
-def test_an_encoder_that_masks_spans_trains_on_clips_shorter_than_one(tmp_path):
+def wav2vec2_with_bert(folder, **settings):
     sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 8}
-    encoder = transformers.Wav2Vec2Config(conv_dim=[8] * 7, num_conv_pos_embedding_groups=2, **sizes)
+    encoder = transformers.Wav2Vec2Config(conv_dim=[8] * 7, num_conv_pos_embedding_groups=2, **sizes, **settings)
     decoder = transformers.BertConfig(vocab_size=len(WORDS), **sizes)
     config = transformers.SpeechEncoderDecoderConfig.from_encoder_decoder_configs(encoder, decoder, **TOKENS)
     for part in (config, transformers.Wav2Vec2FeatureExtractor(), tokenizer()):
-        part.save_pretrained(tmp_path)
-    task = build(str(tmp_path), "speech-encoder-decoder", **{"model.pretrained": False})
+        part.save_pretrained(folder)
+    return build(str(folder), "speech-encoder-decoder", **{"model.pretrained": False})
+
+
+@pytest.mark.parametrize(("norm", "is_batched"), [("group", False), ("layer", True)])
+@torch.no_grad()
+def test_a_gpu_encodes_in_batches_only_what_stays_exact(tmp_path, norm, is_batched):
+    task = wav2vec2_with_bert(tmp_path, feat_extract_norm=norm)
+    task.model.eval()
+    (batch,) = task.batches("test", Shard(), 0, 0)
+    found = []
+    task.network.encoder.register_forward_hook(lambda encoder, given, output: found.append(len(output[0])))
+    expected = task.loss(batch)[0]
+    with simulated("cuda"):
+        task.model.to("cuda")
+        torch.testing.assert_close(task.loss(batch)[0].cpu(), expected)
+    assert (found[-1] > 1) == is_batched
+
+
+def test_an_encoder_that_masks_spans_trains_on_clips_shorter_than_one(tmp_path):
+    task = wav2vec2_with_bert(tmp_path)
     (batch,) = task.batches("test", Shard(), 0, 0)
     assert min(example.clip.seconds for example in batch.examples) <= 0.2
     task.model.train()
