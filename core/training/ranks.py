@@ -28,20 +28,26 @@ def current_shard() -> Shard:
 def pick_device(name: str) -> torch.device:
     """The device for "auto", "cpu", "cuda" or "mps": under torchrun, this rank's GPU."""
     require_choice("device", name, ["auto", "cpu", "cuda", "mps"])
-    if name == "mps":
-        if not torch.backends.mps.is_available():
-            raise InputError("device mps needs an Apple GPU, and torch sees none. Use cpu.")
-        log.warning("Frostline is untested on mps.")
-        return torch.device("mps")
-    if name == "cpu" or (not _has_working_gpu() and name == "auto"):
+    if name == "auto":
+        name = "cuda" if _has_working_gpu() else "mps" if torch.backends.mps.is_available() and _is_alone() else "cpu"
+    if name == "cpu":
         return torch.device("cpu")
+    if name == "mps":
+        if not (torch.backends.mps.is_available() and _is_alone()):
+            raise InputError("device mps needs an Apple GPU that torch sees, and takes one process only. Use cpu.")
+        log.info("Using the Apple GPU (mps), which is tested only in simulation. The device cpu is the other choice.")
+        return torch.device("mps")
     local_rank = int(os.environ.get("LOCAL_RANK", "0"))
-    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    gpus = torch.cuda.device_count() if _has_working_gpu() else 0
     if local_rank >= gpus:
-        raise InputError(f"device {name} needs GPU {local_rank}, and torch sees {gpus} GPUs. Use cpu, or fewer ranks.")
+        raise InputError(f"device cuda needs GPU {local_rank}, and torch sees {gpus} GPUs. Use cpu, or fewer ranks.")
     torch.cuda.set_device(local_rank)
     torch.backends.cuda.enable_cudnn_sdp(False)  # it builds a plan for each new shape, and most batches have one
     return torch.device("cuda", local_rank)
+
+
+def _is_alone() -> bool:
+    return int(os.environ.get("WORLD_SIZE", "1")) == 1
 
 
 def _has_working_gpu() -> bool:
@@ -58,7 +64,7 @@ def _has_working_gpu() -> bool:
 @contextmanager
 def process_group(device: torch.device) -> Iterator[None]:
     """Join the other ranks, if torchrun started any."""
-    if int(os.environ.get("WORLD_SIZE", "1")) == 1 or dist.is_initialized():
+    if _is_alone() or dist.is_initialized():
         yield
         return
     dist.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo")

@@ -20,4 +20,4 @@ def real_places(lengths: Sequence[int], device: torch.device) -> Tensor:
 
 def own_randomness(device: torch.device) -> AbstractContextManager[None]:
     """Some encoders draw random numbers even in eval mode. Dropout must not depend on whether they ran."""
-    return torch.random.fork_rng([device] if device.type == "cuda" else [])
+    return torch.random.fork_rng([] if device.type == "cpu" else [device], device_type=device.type)

@@ -1,4 +1,4 @@
-"""What can be shown of GPU paths without a GPU."""
+"""The choice of a device and a precision."""
 
 import warnings
 from types import SimpleNamespace
@@ -10,6 +10,8 @@ import torch
 from frostline.core import InputError
 from frostline.core.training import precision, ranks
 
+from simulated_device import simulated
+
 
 def test_a_gpu_that_cannot_be_used_is_an_error_unless_the_cpu_is_asked_for(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: bool(warnings.warn("The driver is too old", stacklevel=1)))
@@ -18,18 +20,20 @@ def test_a_gpu_that_cannot_be_used_is_an_error_unless_the_cpu_is_asked_for(monke
     assert ranks.pick_device("cpu").type == "cpu"
 
 
-def test_a_gpu_is_used_without_cudnns_attention(monkeypatch):
-    for name, value in {"is_available": True, "device_count": 1, "set_device": None}.items():
-        monkeypatch.setattr(torch.cuda, name, mock.Mock(return_value=value))
-    with torch.backends.cudnn.flags(), torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.CUDNN_ATTENTION):
+@pytest.mark.cuda
+def test_a_gpu_is_used_without_cudnns_attention():
+    with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.CUDNN_ATTENTION):
         assert ranks.pick_device("auto").type == "cuda"
         assert not torch.backends.cuda.cudnn_sdp_enabled()
 
 
-def test_mps_is_accepted_as_untested(monkeypatch, caplog):
-    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
-    assert ranks.pick_device("mps").type == "mps"
-    assert "untested" in caplog.text
+def test_an_apple_gpu_is_picked_for_one_process_only(monkeypatch):
+    with simulated("mps"):
+        assert ranks.pick_device("auto").type == "mps"
+        monkeypatch.setenv("WORLD_SIZE", "2")
+        assert ranks.pick_device("auto").type == "cpu"
+        with pytest.raises(InputError, match="one process"):
+            ranks.pick_device("mps")
 
 
 @pytest.mark.parametrize(("device", "waits"), [("cuda", False), ("cpu", True)])
