@@ -1,7 +1,7 @@
 """A corpus, a model and a metric, joined into the Task that the core trains and scores."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Self
 
@@ -12,6 +12,7 @@ from .data.batching import prefetch
 from .data.corpus import Corpus
 from .data.digests import digest_of
 from .models.base import Batch, Loader, Model
+from .models.prefix import Inputs, Store
 from .scoring import Metric
 
 
@@ -21,6 +22,8 @@ class Task:
     corpus: Corpus[Any]
     network: Model[Any]
     scorer: Metric
+    #: By split. Counting takes the plan of a whole epoch.
+    _batch_counts: dict[str, int] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @property
     def model(self) -> Any:
@@ -39,13 +42,15 @@ class Task:
         return self.network.loaders(self.corpus, split, self.config.data.batch_size, seed)
 
     def batch_count(self, split: str) -> int:
-        return len(self.loaders(split)) if split in self.corpus.splits else 0
+        if split not in self._batch_counts:
+            self._batch_counts[split] = len(self.loaders(split)) if split in self.corpus.splits else 0
+        return self._batch_counts[split]
 
     def batches(self, split: str, shard: Shard, epoch: int, position: int) -> Iterator[Batch[Any]]:
         prefix = self.network.prefix
         loaders = shard.take(self.loaders(split, epoch), position)
-        work = (partial(load, prefix.latest if prefix else None) for load in loaders)
-        return prefetch(work, self.config.data.workers, self.network.device.type == "cuda")
+        work = [partial(_beside_its_states, load, prefix.latest if prefix else None) for load in loaders]
+        return map(_with_states, prefetch(work, self.config.data.workers, self.network.device.type == "cuda"))
 
     def example_ids(self, batch: Batch[Any]) -> list[str]:
         return [example.id for example in batch.examples]
@@ -78,3 +83,16 @@ class Task:
 
     def with_config(self, config: Any, trained: bool = True) -> Self:
         return replace(self, config=config, network=self.network.with_config(config, trained))
+
+
+def _beside_its_states(load: Loader, store: Store | None) -> tuple[Batch[Any], Any]:
+    """The outputs that the cache had for a batch are most of its bytes. In a tuple, a DataLoader can pin them."""
+    batch = load(store)
+    return batch, batch.inputs.found if isinstance(batch.inputs, Inputs) else None
+
+
+def _with_states(loaded: tuple[Batch[Any], Any]) -> Batch[Any]:
+    batch, found = loaded
+    if found is not None:
+        batch.inputs.found = found
+    return batch
