@@ -20,19 +20,28 @@ log = logging.getLogger(__name__)
 _LEAVE_FREE = 2 << 30
 _BLOCK = 4096
 _ABANDONED_SECONDS = 3600
+#: File times lag by up to so many seconds.
+_CLOCK_TICK = 0.02
 
 
 class DiskCache:
     """An entry is its content and a CRC-32 of key and content, written under another name and renamed.
 
-    When the folder is full, the entries that were last used before this job began make room, oldest
-    first. Those used since then stay, because an epoch would want the least recent one next.
+    When the folder is full, the entries that were last used before this job began make room, oldest first.
+    Those used since then stay, because an epoch would want the least recent one next.
     """
 
     def __init__(self, folder: Path, limit: int) -> None:
         self.folder = folder
-        self._limit = limit
-        self._began = time.time() - 0.02  # file times lag by a clock tick
+        self.limit = limit
+        self._has_warned = False
+        self._began = time.time() - _CLOCK_TICK
+        self.is_writable = True
+
+    def claim(self) -> None:
+        """From now on, what this job has used so far may make room too."""
+        self._began = time.time()
+        time.sleep(_CLOCK_TICK)
         self.is_writable = True
 
     def read(self, key: str) -> memoryview | None:
@@ -61,7 +70,9 @@ class DiskCache:
                 out.writelines([*parts, _check(key, parts)])
         except OSError as error:
             self.is_writable = False
-            log.warning("Nothing more goes into the cache in %s: %s. The run goes on.", self.folder, error.strerror)
+            if not self._has_warned:
+                log.warning("Nothing more goes into the cache in %s: %s. The run goes on.", self.folder, error.strerror)
+            self._has_warned = True
 
     def _file(self, key: str) -> Path:
         return self.folder / "entries" / key[:2] / key
@@ -72,11 +83,11 @@ class DiskCache:
         try:
             used = int(tally.read_text())
         except (FileNotFoundError, ValueError):
-            used = self._limit
-        if used + size > self._limit:
-            used = self._evict(self._limit * 9 // 10 - size)
+            used = self.limit
+        if used + size > self.limit:
+            used = self._evict(self.limit * 9 // 10 - size)
         fault = None
-        if used + size > self._limit:
+        if used + size > self.limit:
             fault = "it has reached cache.max_gb"
         elif shutil.disk_usage(self.folder).free < size + _LEAVE_FREE:
             fault = "the disk is nearly full"

@@ -3,6 +3,7 @@
 import logging
 import struct
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cache, partial
 from importlib.metadata import version
@@ -27,6 +28,7 @@ log = logging.getLogger(__name__)
 
 _DTYPES = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
 _HEADER = struct.Struct("<4Q")
+_WRITER = ThreadPoolExecutor(1, "encoder-cache")
 Maker = Callable[[], Tensor]
 #: Takes padded inputs, their lengths and a number of stages. Gives the states after those, and their lengths.
 Runner = Callable[[Tensor, list[int], int], tuple[Tensor, Sequence[int]]]
@@ -58,6 +60,7 @@ class Store:
         return torch.frombuffer(data, dtype=_DTYPES[kind], offset=_HEADER.size).view(length, width)
 
     def write(self, content: object, states: Tensor) -> None:
+        states = states.contiguous().cpu()
         header = _HEADER.pack(_DTYPES.index(states.dtype), *states.shape, 0)
         self.disk.write(digest_of(self.scope, content), header, states.view(-1).view(torch.uint8).numpy().data)
 
@@ -97,6 +100,8 @@ class Stage:
     name: str
     modules: Sequence[nn.Module]
     obstacle: Callable[[], str | None] = lambda: None
+    #: A GPU computes it sooner than its output is read, so no cut there ends after it.
+    is_cheap: bool = False
 
     def varies(self) -> str | None:
         """Why a stored output would not be exact."""
@@ -129,7 +134,7 @@ class FrozenPrefix:
     """As many of the encoder's ``stages`` as cannot change, and a store for their outputs.
 
     ``settings`` is whatever shapes the output besides the weights, the input and the precision.
-    Each example is encoded alone, so that no entry depends on a batch, unless they are too small for that to be fast.
+    A CPU encodes each example alone, so that no entry depends on a batch, unless they are too small to be fast so.
     """
 
     config: CacheConfig
@@ -145,6 +150,10 @@ class FrozenPrefix:
         #: That of the last batch, and so the best guess for the next.
         self.latest: Store | None = None
         self.hits = self.misses = 0
+        self._has_trained = False
+        self._writing: Future[None] | None = None
+        #: The size of an epoch's entries in bytes, for a model that can tell.
+        self.needed: Callable[[], int] | None = None
 
     def describe(self) -> str:
         if self._disk is None:
@@ -159,7 +168,15 @@ class FrozenPrefix:
             if obstacle
             else "while the encoder is frozen,"
         )
-        return f"Cache: on {reach} at most {self.config.max_gb:g} GB in {self._disk.folder}"
+        size = f"at most {self.config.max_gb:g} GB"
+        if self.needed and (needed := self.needed()):
+            share = "all" if needed <= self._disk.limit else f"{self._disk.limit / needed:.0%}"
+            size = f"{share} of the training set's {needed / 1e9:.2g} GB fits in cache.max_gb={self.config.max_gb:g},"
+        return f"Cache: on {reach} {size} in {self._disk.folder}"
+
+    def has_room_for(self, size: int) -> bool:
+        """Whether so many bytes fit beside the training set's entries."""
+        return self._disk is not None and size + (self.needed() if self.needed else 0) <= self._disk.limit
 
     def settle(self, frozen: set[Tensor]) -> list[nn.Parameter]:
         """Never cut past the stages whose parameters are all among ``frozen``. Returns those parameters."""
@@ -170,26 +187,50 @@ class FrozenPrefix:
 
     def front(self, inputs: Inputs, run: Runner, filler: float = 0) -> Front:
         """``filler`` pads the inputs."""
-        device = next(self.encoder.parameters()).device
+        device = self._device()
         cut = 0 if inputs.contents is None else self._cut()[0]
         if inputs.contents is None or (store := self._store(cut, device)) is None:
             return Front(*inputs.padded(device, filler), 0)
+        if self._writing:
+            self._writing.result()
+        if torch.is_grad_enabled() and not self._has_trained:  # training may evict what the scoring before it stored
+            store.disk.claim()
+            self._has_trained = True
         if store != inputs.store:
             inputs.look_up(store)
-        found = {index: states for index, states in enumerate(inputs.found) if states is not None}
+        found = {index: send(states, device) for index, states in enumerate(inputs.found) if states is not None}
         missing = [index for index in range(len(inputs.found)) if index not in found]
         self.hits += len(found)
         self.misses += len(missing)
-        while missing:
-            indices = missing if self.has_small_inputs or not store.disk.is_writable else missing[:1]
-            missing = missing[len(indices) :]
-            with torch.no_grad(), own_randomness(device):
-                values, lengths = run(*_padded([inputs.makers[index]() for index in indices], device, filler), cut)
-            for index, states, length in zip(indices, values, lengths, strict=True):
-                found[index] = states[:length].contiguous().cpu()
-                store.write(inputs.contents[index], found[index])
-        inputs.found = outputs = [found[index] for index in sorted(found)]
-        return Front(*_padded(outputs, device, 0), cut)
+        is_alone = device.type == "cpu" and store.disk.is_writable and not self.has_small_inputs
+        for indices in [[index] for index in missing] if is_alone else filter(None, [missing]):
+            outputs = self._encode([inputs.makers[index]() for index in indices], run, filler, cut)
+            found |= zip(indices, outputs, strict=True)
+        self._keep(store, [(inputs.contents[index], found[index]) for index in missing])
+        outputs = [found[index] for index in sorted(found)]
+        if missing:  # a batch that is run again looks them up again
+            inputs.store = None
+        return Front(pad_sequence(outputs, batch_first=True), [len(states) for states in outputs], cut)
+
+    def _encode(self, inputs: list[Tensor], run: Runner, filler: float, cut: int) -> list[Tensor]:
+        device = self._device()
+        with torch.no_grad(), own_randomness(device):
+            values, lengths = run(*_padded(inputs, device, filler), cut)
+        if cut == len(self.stages) and torch.is_autocast_enabled(device.type):  # the layers that read it would round it
+            values = values.to(torch.get_autocast_dtype(device.type))
+        return [states[:length] for states, length in zip(values, lengths, strict=True)]
+
+    def _keep(self, store: Store, entries: list[tuple[object, Tensor]]) -> None:
+        """A thread waits for a GPU's outputs and writes them, while the step goes on."""
+
+        def write() -> None:
+            for content, states in entries:
+                store.write(content, states)
+
+        if self._device().type == "cpu":
+            write()
+        elif entries and store.disk.is_writable:
+            self._writing = _WRITER.submit(write)
 
     def _cut(self) -> tuple[int, str | None]:
         """How many stages can be stored, and why no more."""
@@ -197,8 +238,13 @@ class FrozenPrefix:
             return 0, "the encoder has a hook"
         for number, stage in enumerate(self.stages):
             if obstacle := stage.varies() or (number >= self._most and f"{stage.name} is sharded"):
+                if number and self.stages[number - 1].is_cheap and self._device().type != "cpu":
+                    return 0, f"only {self.stages[number - 1].name} is frozen, which is faster computed than read"
                 return number, obstacle
         return len(self.stages), None
+
+    def _device(self) -> torch.device:
+        return next(self.encoder.parameters()).device
 
     def _store(self, cut: int, device: torch.device) -> Store | None:
         if self._disk is None or not cut:

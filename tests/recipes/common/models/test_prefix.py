@@ -1,7 +1,7 @@
+import math
 import multiprocessing
 import os
 import shutil
-import statistics
 import time
 from pathlib import Path
 
@@ -115,6 +115,25 @@ def test_damage_and_a_small_limit_cost_only_time(smoke):
         torch.testing.assert_close(lines(f"{run}/metrics.jsonl"), lines("a/metrics.jsonl"), atol=1e-3, rtol=1e-3)
 
 
+@pytest.mark.parametrize("model", [["model=whisper_smoke"], ["model=conformer_small", *SMALL_CONFORMER]])
+def test_training_has_the_first_claim_on_the_cache(train, monkeypatch, model):
+    own = [*model, *FROZEN, "data=smoke", "freeze.allow_random=true"]
+    written, write = [], Store.write
+
+    def record(store, content, states):
+        if torch.is_grad_enabled():
+            written.append((content, math.ceil((states.nbytes + 36) / 4096) * 4096))
+        write(store, content, states)
+
+    monkeypatch.setattr(Store, "write", record)
+    train(*own, "hydra.run.dir=first")
+    in_one_epoch, room = len(written), sum(dict(written).values())
+    written.clear()
+    # With trained weights, valid and test are scored before the first step.
+    train(*own, "init=first", "trainer.epochs=2", "cache.dir=tight", f"cache.max_gb={(room + 1) / 1e9}")
+    assert len(written) <= in_one_epoch
+
+
 def test_with_a_full_cache_the_encoder_runs_in_batches(smoke, monkeypatch):
     sizes, forward = [], whisper.Encoder.forward
     monkeypatch.setattr(
@@ -122,8 +141,8 @@ def test_with_a_full_cache_the_encoder_runs_in_batches(smoke, monkeypatch):
         "forward",
         lambda own, encoder_input, *cut: sizes.append(len(encoder_input.lengths)) or forward(own, encoder_input, *cut),
     )
-    smoke(*FROZEN, "cache.max_gb=1e-9")
-    assert statistics.median(sizes) > 1
+    smoke(*FROZEN, "cache.max_gb=1e-9", "model.long_audio=false", "trainer.stop_at=4")
+    assert sizes[-1] > 1
 
 
 def test_a_sweep_and_its_averages_share_outputs_and_starting_scores(smoke, average, monkeypatch):
@@ -165,3 +184,16 @@ def test_no_backward_pass_runs_through_a_frozen_front(train):
     task.model.wav2vec2.feature_extractor.register_forward_hook(lambda module, given, output: outputs.append(output))
     assert task.loss(next(iter(task.batches("train", Shard(), 0, 0))))[0].requires_grad
     assert not any(output.requires_grad for output in outputs)
+
+
+@pytest.mark.cuda
+def test_a_gpu_stores_its_outputs_in_the_compute_type_and_reads_the_same_back(smoke):
+    settings = [*FROZEN, "trainer.device=cuda", "trainer.precision=bf16", "trainer.stop_at=3", "data.workers=0"]
+    assert computed(smoke(*settings, "hydra.run.dir=cold")) > [0]
+    assert computed(smoke(*settings, "hydra.run.dir=warm")) == [0]
+    cold, warm = ([row["train/loss"] for row in lines(f"{run}/metrics.jsonl")] for run in ("cold", "warm"))
+    assert warm == pytest.approx(cold, rel=1e-3)
+    smoke(*FROZEN, "trainer.device=cpu", "trainer.stop_at=3", "cache.dir=fp32")
+    half, whole = (sum(file.stat().st_size for file in entries(folder)) for folder in ("cache", "fp32"))
+    assert half == pytest.approx(whole / 2, rel=0.02)
+    assert "Cache: off" in smoke("+adapter=lora", "model.dropout=0", "trainer.device=cuda", "dry_run=true").out
