@@ -3,7 +3,8 @@
 import copy
 import json
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -17,6 +18,7 @@ from torch.optim import Optimizer
 from ....core.averaging.merge_inputs import vocabulary
 from ....core.errors import InputError
 from ....core.freezing.modes import modes_restored
+from ....core.training.precision import Precision
 from ....core.training.ranks import current_shard, gather
 from ...common.data.corpus import Corpus
 from ...common.models.base import Loader, Model, Published
@@ -32,13 +34,14 @@ from ..schema import TRAINED_LANGUAGES, AsrConfig
 from ..scoring import has_own_casing
 from ..transcription import UNFINISHED, position_of
 from ..transcripts import Segment
-from . import languages, publishing
+from . import fitting, languages, publishing
 from .assumptions import check_folder
 from .batches import WhisperBatch, WhisperBatcher
 from .concatenation import Concatenator, DecoderTarget
 from .embedding_rows import limit_embedding_rows
 from .files import TOKENIZER, WhisperFiles, extractor_settings, find_files, transformers_model
 from .long_form import decode_long_form, spoken_windows
+from .merging import Merging
 from .modules import EncoderInput, Whisper
 from .restyling import Restyler, starts_trained
 from .search import Hypothesis, Search
@@ -73,6 +76,8 @@ class WhisperModel(Model[Example]):
         self.corpus = corpus
         self.max_seconds = text.max_seconds
         self._restyler = Restyler(config, self.corpus, inherited)
+        stored_fit = source.read(fitting.FILE) if inherited and inherited.continued and source.is_stored else None
+        self._fit = fitting.Fit.from_json(stored_fit) if stored_fit else None
         self._set_transcripts({})
         text = self.text
         self.piece_seconds: float = text.generation.get(PIECE, pauses.MOST)
@@ -87,6 +92,7 @@ class WhisperModel(Model[Example]):
             model.model.encoder.stages("data.augment" if config.data.augment and "train" in corpus.splits else None),
             (code_digest("asr"), model.config.encoder_attention_heads, model.config.activation_function),
         )
+        self.prefix.needed = self._training_bytes
         own = files[TOKENIZER]
         theirs = inherited.checkpoint.read(TOKENIZER) if inherited else own
         fits = own == theirs or vocabulary(json.loads(own)) == vocabulary(json.loads(theirs))
@@ -150,10 +156,31 @@ class WhisperModel(Model[Example]):
         return other
 
     def start_training(self, optimizer: Optimizer) -> None:
+        self.fit_window()
         if self._restyler.faults:
             self._set_transcripts(self._restyler.restyle(self._teacher, self._given_text, self._language_of_example))
         if self.config.model.embedding_rows == "corpus":
             limit_embedding_rows(self.module, self._trained_tokens, optimizer, self._is_sharded())
+
+    def fit_window(self, examples: Sequence[Example] = ()) -> None:
+        """Once the weights are loaded: fit the merged window to them, on these clips or else on the corpus's.
+
+        Those of ``valid`` come first, since the starting model is scored on them at the full window anyway.
+        """
+        if self._fit or self.config.model.window == "full" or not starts_trained(self.config, self._inherited):
+            return
+        sources = [examples, *(self.corpus.splits.get(split, ()) for split in ("valid", "train", "test"))]
+        if not (sample := next(filter(None, (fitting.sample_of(own, self.text.frames) for own in sources)), None)):
+            return
+        sample = [replace(example, text="", language=self._language_of_example(example)) for example in sample]
+
+        def encode(example: Example, merging: Merging | None) -> EncoderInput:
+            batcher = replace(self.batcher, view=replace(self.batcher.view, merging=merging))
+            return self.module.encode(self.encoder_input(batcher.load([example], None, None)))
+
+        with self._inference():
+            self._fit = fitting.fit_merging(self.module, self._given_text, sample, encode)
+        self.batcher = replace(self.batcher, view=self._window(self.config.model.window))
 
     def loaders(self, corpus: Corpus[Example], split: str, size: int, seed: str | None) -> list[Loader]:
         return self.batcher.plan(split, seed)
@@ -186,18 +213,17 @@ class WhisperModel(Model[Example]):
         return [self.text.decode(hypothesis.tokens) for hypothesis in found]
 
     def encoder_input(self, batch: WhisperBatch) -> EncoderInput:
-        merged = self.text.frames if batch.window.kind == "merged" else None
-
+        merging = batch.window.merging
         whole = len(self.prefix.stages)
 
         def run(features: Tensor, lengths: list[int], cut: int) -> tuple[Tensor, Sequence[int]]:
             states = self.module.model.encoder(
-                EncoderInput(features, lengths, merged=merged), None if cut == whole else cut
+                EncoderInput(features, lengths, merging=merging), None if cut == whole else cut
             )
             return states.values, states.lengths
 
         front = self.prefix.front(batch.inputs, run)
-        return EncoderInput(front.values, front.lengths, front.cut == whole, merged, front.cut)
+        return EncoderInput(front.values, front.lengths, front.cut == whole, merging, front.cut)
 
     def knows_language(self) -> bool:
         return bool(self.language[0])
@@ -205,6 +231,7 @@ class WhisperModel(Model[Example]):
     def transcribe(self, clips: Sequence[Clip], language: str = "") -> tuple[list[str], str | None]:
         spoken = [clip for clip in clips if may_hold_speech(read(clip))]
         language = language or self._language_of(spoken)
+        self.fit_window([Example("", "", clip, language=language) for clip in spoken])
 
         def predict(batch: WhisperBatch) -> list[str]:
             found = self._search_without_loops(batch, language, with_timestamps=False)
@@ -234,7 +261,7 @@ class WhisperModel(Model[Example]):
         return publishing.whisper(self.text, self.only_language, self.module.config.num_mel_bins, self.beams)
 
     def files(self) -> dict[str, bytes]:
-        return self._model_files() | self._restyler.files()
+        return self._model_files() | self._restyler.files() | ({fitting.FILE: self._fit.to_json()} if self._fit else {})
 
     def _model_files(self) -> dict[str, bytes]:
         has_own = any(example.language for example in self.corpus.splits.get("train", ()))
@@ -248,11 +275,13 @@ class WhisperModel(Model[Example]):
 
     def describe(self) -> list[str]:
         code, source = self.language
+        self.fit_window()
         language = f"{code} ({source})" if code else "detected in each file"
         if named := sorted({e.language for examples in self.corpus.splits.values() for e in examples} - {""}):
             language = f"{', '.join(named)} by row" + (f", else {language}" if code else "")
-        model = f"Model: {self.config.model.name}, window {self.batcher.view.kind}, language {language}"
-        return [model, *self._describe_training(), *self._restyler.describe()]
+        model = f"Model: {self.config.model.name}, window {self.config.model.window}, language {language}"
+        fit = [f"       {self._fit.describe()}"] if self._fit and self.config.model.window == "merged" else []
+        return [model, *fit, *self._describe_training(), *self._restyler.describe()]
 
     def _describe_training(self) -> list[str]:
         notes = []
@@ -280,7 +309,7 @@ class WhisperModel(Model[Example]):
         self.text = text = self._given_text.allowing(transcripts)
         record_timestamps(text, config, train, self._inherited)
         corpus = replace(self.corpus, splits=self.corpus.splits | {"train": styled}) if restyled else self.corpus
-        window = Window(config.model.window, text.max_seconds, text.mels)
+        window = self._window(config.model.window)
         concatenator = Concatenator(corpus, text, left_out) if config.model.long_audio else None
         self.batcher = WhisperBatcher(config.data, corpus, view=window, text=text, concatenator=concatenator)
 
@@ -346,17 +375,36 @@ class WhisperModel(Model[Example]):
     def _to_device(self, values: Sequence[object]) -> Tensor:
         return send(torch.tensor(values), self.device)
 
+    def _window(self, kind: str) -> Window:
+        merging = self._fit.merging if self._fit else Merging(self.text.frames)
+        return Window(merging if kind == "merged" else None, self.text.max_seconds, self.text.mels)
+
     def _batcher_at(self, kind: str) -> WhisperBatcher:
-        window = self.batcher.view
-        # A run at the merged window scores the same clips at the full one twice: before and after.
-        is_stored = kind == window.kind or (window.kind, kind) == ("merged", "full")
-        return replace(self.batcher, view=replace(window, kind=kind, is_stored=is_stored))
+        """A merged run scores its held-out clips twice at the full window. They get only room that training leaves."""
+        held_out = sum(len(self.corpus.splits.get(split, ())) for split in ("valid", "test"))
+        is_stored = kind == self.batcher.view.kind or self.prefix.has_room_for(self._bytes(held_out * self.text.frames))
+        return replace(self.batcher, view=replace(self._window(kind), is_stored=is_stored))
+
+    def _training_bytes(self) -> int:
+        """What the training clips take in the encoder cache."""
+        train = self.corpus.splits.get("train", ())
+        return self._bytes(sum(self.batcher.view.positions(example.clip.seconds) for example in train))
+
+    def _bytes(self, positions: int) -> int:
+        is_fp32 = Precision(self.module, self.config.trainer.precision).name == "fp32"
+        return positions * int(self.module.config.d_model) * (4 if is_fp32 else 2)
+
+    @contextmanager
+    def _inference(self) -> Iterator[None]:
+        precision = Precision(self.module, self.config.trainer.precision)
+        with torch.no_grad(), modes_restored(self.module), precision.autocast():
+            self.module.eval()
+            yield
 
     def _detect_language(self, clips: Sequence[Clip]) -> tuple[str, float]:
         sample = clips[:: max(len(clips) // _CLIPS_FOR_LANGUAGE, 1)][:_CLIPS_FOR_LANGUAGE]
         batch = self._batcher_at("full").load([Example("", "", clip) for clip in sample], None, None)
-        with torch.no_grad(), modes_restored(self.module):
-            self.module.eval()
+        with self._inference():
             known, probs = languages.probs(self.module, self.text, self.encoder_input(batch))
         prob, index = probs.mean(0).max(0)
         return known[int(index)], float(prob)

@@ -16,8 +16,8 @@ from torch.nn.utils.rnn import pad_sequence
 
 from ...common.models.devices import real_places, send
 from ...common.models.prefix import Stage, augmented_by
-from . import merging
 from .attention import CausalAttention, CrossAttention, EncoderAttention, KVCache, Wrapper
+from .merging import Merging
 
 
 @dataclass(frozen=True)
@@ -27,16 +27,16 @@ class EncoderInput:
     values: Tensor
     lengths: Sequence[int]
     is_encoded: bool = False
-    #: The frames of the whole window, if these clips stand for it in merged form.
-    merged: int | None = None
+    #: None at the full window.
+    merging: Merging | None = None
     #: For states from inside the encoder, the stages that they have passed: the convolutions, and then each layer.
     stages_done: int = 0
 
     @cached_property
     def mask(self) -> Tensor | None:
         """For attention over the encoder's states."""
-        if self.merged and min(self.lengths) < self.merged:
-            return send(merging.attention_bias(list(self.lengths), self.merged), self.values.device)
+        if self.merging and min(self.lengths) < self.merging.frames:
+            return send(self.merging.bias(list(self.lengths)), self.values.device)
         return real_places(self.lengths, self.values.device) if min(self.lengths) < max(self.lengths) else None
 
 
@@ -59,7 +59,16 @@ class Whisper(Wrapper):
         return logits
 
     def encode(self, encoder_input: EncoderInput) -> EncoderInput:
-        return encoder_input if encoder_input.is_encoded else self.model.encoder(encoder_input)
+        """For decoding. A CPU takes clips at the full window one by one, which is as fast and needs far less memory."""
+        if encoder_input.is_encoded:
+            return encoder_input
+        values, lengths = encoder_input.values, encoder_input.lengths
+        if encoder_input.merging or values.device.type != "cpu" or min(lengths) < max(lengths):
+            encoded: EncoderInput = self.model.encoder(encoder_input)
+            return encoded
+        clips = [self.model.encoder(replace(encoder_input, values=one, lengths=lengths[:1])) for one in values.split(1)]
+        states = torch.cat([clip.values for clip in clips])
+        return replace(clips[0], values=states, lengths=[states.shape[1]] * len(states))
 
 
 class Body(Wrapper):
@@ -111,7 +120,8 @@ class Encoder(Stack):
         def between_layers() -> str | None:
             return "the encoder's own dropout is on" if self.training and (self.dropout or self.layerdrop) else None
 
-        front = Stage("the encoder's front", [self.conv1, self.conv2, self.embed_positions], augmented_by(augmented))
+        convolutions = [self.conv1, self.conv2, self.embed_positions]
+        front = Stage("the encoder's front", convolutions, augmented_by(augmented), is_cheap=True)
         layers = [Stage(f"encoder.layers.{n}", [layer], between_layers) for n, layer in enumerate(self.layers)]
         return [front, *layers, Stage("the encoder", [self])]
 
@@ -121,12 +131,14 @@ class Encoder(Stack):
         if min(encoder_input.lengths) < max(encoder_input.lengths):
             states = states * real_places(encoder_input.lengths, states.device)[:, None]
         states = functional.gelu(self.conv2(states)).transpose(1, 2).contiguous()
-        positions = self.embed_positions(torch.arange(encoder_input.merged or states.shape[1], device=states.device))
+        merging = encoder_input.merging
+        frames = merging.frames if merging else states.shape[1]
+        positions = self.embed_positions(torch.arange(frames, device=states.device))
         lengths = [length // 2 for length in encoder_input.lengths]
-        if encoder_input.merged:
+        if merging:
             clips = [merging.merge(row[:length], positions) for row, length in zip(states, lengths, strict=True)]
             return EncoderInput(
-                pad_sequence(clips, batch_first=True), list(map(len, clips)), merged=encoder_input.merged, stages_done=1
+                pad_sequence(clips, batch_first=True), list(map(len, clips)), merging=merging, stages_done=1
             )
         return EncoderInput(states + positions, lengths, stages_done=1)
 

@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from ..audio import RATE, Samples
 from ..audio.features import FFT, HOP, mel_filters, spec_augment
-from . import merging
+from .merging import Merging
 
 #: The samples for each of the encoder's positions.
 _STRIDE = 2 * HOP
@@ -17,29 +17,36 @@ _STRIDE = 2 * HOP
 
 @dataclass(frozen=True)
 class Window:
-    #: "merged" or "full".
-    kind: str
+    #: None for the full window.
+    merging: Merging | None
     seconds: float
     mels: int
     #: False where no step would use the encoder's outputs again.
     is_stored: bool = True
 
     @property
+    def kind(self) -> str:
+        return "merged" if self.merging else "full"
+
+    @property
     def key(self) -> str | None:
-        return self.kind if self.is_stored else None
+        return repr(self.merging or "full") if self.is_stored else None
 
     def features(self, samples: Samples, augment_seed: str | None) -> Tensor:
         wave = torch.from_numpy(samples)
         features = log_mel(functional.pad(wave, (0, self._length(len(wave)) - len(wave))), self.mels)
         return features if augment_seed is None else spec_augment(features, len(samples) / RATE, augment_seed)
 
+    def positions(self, seconds: float) -> int:
+        """The length of the encoder's output for a clip."""
+        frames = self._length(round(seconds * RATE)) // _STRIDE
+        return self.merging.length(frames) if self.merging else frames
+
     def _length(self, samples: int) -> int:
         """The samples that the features are made from: the clip, and silence after it."""
-        frames = round(self.seconds * RATE / _STRIDE)
-        kept = math.ceil(samples / _STRIDE) + merging.AFTER_CLIP
-        if self.kind == "merged" and merging.gains(kept, frames):
-            frames = kept + merging.SPARE
-        return frames * _STRIDE
+        if self.merging is None:
+            return round(self.seconds * RATE / _STRIDE) * _STRIDE
+        return self.merging.feature_frames(math.ceil(samples / _STRIDE)) * _STRIDE
 
 
 def log_mel(wave: Tensor, mels: int) -> Tensor:

@@ -2,16 +2,17 @@
 
 import json
 from itertools import groupby
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from transformers import WhisperFeatureExtractor
-from whispers import make_task, timestamped_files
+from whispers import make_task, timestamped_files, timestamped_folder
 
 from frostline.core import Shard, load_weights, read_weights
-from frostline.recipes.asr.whisper import merging
 from frostline.recipes.asr.whisper.files import transformers_model
+from frostline.recipes.asr.whisper.merging import Merging
 from frostline.recipes.asr.whisper.model import WhisperModel
 from frostline.recipes.asr.whisper.modules import EncoderInput, Whisper
 from frostline.recipes.asr.whisper.window import Window
@@ -26,32 +27,72 @@ def noise(seconds):
 @pytest.mark.parametrize("mels", [80, 128])
 def test_the_features_are_those_of_transformers(mels):
     expected = WhisperFeatureExtractor(mels)(noise(1.3), sampling_rate=16000, return_tensors="pt").input_features[0].T
-    assert torch.equal(Window("full", 30, mels).features(noise(1.3), None), expected)
-    short = Window("merged", 30, mels).features(noise(1.3), None)
+    assert torch.equal(Window(None, 30, mels).features(noise(1.3), None), expected)
+    short = Window(Merging(1500), 30, mels).features(noise(1.3), None)
     torch.testing.assert_close(short, expected[: len(short)])
 
 
-def test_the_blocks_cover_the_window():
-    for kept in range(11, 1500):
-        if merging.gains(kept, 1500):
-            sizes = merging.sizes(kept, 1500)
-            assert (sum(sizes), min(sizes)) == (1500, 1)
+@pytest.mark.parametrize("blocks", [96, 384])
+def test_the_blocks_cover_the_window_for_a_clip_of_any_length(blocks):
+    merging = Merging(1500, blocks, sinks=tuple(range(100, 1480, 115)))
+    for frames in [*range(1, 130), *range(130, 1501, 7)]:
+        sizes = merging.bias([merging.length(merging.feature_frames(frames))])[0].exp().round()
+        assert (sizes.sum(), sizes[:frames].max(), sizes.min()) == (1500, 1, 1)
 
 
-@pytest.mark.parametrize("mels", [80, 128])
-@pytest.mark.parametrize("seconds", [0.01, 1.3, 25, 29.9])
-def test_it_is_exact_where_the_padding_is_all_alike(mels, seconds):
+@pytest.mark.parametrize(("mels", "pooling"), [(80, "mean"), (128, "middle")])
+@pytest.mark.parametrize("seconds", [0.01, 2.28, 25, 29.9])
+def test_it_is_exact_where_the_padding_is_all_alike_but_for_its_sinks(mels, pooling, seconds):
+    merging = Merging(1500, pooling=pooling, sinks=(700, 701, 1400))
     original = transformers_model(json.loads(timestamped_files(num_mel_bins=mels, init_std=0.2)["config.json"])).eval()
     original.model.encoder.embed_positions.weight.data[round(seconds * 50) + 5 : -8] = 0.5
+    original.model.encoder.embed_positions.weight.data[list(merging.sinks), ::2] = 3.0
     tokens = torch.tensor([[5, 9, 2]])
-    full, short = (Window(kind, 30, mels).features(noise(seconds), None)[None] for kind in ("full", "merged"))
+    full, short = (Window(kind, 30, mels).features(noise(seconds), None)[None] for kind in (None, merging))
     assert (short.shape[1] < 3000) == (seconds < 26)
-    found = Whisper(original)(EncoderInput(short, [short.shape[1]], merged=1500), tokens, torch.arange(3))
+    found = Whisper(original)(EncoderInput(short, [short.shape[1]], merging=merging), tokens, torch.arange(3))
     expected = original(full.mT, decoder_input_ids=tokens).logits[0]
     torch.testing.assert_close(found, expected, atol=1e-3, rtol=1e-3)
     weight = original.model.encoder.conv1.weight
     gradients = [torch.autograd.grad(logits.square().mean(), weight)[0] for logits in (found, expected)]
     torch.testing.assert_close(*gradients, atol=1e-3, rtol=1e-2)
+
+
+def first_loss(folder, window, positions, fit=True):
+    task = make_task(folder, window)
+    load_weights(task.model, folder)
+    task.model.model.encoder.embed_positions.weight.data[:] = positions
+    plan = "\n".join(task.describe()) if fit else ""
+    with torch.no_grad():
+        return task.loss(next(iter(task.batches("test", Shard(), 0, 0))))[0].item(), plan
+
+
+def test_a_models_own_sinks_are_found_and_kept():
+    folder = timestamped_folder("stock", init_std=0.5, max_source_positions=500)
+    positions = torch.zeros(500, json.loads(Path(folder, "config.json").read_text())["d_model"])
+    positions[[301, 417]] = 30 * torch.randn(2, positions.shape[1], generator=torch.Generator().manual_seed(0))
+    full, _ = first_loss(folder, "full", positions)
+    merged, plan = first_loss(folder, "merged", positions)
+    assert merged == pytest.approx(full, rel=1e-4)
+    assert "96 blocks" in plan
+    assert first_loss(folder, "merged", positions, fit=False)[0] != pytest.approx(full, rel=1e-3)
+
+
+def test_a_model_whose_padding_cannot_be_merged_gets_it_whole():
+    folder = timestamped_folder("stock", init_std=1.5)
+    positions = 30 * torch.randn(1500, json.loads(Path(folder, "config.json").read_text())["d_model"])
+    merged, plan = first_loss(folder, "merged", positions)
+    assert "not merged" in plan
+    assert merged == first_loss(folder, "full", positions)[0]
+
+
+def test_a_resume_keeps_the_window_that_was_fitted_to_the_starting_weights(train):
+    model = f"model.name={timestamped_folder('stock', init_std=0.3, max_source_positions=500)}"
+    settings = [model, "data=smoke", "data.restyle=false", "optim.lr=1e-2", "trainer.max_steps=3"]
+    train(*settings, "hydra.run.dir=whole")
+    train(*settings, "trainer.stop_at=2", "hydra.run.dir=broken")
+    train("resume=broken")
+    torch.testing.assert_close(read_weights("broken"), read_weights("whole"), atol=0, rtol=0)
 
 
 @pytest.mark.hub
@@ -62,6 +103,7 @@ def test_stock_whisper_is_near_itself_when_merged(hub):
     for window in ("full", "merged"):
         task = make_task(folder, window, 2)
         task.model.load_state_dict(model.state_dict())
+        task.network.fit_window()
         with torch.no_grad():
             losses[window] = task.loss(next(iter(task.batches("test", Shard(), 0, 0))))[0].item()
     assert losses["merged"] == pytest.approx(losses["full"], rel=0.05)
