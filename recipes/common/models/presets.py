@@ -10,27 +10,36 @@ from . import hub
 
 
 def model_keys(name: str, current: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, object]:
-    """Dotted keys for the model ``name``: those of its own preset, else of its family's, else the schema's.
+    """Dotted keys for the model ``name``: those of its own preset, else of its size's or family's, else the schema's.
 
-    ``current`` is the model section so far, which stands where it is of that family. ``defaults`` is the schema's.
+    ``current`` is the model section so far, and ``defaults`` the schema's. Where the family stays, so does a value of
+    the user's own.
     """
     if "family" not in defaults:
         return {"model.name": name}
-    known = list(_presets(defaults))
-    preset = next((own for own in known if own["name"] == name), None)
-    if preset:
-        family = preset.get("family", defaults["family"])
-    else:
-        family = hub.read_settings(name, None, [])["config.json"].get("model_type")
+    known = {title: {**defaults, **preset} for title, preset in _presets(defaults)}
+    preset = next((own for own in known.values() if own["name"] == name), None)
+    settings = {} if preset else hub.read_settings(name, None, [])["config.json"]
+    family = preset["family"] if preset else settings.get("model_type")
+    preset = preset or known.get(_size_of(settings))
+    kin = [own for own in known.values() if own["family"] == family]
     if family == current["family"]:
-        return {"model.name": name}
-    preset = preset or next((own for own in known if own.get("family", defaults["family"]) == family), {})
-    return {f"model.{key}": value for key, value in {**defaults, **preset, "name": name, "family": family}.items()}
+        keys = {key: value for key, value in (preset or {}).items() if any(own[key] == current[key] for own in kin)}
+        keys = {key: value for key, value in keys.items() if value != defaults[key]}
+    else:
+        keys = {**(preset or next(iter(kin), defaults)), "family": family}
+    return {f"model.{key}": value for key, value in {**keys, "name": name}.items()}
 
 
-def _presets(defaults: Mapping[str, Any]) -> Iterator[Any]:
+def _size_of(settings: Mapping[str, Any]) -> str:
+    """The preset for a model with this config.json, or "" where sizes.yaml has none."""
+    sizes: Any = OmegaConf.to_container(OmegaConf.load(presets.SHIPPED / "sizes.yaml"))
+    return next((size["preset"] for size in sizes if size["config"].items() <= settings.items()), "")
+
+
+def _presets(defaults: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
     """Those that fit the task's schema."""
-    for _, file in sorted(presets.files(presets.SHIPPED)["model"].items()):
+    for title, file in sorted(presets.files(presets.SHIPPED)["model"].items()):
         preset: Any = OmegaConf.to_container(OmegaConf.load(file))
         if preset.keys() <= defaults.keys():
-            yield preset
+            yield title, preset

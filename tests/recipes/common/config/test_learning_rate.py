@@ -1,9 +1,15 @@
 """The learning rates that the steps really take."""
 
+import json
+from dataclasses import asdict
+
 import pytest
 from omegaconf import OmegaConf
 
-from commands import lines
+from frostline.recipes.asr.schema import AsrModelConfig
+from frostline.recipes.common.models.presets import model_keys
+
+from commands import ROOT, lines
 from encoders import encoder_folder
 
 pytestmark = pytest.mark.usefixtures("short_window")
@@ -64,3 +70,18 @@ def test_the_head_keeps_its_learning_rate_beside_other_rules_and_adapters(classi
     assert classify("rules", "groups.rules=[{match:encoder.layers.0,lr:1e-5}]")["head"] == pytest.approx(3e-3)
     assert classify("lora", "+adapter=lora")["head"] == pytest.approx(3e-3)
     assert classify("own", "groups.rules=[{name:mine,match:head,lr:0.5}]")["head+mine"] == pytest.approx(0.5)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "lr", "expected"),
+    [
+        ({"d_model": 1280, "decoder_layers": 4}, 4e-5, "whisper_turbo"),
+        ({"d_model": 1280, "decoder_layers": 32}, 4e-5, "whisper_large"),
+        ({"d_model": 1280, "decoder_layers": 4}, 7e-5, None),
+    ],
+)
+def test_a_models_name_alone_brings_the_learning_rate_of_its_size(tmp_path, sizes, lr, expected):
+    (tmp_path / "config.json").write_text(json.dumps({"model_type": "whisper", **sizes}))
+    defaults = asdict(AsrModelConfig())
+    keys = model_keys(str(tmp_path), defaults | {"lr": lr}, defaults)
+    assert keys.get("model.lr") == (expected and OmegaConf.load(ROOT / f"conf/model/{expected}.yaml").lr)
