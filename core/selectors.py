@@ -2,13 +2,12 @@
 
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
 from .errors import InputError, nearest, some
 
 Selectors = str | Iterable[str]
-_Tree = dict[str, "_Tree"]
-_Path = tuple[str, ...]
 _WRAPPED = [(), ("module",), ("_orig_mod",), ("module", "_orig_mod"), ("_orig_mod", "module")]
 _SLICE = re.compile(r"(-?\d+)?:(-?\d+)?(?::(-?[1-9]\d*)?)?")
 
@@ -21,6 +20,13 @@ def as_selectors(selectors: Selectors) -> list[str]:
         if not all(selector.split(".")):
             raise InputError(f"The selector {selector!r} has an empty segment. Write it like 'encoder.layers.0'.")
     return listed
+
+
+@dataclass
+class _Node:
+    children: dict[str, "_Node"] = field(default_factory=dict)
+    #: The tensor names that lie under it, by their place in the tree's ``names``.
+    indices: list[int] = field(default_factory=list)
 
 
 class NameTree:
@@ -37,31 +43,26 @@ class NameTree:
         self.parts = dict(parts or {})
         # The keys of a file may still carry the wrappers that it was saved under.
         self._starts = [()] if modules else _WRAPPED
-        self._root: _Tree = {}
-        for name in filter(None, [*self.names, *modules]):
+        self._root = _Node(indices=list(range(len(self.names))))
+        for index, name in enumerate([*self.names, *filter(None, modules)]):
             node = self._root
             for segment in name.split("."):
-                node = node.setdefault(segment, {})
-        #: A path -> the indices in ``names`` of all that lies under it.
-        self._under: dict[_Path, list[int]] = {}
-        for place, name in enumerate(self.names):
-            segments = tuple(name.split("."))
-            for length in range(len(segments) + 1):
-                self._under.setdefault(segments[:length], []).append(place)
+                node = node.children.setdefault(segment, _Node())
+                if index < len(self.names):
+                    node.indices.append(index)
 
     def find(self, selector: str) -> list[str]:
         """The names that ``selector`` matches, in their own order. May be empty."""
-        return [self.names[place] for place in sorted(self._places(selector))]
+        return [self.names[index] for index in sorted(self._indices(selector))]
 
     def select(self, selectors: Selectors) -> list[str]:
         """The names that any selector matches. One that matches nothing is an error."""
         chosen: set[int] = set()
         for selector in as_selectors(selectors):
-            found = self._places(selector)
-            if not found:
+            if not (found := self._indices(selector)):
                 raise InputError(f"{selector!r} matches no tensor.{self.advice(selector)}")
-            chosen.update(found)
-        return [self.names[place] for place in sorted(chosen)]
+            chosen |= found
+        return [self.names[index] for index in sorted(chosen)]
 
     def part_of(self, name: str) -> str | None:
         """The narrowest declared part that holds ``name``."""
@@ -79,29 +80,23 @@ class NameTree:
             if children and "*" not in stem:
                 text += f" {stem!r} has: {some(children, 12)}."
                 break
-        return f"{text}\nParts: {some(self.parts or self._root, 12)}."
+        return f"{text}\nParts: {some(self.parts or self._root.children, 12)}."
 
-    def _places(self, selector: str) -> set[int]:
-        paths = {path for start in self._starts for path in _walk(self._root, [*start, *self._segments(selector)], ())}
-        return {place for path in paths for place in self._under.get(path, ())}
-
-    def _segments(self, selector: str) -> list[str]:
+    def _nodes(self, selector: str) -> Iterator[_Node]:
         part = max((part for part in self.parts if f"{selector}.".startswith(f"{part}.")), key=len, default="")
-        return (self.parts.get(part, "") + selector.removeprefix(part)).split(".")
+        segments = (self.parts.get(part, "") + selector.removeprefix(part)).split(".")
+        return (node for start in self._starts for node in _walk(self._root, [*start, *segments]))
+
+    def _indices(self, selector: str) -> set[int]:
+        return {index for node in self._nodes(selector) for index in node.indices}
 
     def _children(self, selector: str) -> list[str]:
-        children: dict[str, None] = {}
-        for path in _walk(self._root, self._segments(selector), ()):
-            node = self._root
-            for segment in path:
-                node = node[segment]
-            children.update(dict.fromkeys(node))
-        return list(children)
+        return list(dict.fromkeys(name for node in self._nodes(selector) for name in node.children))
 
     def _guesses(self, selector: str) -> Iterator[str]:
         repaired: list[str] = []
         for segment in selector.split("."):
-            known = self._children(".".join(repaired)) if repaired else [*self.parts, *self._root]
+            known = self._children(".".join(repaired)) if repaired else [*self.parts, *self._root.children]
             if segment not in known and not re.search(r"[*:]|^-?\d+$", segment):
                 segment = nearest(segment, known) or segment
             repaired.append(segment)
@@ -110,28 +105,28 @@ class NameTree:
         yield f"**.{selector}*"
 
 
-def _walk(node: _Tree, segments: Sequence[str], path: _Path) -> Iterator[_Path]:
+def _walk(node: _Node, segments: Sequence[str]) -> Iterator[_Node]:
     if not segments:
-        yield path
+        yield node
     elif segments[0] == "**":
-        yield from _walk(node, segments[1:], path)
-        for name, child in node.items():
-            yield from _walk(child, segments, (*path, name))
+        yield from _walk(node, segments[1:])
+        for child in node.children.values():
+            yield from _walk(child, segments)
     else:
-        for name in _matching_children(node, segments[0]):
-            yield from _walk(node[name], segments[1:], (*path, name))
+        for name in _matching(node.children, segments[0]):
+            yield from _walk(node.children[name], segments[1:])
 
 
-def _matching_children(node: _Tree, segment: str) -> list[str]:
-    if segment in node:
+def _matching(names: Collection[str], segment: str) -> list[str]:
+    if segment in names:
         return [segment]
-    numbers = range(max((int(name) + 1 for name in node if name.isdecimal()), default=0))
+    numbers = range(max((int(name) + 1 for name in names if name.isdecimal()), default=0))
     if bounds := _SLICE.fullmatch(segment):
         chosen = numbers[slice(*(int(bound) if bound else None for bound in bounds.groups()))]
-        return [name for name in node if name.isdecimal() and int(name) in chosen]
+        return [name for name in names if name.isdecimal() and int(name) in chosen]
     if re.fullmatch(r"-[1-9]\d*", segment):
-        return [name for name in node if name == str(len(numbers) + int(segment))]
-    return [name for name in node if fnmatchcase(name, segment)]
+        return [name for name in names if name == str(len(numbers) + int(segment))]
+    return [name for name in names if fnmatchcase(name, segment)]
 
 
 def cover(names: Collection[str], everything: Iterable[str]) -> list[str]:
@@ -158,8 +153,8 @@ def layer_depths(names: Sequence[str]) -> dict[str, int]:
     numbered = [next((i for i in range(shared, len(p)) if p[i].isdecimal()), None) for p in paths]
     if all(index is None for index in numbered):
         numbered = [shared if len(path) > shared + 1 else None for path in paths]
-    layers: dict[_Path, int] = {}
-    layer: _Path = ()
+    layers: dict[tuple[str, ...], int] = {}
+    layer: tuple[str, ...] = ()
     depths = {}
     for name, path, index in zip(names, paths, numbered, strict=True):
         if index is not None:

@@ -8,6 +8,7 @@ from torch import nn
 
 from ..errors import InputError
 from ..freezing.holds import frozen_by_user
+from ..freezing.modes import modes_restored
 from ..names import Names, join
 
 
@@ -26,22 +27,20 @@ def recalibrate_norms(model: nn.Module, batches: Iterable[Any], forward: Callabl
         and module.track_running_stats
         and join(path, "running_mean") not in frozen
     }
-    modes = {module: module.training for module in index.modules.values()}
     seen = 0
     succeeded = False
     try:
-        for module in modes:
-            module.training = module in norms
-        for norm in norms:
-            norm.reset_running_stats()
-            norm.momentum = None
-        for batch in batches:
-            (forward or model)(batch)
-            seen += 1
+        with modes_restored(model):
+            for module in index.modules.values():
+                module.training = module in norms
+            for norm in norms:
+                norm.reset_running_stats()
+                norm.momentum = None
+            for batch in batches:
+                (forward or model)(batch)
+                seen += 1
         succeeded = True
     finally:
-        for module, training in modes.items():
-            module.training = training
         for norm, (momentum, buffers) in norms.items():
             norm.momentum = momentum
             # A norm that no batch reached keeps what it had.

@@ -8,8 +8,8 @@ from torch import nn
 from ..errors import Hint, InputError, require_choice, some
 from ..names import Names, own_tensors
 from ..selectors import Selectors, as_selectors
-from .eval_mode import shared_dropout, update_eval_modes
 from .holds import FROZEN_NAMES, HOLDS, Hold, holds_of
+from .modes import shared_dropout, update_eval_modes
 
 
 class Frozen:
@@ -44,8 +44,8 @@ class Frozen:
             module, local = index.owner(name)
             holds = holds_of(module)
             holds[local].count -= 1
-            if not holds[local].count and holds.pop(local).trained and local in own_tensors(module):
-                own_tensors(module)[local].requires_grad_(True)
+            if not holds[local].count:
+                holds.pop(local).release(own_tensors(module).get(local))
             if not holds:
                 del vars(module)[HOLDS]
         _count_names(index.modules[""], self.names, -1)

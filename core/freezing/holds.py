@@ -24,6 +24,16 @@ class Hold:
     count: int = 0
     #: The tensor's type and checksum when it was first looked at.
     seen: tuple[torch.dtype, int] | None = None
+    #: A running average keeps no copy of a held tensor. It asks for one here, to be made when the hold ends.
+    wants_last_value: bool = False
+    last_value: Tensor | None = None
+
+    def release(self, tensor: Tensor | None) -> None:
+        """``tensor`` is None if it has been taken out of its module."""
+        if tensor is not None and self.wants_last_value:
+            self.last_value = tensor.detach().to("cpu", copy=True)
+        if tensor is not None and self.trained:
+            tensor.requires_grad_(True)
 
 
 def holds_of(module: nn.Module) -> dict[str, Hold]:

@@ -1,4 +1,6 @@
 import copy
+import inspect
+import pickle
 
 import pytest
 import torch
@@ -175,6 +177,16 @@ def test_a_frozen_embedding_is_not_renormalised_in_place():
     freeze(table, "**")
     assert table(torch.tensor(1)).norm() == pytest.approx(0.1, rel=1e-4)
     assert not changed(before, weights(table))
+
+
+def test_a_guarded_module_keeps_the_signature_of_its_forward_also_in_a_copy():
+    table = nn.Embedding(3, 9, max_norm=0.1)
+    signature = inspect.signature(table.forward)
+    freeze(table, "**")
+    for module in (table, copy.deepcopy(table), pickle.loads(pickle.dumps(table))):
+        module(torch.tensor(1))
+        assert inspect.signature(module.forward) == signature
+        assert module.weight[1].norm() > 0.2
 
 
 def test_a_keep_outside_what_is_frozen_is_refused():
