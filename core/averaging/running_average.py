@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..errors import InputError, require_int
-from ..freezing.holds import accept_changes, frozen_names, holds_of
+from ..errors import InputError, require_int, some
+from ..freezing.holds import Hold, accept_changes, check_still_frozen, holds_of
 from ..names import Names
 from ..storage.store import EARLIER
 
@@ -64,8 +64,6 @@ class RunningAverage:
         self._warmup = warmup
         self._worker = ThreadPoolExecutor(1) if offload else None
         self._pending: Future[None] | None = None
-        self._recent: dict[str, Tensor] = {}
-        self._earlier: dict[str, Tensor] = {}
         self._applied = False
         self.kind = "ema" if decay is not None else "window" if window is not None else "cumulative"
         self.restore(None, {}, 0)
@@ -87,31 +85,30 @@ class RunningAverage:
             counts.earlier = counts.recent
             counts.recent = 0
         share = self._share()
-        counts.updates = counts.updates + 1
-        counts.recent = counts.recent + 1
-        # The worker gets a copy, since the next step may write to the live tensors while it reads.
-        live = [self._live(name).to(mean, copy=self._worker is not None) for name, mean in self._recent.items()]
+        counts.updates += 1
+        counts.recent += 1
+        live = [self._live(name).detach() for name in self._recent]
         if self._worker is None:
             self._blend(live, share)
-        else:
-            self._pending = self._worker.submit(self._blend, live, share)
+        else:  # it gets a copy, since the next step may write to the live tensors while it reads
+            self._pending = self._worker.submit(self._blend, [tensor.to("cpu", copy=True) for tensor in live], share)
 
     @contextmanager
     def applied(self) -> Iterator[None]:
         """The model has the averaged weights inside the block, and its own again after it."""
         self.refuse_while_applied()
         self._catch_up(by_value=True)
-        own = {name: self._live(name) for name in self._index.unique() if name not in self._frozen_values}
-        own = {name: live.to("cpu" if self._worker else live.device, copy=True) for name, live in own.items()}
+        live = {name: self._live(name).detach() for name in self._index.unique() if name not in self._frozen}
+        own = {name: tensor.to("cpu" if self._worker else tensor.device, copy=True) for name, tensor in live.items()}
         self._applied = True
         accept_changes(self._index, own)
         try:
             for name in self._recent if self.updates else ():
-                self._live(name).copy_(self._mean(name))
+                live[name].copy_(self._mean(name))
             yield
         finally:
             for name, tensor in own.items():
-                self._live(name).copy_(tensor)
+                self._live(name).detach().copy_(tensor)
             accept_changes(self._index, own)
             self._applied = False
 
@@ -126,51 +123,36 @@ class RunningAverage:
         self._wait()
         self._index = self._index.current()
         self._counts = _Counts(**counts) if counts else _Counts(self.kind, since=step, calls=step)
-        self._admit(tensors, {})
-
-    def _admit(self, means: Mapping[str, Tensor], frozen_values: Mapping[str, tuple[Tensor, int]]) -> None:
-        """Take in each tensor of the model, with what is known of it so far."""
-        self._recent = {}
-        self._earlier = {}
-        # Those that the fast update may take: it would turn an infinity into NaN.
-        self._plain: set[str] = set()
-        # A frozen tensor costs no update. Its value is kept for when it is unfrozen.
-        self._frozen_values: dict[str, tuple[Tensor, int]] = {}
-        frozen = frozen_names(self._index)
+        self._recent: dict[str, Tensor] = {}
+        self._earlier: dict[str, Tensor] = {}
+        #: Those that a plain lerp may take: it would turn an infinity into NaN.
+        self._finite: set[str] = set()
+        #: A frozen tensor costs no update. Its hold, or else its value and version, serve for when it is unfrozen.
+        self._frozen: dict[str, Hold | tuple[Tensor, int]] = {}
         for name in self._index.unique():
             live = self._live(name)
-            if _is_float(live) and name not in means and (name in frozen or name in frozen_values):
-                self._frozen_values[name] = frozen_values.get(name) or (live.to("cpu", copy=True), live._version)
-            elif _is_float(live):
-                self._track(name, means.get(name, live), means.get(EARLIER + name, live))
-
-    def _catch_up(self, by_value: bool) -> None:
-        self._wait()
-        if (index := self._index.current()) is not self._index:
-            self._follow(index)
-        self._track_changed(by_value)
-
-    def _follow(self, index: Names) -> None:
-        """After an edit of the model, a tensor keeps its average wherever it is. A new one starts from its value."""
-        old = self._index
-        self._index = index
-        by_identity = {id(tensor): name for name, tensor in old.unique().items()}
-        means: dict[str, Tensor] = {}
-        frozen_values = {}
-        for name, tensor in index.unique().items():
-            # A module may replace its buffer as a matter of course.
-            is_own_buffer = name not in old.parameters and name in old.stored and old.owner(name) == index.owner(name)
-            was = by_identity.get(id(tensor), name if is_own_buffer else "")
-            if was in self._frozen_values and self._frozen_values[was][0].shape == tensor.shape:
-                frozen_values[name] = self._frozen_values[was]
-            elif was in self._recent and self._recent[was].shape == tensor.shape:
-                means |= {name: self._recent[was], EARLIER + name: self._earlier.get(was, self._recent[was])}
-        self._admit(means, frozen_values)
+            if not (live.is_floating_point() or live.is_complex()):
+                continue
+            if name in tensors or not self._set_aside(name):
+                self._track(name, tensors.get(name, live), tensors.get(EARLIER + name, live))
 
     def _live(self, name: str) -> Tensor:
+        """Looked up each time, since a module may replace its buffer."""
         tensor: Tensor = getattr(*self._index.owner(name))
-        return tensor.detach()
+        return tensor
 
+    def _set_aside(self, name: str, value: Tensor | None = None) -> bool:
+        """False for a tensor that is not frozen. ``value`` is a copy of it, if there is one already."""
+        module, local = self._index.owner(name)
+        live = self._live(name)
+        if hold := holds_of(module).get(local):
+            hold.wants_last_value = True
+            self._frozen[name] = hold
+        elif isinstance(live, nn.Parameter) and not live.requires_grad:
+            self._frozen[name] = live.to("cpu", copy=True) if value is None else value, live._version
+        return name in self._frozen
+
+    @torch.no_grad()
     def _track(self, name: str, recent: Tensor, earlier: Tensor) -> None:
         live = self._live(name)
         # The mean of an interval is a difference of two cumulative means, which magnifies their rounding.
@@ -179,25 +161,34 @@ class RunningAverage:
         device = "cpu" if self._worker or (is_wide and live.is_mps) else live.device
         self._recent[name] = torch.empty_like(live, dtype=dtype, device=device).copy_(recent)
         if name in self._index.parameters and recent.isfinite().all():
-            self._plain.add(name)
+            self._finite.add(name)
         if self.kind == "window":
             self._earlier[name] = torch.empty_like(self._recent[name]).copy_(earlier)
 
-    def _track_changed(self, by_value: bool) -> None:
-        """A write through ``.data`` raises no version, so now and then the values are compared."""
-        for name, (value, version) in list(self._frozen_values.items()):
-            module, local = self._index.owner(name)
-            live = getattr(module, local)
-            is_held = local in holds_of(module)
-            is_frozen = not live.requires_grad if isinstance(live, nn.Parameter) else is_held
-            if is_frozen and live._version == version and not by_value:
+    def _catch_up(self, by_value: bool) -> None:
+        """Take in what has been unfrozen, or has changed. A write through ``.data`` shows only ``by_value``."""
+        self._wait()
+        self._refuse_edits()
+        if by_value:
+            check_still_frozen(self._index.modules[""])
+        for name, known in list(self._frozen.items()):
+            value, version = (known.last_value, -1) if isinstance(known, Hold) else known
+            if value is None:
                 continue
-            is_same = is_frozen and torch.equal(live.detach().to(value), value)
-            if is_same or (is_frozen and is_held and not self.updates):  # the latter was loaded after we were made
-                self._frozen_values[name] = value if is_same else live.detach().to("cpu", copy=True), live._version
-            else:
-                del self._frozen_values[name]
-                self._track(name, value, value)
+            live = self._live(name)
+            if by_value or live.requires_grad or live._version != version:
+                del self._frozen[name]
+                if not (torch.equal(live.to(value), value) and self._set_aside(name, value)):
+                    self._track(name, value, value)
+
+    def _refuse_edits(self) -> None:
+        def layout(index: Names) -> set[tuple[str, int, torch.Size]]:
+            return {(name, id(index.parameters.get(name)), tensor.shape) for name, tensor in index.unique().items()}
+
+        index = self._index.current()
+        if index is not self._index and (edited := sorted({name for name, *_ in layout(index) ^ layout(self._index)})):
+            raise InputError(f"Added, removed or replaced: {some(edited)}. Make the RunningAverage after any edit.")
+        self._index = index
 
     def _share(self) -> float:
         """The weight of the update that is about to be made."""
@@ -209,16 +200,19 @@ class RunningAverage:
         return 1 - (min(self._decay, (1 + counts.updates) / (10 + counts.updates)) if self._warmup else self._decay)
 
     def _blend(self, live: list[Tensor], share: float) -> None:
+        """Values of another type are converted one at a time, so that no second copy of the model is made."""
         means = []
         values = []
         for (name, mean), value in zip(self._recent.items(), live, strict=True):
             if share == 1:
                 mean.copy_(value)
-            elif name in self._plain:
+            elif name not in self._finite:
+                mean.copy_(_between(mean, value.to(mean), share))
+            elif (value.dtype, value.device) != (mean.dtype, mean.device):
+                mean.lerp_(value.to(mean), share)
+            else:
                 means.append(mean)
                 values.append(value)
-            else:
-                mean.copy_(_between(mean, value, share))
         if means:
             torch._foreach_lerp_(means, values, share)
 
@@ -237,10 +231,6 @@ class RunningAverage:
     def refuse_while_applied(self) -> None:
         if self._applied:
             raise InputError("The averaged weights are in the model. Do this outside 'with average.applied()'.")
-
-
-def _is_float(tensor: Tensor) -> bool:
-    return tensor.is_floating_point() or tensor.is_complex()
 
 
 def _between(start: Tensor, end: Tensor, share: float) -> Tensor:

@@ -342,17 +342,18 @@ def test_an_average_follows_a_teacher_that_no_optimizer_moves():
         assert model.weight.item() == 4
 
 
-def test_a_new_head_is_averaged():
+@pytest.mark.parametrize("edit", [*EDITS])
+def test_an_average_refuses_a_model_that_was_edited_since(edit):
     model = two_parts()
+    if edit == "flag":
+        freeze(model, "encoder")
     average = RunningAverage(model)
-    model.head = nn.Linear(4, 7)
-    optimizer, history = adamw(model), []
-    for _ in range(3):
-        step(model, optimizer)
-        average.update()
-        history.append(copy.deepcopy(model.head.weight.data))
+    model.encoder[0].register_buffer("table", torch.ones(3), persistent=False)  # as a cache of positions is
     with average.applied():
-        torch.testing.assert_close(model.head.weight.data, torch.stack(history).mean(0))
+        pass
+    EDITS[edit](model)
+    with pytest.raises(InputError, match=r"encoder\.0\.weight"):
+        average.update()
 
 
 def test_a_type_that_safetensors_lacks_is_refused_by_name(tmp_path):

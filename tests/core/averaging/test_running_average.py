@@ -1,10 +1,12 @@
 import time
+import weakref
 
 import pytest
 import torch
 from safetensors.torch import load_file
 from torch import nn
 from torch.optim import swa_utils
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from frostline.core import (
     FitOptions,
@@ -212,3 +214,42 @@ def test_frozen_weights_loaded_later_and_infinite_parameters_stay_exact():
     model.encoder.load_state_dict(Net().encoder.state_dict())
     average.update()
     assert_same(averaged(model, average), weights(model))
+
+
+class Allocations(TorchDispatchMode):
+    """The most bytes that the tensors made inside the block have held at once."""
+
+    def __init__(self, model):
+        super().__init__()
+        self.known = {tensor.data_ptr() for tensor in model.parameters()}
+        self.made, self.peak = [], 0
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        result = function(*args, **(kwargs or {}))
+        if isinstance(result, torch.Tensor) and result.data_ptr() not in self.known and result is not args[0]:
+            self.made.append(weakref.ref(result))
+            self.peak = max(self.peak, sum(tensor.nbytes for made in self.made if (tensor := made()) is not None))
+        return result
+
+
+def test_an_average_copies_neither_what_is_frozen_nor_the_whole_model_at_each_step():
+    model = nn.Sequential(*(nn.Linear(32, 32, bias=False) for _ in range(20)))
+    layer = model[0].weight.nbytes
+    freeze(model, "0:10")
+    with Allocations(model) as creating:
+        average = RunningAverage(model)
+    assert 10 * 2 * layer <= creating.peak < 12 * 2 * layer
+    average.update()
+    with Allocations(model) as updating:
+        average.update()
+    assert updating.peak <= 2 * layer
+
+
+def test_a_part_that_is_frozen_anew_is_still_left_out(tmp_path):
+    model = Net()
+    frozen, average = freeze(model, "encoder"), RunningAverage(model)
+    frozen.undo()
+    freeze(model, "encoder")
+    average.update()
+    save_checkpoint(tmp_path, model, average=average)
+    assert not any("encoder" in name for name in load_file(tmp_path / "average.safetensors"))
