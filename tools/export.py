@@ -59,12 +59,9 @@ def _export(flags: argparse.Namespace) -> None:
         raise InputError(f"{checkpoint} is of the task {saved.recipe!r}. Give this command to that task's script.")
     with located(str(checkpoint)):
         config = to_config(recipe.schema, {key: value for key, value in saved.config.items() if key not in JOB_KEYS})
-    from frostline.tools.exporting import ctranslate
     from frostline.tools.exporting.formats import Source
     from frostline.tools.exporting.steps import Request, export
 
-    if flags.format == "ctranslate2":
-        ctranslate.require_packages()
     export(Source(recipe, config, saved), out, Request(flags.format, flags.dtype, data, flags.clips))
     print(f"Exported to {flags.out}")
 

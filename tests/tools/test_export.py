@@ -19,8 +19,8 @@ from frostline.core import InputError, read_weights
 from frostline.recipes.asr.demos import smoke as speech
 from frostline.recipes.classification.exported import TransformersClassifier
 from frostline.recipes.common.cli import console
+from frostline.recipes.common.models import exports
 from frostline.recipes.translation.data import smoke as pairs
-from frostline.tools.exporting import published
 
 from clips import write
 from commands import ROOT, SMALL_CONFORMER, blocks, hypotheses, results, run_in_process
@@ -194,12 +194,12 @@ def test_an_adapter_loads_as_its_card_says_and_by_pefts_auto_class(runs, export)
 @pytest.fixture
 def swapped_labels(monkeypatch):
     """A fault in the writing, which gives a folder that loads and runs."""
-    cast = published.cast
+    cast = exports.cast
 
     def faulty(tensors, dtype):
         return cast({name: t.flip(0) if name.startswith("classifier.") else t for name, t in tensors.items()}, dtype)
 
-    return lambda: monkeypatch.setattr(published, "cast", faulty)
+    return lambda: monkeypatch.setattr(exports, "cast", faulty)
 
 
 def test_an_export_that_does_not_give_the_runs_score_fails_and_leaves_nothing(runs, export, swapped_labels):
@@ -222,7 +222,7 @@ def test_a_failure_leaves_the_earlier_export_as_it_was(runs, export, swapped_lab
     if fault == "check":
         swapped_labels()
     else:
-        monkeypatch.setattr(published, "write_files", no_space)
+        monkeypatch.setattr(exports, "write_files", no_space)
     done = export(runs("classifier"), "--force", "--dtype", "float16", status=1)
     assert ("does not give" if fault == "check" else "No space left") in done.err
     assert contents(".") == before
@@ -284,14 +284,14 @@ def test_a_model_that_was_published_in_16_bits_is_exported_so(script, export):
 
 def test_weights_beyond_float16_are_refused():
     with pytest.raises(InputError, match=r"large\.weight"):
-        published.cast({"small.weight": torch.ones(2), "large.weight": torch.tensor([1.0, -7e4])}, "float16")
+        exports.cast({"small.weight": torch.ones(2), "large.weight": torch.tensor([1.0, -7e4])}, "float16")
 
 
 @pytest.mark.parametrize(
     ("name", "flags", "way_out"),
     [
-        ("classifier", "--format ggml", "is for Whisper"),
-        ("conformer", "--format transformers", "Leave --format out"),
+        ("classifier", "--format ggml", "formats: transformers, frostline, peft."),
+        ("conformer", "--format transformers", "formats: frostline."),
         ("whisper", "--format ggml", "vocabulary"),
         ("whisper", "--format ggml --dtype float32", "Leave --dtype out"),
         ("whisper", "--dtype int8", "--format ctranslate2"),
@@ -310,3 +310,17 @@ def test_replacing_an_export_of_an_earlier_release_removes_what_that_held_of_its
     export(runs("conformer"), "--force", "--clips", "0")
     assert leaks("out") == []
     assert Path("out/notes.txt").read_text() == "mine"
+
+
+def test_an_export_that_transformers_cannot_load_is_refused_checked_or_not(script, export):
+    """LASR's tokenizer class takes only a Unigram model."""
+    sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
+    settings = transformers.LasrCTCConfig(encoder_config=sizes | {"subsampling_conv_channels": 4})
+    transformers.LasrForCTC(settings).save_pretrained("base")
+    transformers.LasrFeatureExtractor().save_pretrained("base")
+    keys = ["data=smoke", "tokenizer.model=char", "keymap.skip=[head]", "trainer.max_steps=1", "hydra.run.dir=run"]
+    script("asr/train", "model.name=base", *keys)
+    for clips in ("2", "0"):
+        assert "frostline takes any model" in export("run", "--clips", clips, status=1).err
+        assert sorted(file.name for file in Path().iterdir()) == ["base", "run"]
+    export("run", "--format", "frostline", "--clips", "2")

@@ -11,10 +11,9 @@ from lessons import sound, taught_and_heard
 from tokenizers import Tokenizer
 
 from frostline.core import InputError
-from frostline.core.names import Names
 from frostline.recipes.asr.demos import smoke
+from frostline.recipes.asr.whisper import ggml
 from frostline.recipes.asr.whisper.files import transformers_model
-from frostline.tools.exporting import ggml
 
 from clips import write
 from commands import blocks, checkpoint, hypotheses, run_in_process
@@ -116,7 +115,7 @@ def test_without_the_binding_the_export_says_that_it_is_unchecked(script, run, m
 @pytest.mark.parametrize("setting", [{"activation_function": "relu"}, {"decoder_ffn_dim": 64}])
 def test_a_model_that_whisper_cpp_would_run_otherwise_is_refused(tmp_path, setting):
     files = openai_files(**setting)
-    tensors = Names(transformers_model(json.loads(files["config.json"]))).stored
+    model = transformers_model(json.loads(files["config.json"]))
     with pytest.raises(InputError, match=next(iter(setting))):
-        ggml.write_ggml(tmp_path, tensors, files, "float16")
+        ggml.write({}, tmp_path, model, files, "float16")
     assert list(tmp_path.iterdir()) == []

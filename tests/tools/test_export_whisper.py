@@ -12,9 +12,9 @@ from whispers import timestamped_folder
 
 from frostline.recipes.asr import audio
 from frostline.recipes.asr.demos import smoke as smoke_data
+from frostline.recipes.asr.whisper import ctranslate, exported
 from frostline.recipes.asr.whisper.exported import TransformersWhisper
-from frostline.tools.exporting import check, ctranslate
-from frostline.tools.exporting.programs import load_model
+from frostline.recipes.common.models.exports import load_model
 
 from clips import manifest, write
 from commands import ROOT, hypotheses, lines, results, run_in_process
@@ -93,7 +93,7 @@ def test_a_long_recording_fails_the_check_only_if_frostline_gets_it_right(script
     if not frostline_hears_it:
         assert "2 joined into" in script("export", "run", "--out", "real").out
     monkeypatch.setattr(TransformersWhisper, "recording", lambda self, samples, language: "")
-    monkeypatch.setattr(check, "_our_transcript", lambda task, samples: "do do" if frostline_hears_it else "")
+    monkeypatch.setattr(exported, "_our_transcript", lambda task, samples: "do do" if frostline_hears_it else "")
     script("export", "run", "--out", "out", status=int(frostline_hears_it))
     assert Path("out").exists() != frostline_hears_it
 

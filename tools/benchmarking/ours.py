@@ -12,9 +12,9 @@ from ...core import InputError, RunningAverage, freeze, merge
 from ...recipes.asr import train as recipe
 from ...recipes.asr.scoring import error_rates, error_totals
 from ...recipes.asr.whisper.exported import TransformersWhisper
+from ...recipes.common.models.exports import load_model
 from ...recipes.common.schema import SPLITS
 from .. import export
-from ..exporting.programs import load_model
 from .inputs import examples
 from .jobs import ALPHA, BATCH, CLIP, JOBS, RANK, WARMUP, WEIGHT_DECAY, Spec
 

@@ -18,13 +18,14 @@ from ...core.storage.stored import Checkpoint
 from ...core.storage.writing import write_safetensors
 from ...recipes.common.models import peft
 from ...recipes.common.models.base import Model
+from ...recipes.common.models.exports import cast, write_files
+from ...recipes.common.models.source import CONFIG
 from ...recipes.common.run import starting_weights
 from ...recipes.common.schema import Config
 from .privacy import public_name
-from .published import CONFIG, cast, write_files
 
-#: Of the base's config: these follow from a head that the run trained anew.
-_HEAD_SETTINGS = {"ForSequenceClassification": ["id2label"], "ForCTC": ["vocab_size", "pad_token_id"]}
+#: Of a model's config: those that may follow from a head that the run trained anew.
+_HEAD_SETTINGS = ("vocab_size", "pad_token_id", "id2label")
 _GENERATION = "generation_config.json"
 
 
@@ -39,18 +40,19 @@ class Base:
     generates: bool
 
     @classmethod
-    def of(cls, files: Mapping[str, bytes]) -> Self:
-        """From the files of the whole model's export."""
+    def of(cls, files: Mapping[str, bytes], pretrained: Path) -> Self:
+        """From the files of the whole model's export, and the place of the base's weights."""
         config = json.loads(files[CONFIG])
+        base = json.loads((pretrained / CONFIG).read_bytes()) if (pretrained / CONFIG).is_file() else {}
         (kind,) = config["architectures"]
-        keywords = {key: config[key] for end, keys in _HEAD_SETTINGS.items() if kind.endswith(end) for key in keys}
+        keywords = {key: config[key] for key in _HEAD_SETTINGS if key in config and config[key] != base.get(key)}
         if "id2label" in keywords:
             keywords["id2label"] = {int(number): label for number, label in keywords["id2label"].items()}
         return cls(kind, keywords | ({"ignore_mismatched_sizes": True} if keywords else {}), _GENERATION in files)
 
     def usage(self, name: str | None) -> str:
-        """Without a ``name``, the card defines ``BASE``."""
-        arguments = [repr(name) if name else "BASE", *(f"{key}={value!r}" for key, value in self.keywords.items())]
+        arguments = [repr(name or "path/to/the/starting/model")]
+        arguments += [f"{key}={value!r}" for key, value in self.keywords.items()]
         lines = [
             "from peft import PeftModel",
             f"from transformers import {'GenerationConfig, ' * self.generates}{self.kind}",
@@ -79,12 +81,15 @@ class Base:
 
 def write_adapter(
     folder: Path, model: Model[Any], source: Checkpoint, config: Config, files: Mapping[str, bytes], dtype: str
-) -> None:
+) -> Base:
     """``files`` are those of the whole model's export. Leaves the published weights in ``model``."""
     plain, stored = split_adapters(source.weights())
     if not stored:
         raise InputError(f"{source.folder} has no adapter. Train with +adapter=lora, or leave --format out.")
-    whole = _whole_modules(model, source, plain, config.model.name)
+    if (pretrained := model.pretrained_weights()) is None:
+        raise InputError("This model has no published weights for an adapter to go on. Leave --format out.")
+    base = Base.of(files, pretrained)
+    whole = _whole_modules(model, pretrained, source, plain, config.model.name)
     updates = {path: Update(*tensors) for path, tensors in stored.items()}
     # PEFT has one rank and one scale for all layers. An average's may differ.
     rank = max(len(update.a) for update in updates.values())
@@ -97,7 +102,7 @@ def write_adapter(
         "peft_type": "LORA",
         "base_model_name_or_path": public_name(config),
         "revision": (source.record(store.ORIGIN) or {}).get("commit"),
-        "auto_mapping": {"base_model_class": Base.of(files).kind, "parent_library": "transformers"},
+        "auto_mapping": {"base_model_class": base.kind, "parent_library": "transformers"},
         "r": rank,
         "lora_alpha": float(scale) * rank,
         "target_modules": list(updates),
@@ -108,15 +113,16 @@ def write_adapter(
     # With a config.json, transformers would take the folder for a whole model.
     write_files(folder, {name: content for name, content in files.items() if name != CONFIG})
     write_files(folder, {peft.CONFIG: json.dumps(settings, indent=2).encode()})
+    return base
 
 
-def _whole_modules(model: Model[Any], source: Checkpoint, plain: Mapping[str, Tensor], base: str) -> list[str]:
+def _whole_modules(
+    model: Model[Any], pretrained: Path, source: Checkpoint, plain: Mapping[str, Tensor], base: str
+) -> list[str]:
     """The heads that started afresh or grew. All else must be as published, or the adapter would not fit its base."""
-    if (published := model.pretrained_weights()) is None:
-        raise InputError("This model has no published weights for an adapter to go on. Leave --format out.")
     record = source.record(store.ORIGIN) or {}
     skip = [*record.get("skip", []), *record.get("grown", [])]
-    report = starting_weights.load_into(model, published, {}, skip, record.get("new", []))
+    report = starting_weights.load_into(model, pretrained, {}, skip, record.get("new", []))
     own = Names(model.module).stored
     if moved := [name for name in report.loaded if not torch.equal(own[name], plain[name])]:
         raise InputError(

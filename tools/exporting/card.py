@@ -5,31 +5,33 @@ from collections.abc import Sequence
 
 import yaml
 
-from .check import ExportCheck, Reported
-from .formats import Source, Written
+from ...recipes.common.models.base import Published
+from ...recipes.common.models.exports import Written
+from .check import ExportCheck, Reported, reported
+from .formats import Source
 from .privacy import LOCAL_MODEL, public_name
 from .target import MARK
 
-_NO_TIMESTAMPS = "Its timestamps do not work, so cut a long recording into short clips first."
 
-
-def model_card(source: Source, written: Written, dtype: str, known: Reported, result: ExportCheck) -> str:
+def model_card(source: Source, written: Written, published: Published | None, dtype: str, result: ExportCheck) -> str:
     base = public_name(source.config)
     checkpoint = source.saved.checkpoint
     data = source.config.data
-    metadata = {**written.metadata, **({"base_model": base} if base and "/" in base else {})}
+    metadata = {"library_name": written.library, **(published.card if published else {})}
+    metadata |= {"base_model": base} if base and "/" in base else {}
+    example = 'python\nFOLDER = "path/to/this/folder"' if published else "sh"
     corpus = f" on the demo corpus {_literal(data.demo)}" if data.demo and data.train is None else ""
     training = f"trained for {checkpoint.step} steps{corpus}{', then averaged' if checkpoint.inputs else ''}"
     parts = [
         f"---\n{yaml.safe_dump(metadata)}---",
         f"# {_literal(base.rpartition('/')[2] if base else 'A model')}, trained with Frostline",
         f"{MARK} in {dtype}: {_literal(base or LOCAL_MODEL)}, {training}.",
-        *_scores(known),
+        *_scores(reported(source)),
         "## Check",
         _check(written.program, result),
         "## Use",
-        *([_NO_TIMESTAMPS] if written.lacks_timestamps else []),
-        written.usage,
+        *([published.caveat] if published and published.caveat else []),
+        f"```{example}\n{written.usage}\n```",
     ]
     return "\n\n".join(parts) + "\n"
 

@@ -1,43 +1,34 @@
 """The check of an export: the program that it is for must give what the run reported, within noise."""
 
 import logging
-import random
-import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import soundfile
 import torch
 
 from ...core import InputError, load_weights
 from ...core.training.ranks import pick_device
 from ...core.training.task import Prediction
-from ...recipes.asr.audio import RATE, Prober, Samples
-from ...recipes.asr.batches import read_example
-from ...recipes.asr.whisper.model import WhisperModel
 from ...recipes.common.cli.console import progress, say, table
 from ...recipes.common.config.values import changed
 from ...recipes.common.jobs.infer import load_task
-from ...recipes.common.models.base import Batch, Program
+from ...recipes.common.models.base import Batch, Program, Published
+from ...recipes.common.models.exports import Comparison, Written
 from ...recipes.common.run.folder import RunFolder
 from ...recipes.common.run.results import reporting
 from ...recipes.common.scoring import bootstrap
 from ...recipes.common.task import Task
-from .formats import Source, Written
-from .programs import LongForm
+from .formats import Source
 
 log = logging.getLogger(__name__)
 
 #: Points of the metric. Programs round and search differently, which no number of examples averages out.
 _TOLERANCE = 2.0
-#: One slip of a timestamp costs a whole stretch of a long recording. So its error rate may reach so many times
-#: the run's, and so many points more.
-_LONG_FACTOR, _LONG_POINTS = 1.5, 10.0
-_LONGEST_SECONDS = 150
-_GAP = RATE * 4 // 10
 
 
 @dataclass(frozen=True)
@@ -50,16 +41,6 @@ class Reported:
     hashes: Mapping[str, str] = field(default_factory=dict)
     #: A metric's name -> how it was computed.
     signatures: Mapping[str, str] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class Comparison:
-    """The metric on some examples, from the run and from its export."""
-
-    examples: str
-    run: float
-    export: float
-    has_passed: bool
 
 
 @dataclass(frozen=True)
@@ -84,14 +65,22 @@ def reported(source: Source) -> Reported:
 
 
 @torch.no_grad()
-def check(source: Source, written: Written, folder: Path, data: Path | None, most: int) -> ExportCheck:
+def check(
+    source: Source, written: Written, published: Published | None, folder: Path, data: Path | None, most: int
+) -> ExportCheck:
     """Compares on at most ``most`` examples of ``data``, or else of the run's own. Raises if the export is worse."""
-    if reason := written.unchecked or ("" if most else "--clips is 0"):
-        return ExportCheck(unchecked=reason)
+    if published and not written.open:
+        return ExportCheck(unchecked="Frostline does not know how transformers runs this task")
+    if written.package and not find_spec(written.package):
+        return ExportCheck(unchecked=f"the check needs another package (pip install {written.package})")
     try:
-        device = pick_device("auto")
+        device = pick_device("auto" if most else "cpu")
     except InputError:  # a GPU that cannot be used; the check needs none
         device = pick_device("cpu")
+    with _running_in(written.program):  # an export that does not even load is of no use, checked or not
+        program = written.open(device) if written.open else None
+    if not most:
+        return ExportCheck(unchecked="--clips is 0")
     try:
         task, split = _with_data(source, data, device)
     except InputError as error:
@@ -103,11 +92,14 @@ def check(source: Source, written: Written, folder: Path, data: Path | None, mos
     examples = [example for batch in batches for example in batch.examples]
     ours = _stored_predictions(task, split, examples, reported(source)) or _predictions(task, batches)
     log.info("Checking the export in %s, on %d %s examples.", written.program, len(examples), split)
-    if written.open is None:
+    if program is None:
         load_weights(task.model, folder)
         comparisons = [_compare(task, ours, _predictions(task, batches))]
     else:
-        comparisons = _in_program(task, written.open(device), examples, ours)
+        with _running_in(written.program):
+            comparisons = [_compare(task, ours, _in_program(task, program, examples))]
+            if comparisons[0].has_passed and published and published.compare:
+                comparisons.append(published.compare(task, program, examples, ours))
     rows = [[one.examples, f"{one.run:.1f}", f"{one.export:.1f}"] for one in comparisons]
     say(table([[task.metric.upper(), "the run", f"the export in {written.program}"], *rows], right=[1, 2]))
     if failed := [one for one in comparisons if not one.has_passed]:
@@ -117,6 +109,20 @@ def check(source: Source, written: Written, folder: Path, data: Path | None, mos
             "Try a more precise --dtype, or another --format. --clips 0 writes it all the same, marked as unchecked."
         )
     return ExportCheck(task.metric, comparisons)
+
+
+@contextmanager
+def _running_in(program: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:  # other programs' failures have no common base
+        reason = " ".join(str(error).split())[:300]
+        raise InputError(
+            f"{program} cannot run the export, so nothing was written: {type(error).__name__}: {reason}\n"
+            "Choose another --format; frostline takes any model."
+        ) from None
 
 
 def _with_data(source: Source, data: Path | None, device: torch.device) -> tuple[Task, str]:
@@ -166,17 +172,13 @@ def _predictions(task: Task, batches: Sequence[Batch[Any]]) -> list[Prediction]:
     return rows
 
 
-def _in_program(task: Task, program: Program, examples: Sequence[Any], ours: Sequence[Prediction]) -> list[Comparison]:
-    theirs = []
+def _in_program(task: Task, program: Program, examples: Sequence[Any]) -> list[Prediction]:
+    rows = []
     with progress("checking", len(examples)) as update:
         for example, hypothesis in zip(examples, program.predict(examples), strict=True):
-            theirs.append(task.row(example, hypothesis))
-            update(len(theirs), "")
-    comparisons = [_compare(task, ours, theirs)]
-    has_timestamps = isinstance(task.network, WhisperModel) and task.network.has_timestamps
-    if comparisons[0].has_passed and isinstance(program, LongForm) and has_timestamps:
-        comparisons.append(_compare_joined(task, program, examples, ours))
-    return comparisons
+            rows.append(task.row(example, hypothesis))
+            update(len(rows), "")
+    return rows
 
 
 def _compare(task: Task, ours: Sequence[Prediction], theirs: Sequence[Prediction]) -> Comparison:
@@ -193,36 +195,3 @@ def _compare(task: Task, ours: Sequence[Prediction], theirs: Sequence[Prediction
     run, export = metric.of(ours), metric.of(theirs)
     is_worse = low > 0 and badness(export) - badness(run) > _TOLERANCE
     return Comparison(f"{len(ours)} example{'s' * (len(ours) > 1)}", run, export, not is_worse)
-
-
-def _compare_joined(task: Task, program: LongForm, examples: Sequence[Any], ours: Sequence[Prediction]) -> Comparison:
-    """The clips of one language as one recording, against the run's score on those clips."""
-    language = examples[0].language
-    alike = [index for index, example in enumerate(examples) if example.language == language]
-    random.Random(0).shuffle(alike)
-    ends = np.cumsum([examples[index].clip.seconds + _GAP / RATE for index in alike])
-    indices = [index for index, end in zip(alike, ends, strict=True) if end <= _LONGEST_SECONDS]
-    samples = np.concatenate([np.pad(read_example(examples[index]), (0, _GAP)) for index in indices])
-    reference = " ".join(examples[index].text for index in indices)
-
-    def error_rate(hypothesis: str) -> float:
-        return task.scorer.of([{**ours[0], "reference": reference, "hypothesis": hypothesis}])
-
-    def is_near(rate: float, wanted: float) -> bool:
-        return min(rate, 100) <= _LONG_FACTOR * wanted + _LONG_POINTS
-
-    label = f"{len(indices)} joined into {len(samples) / RATE:.0f} s"
-    log.info("Transcribing %s.", label)
-    export = error_rate(program.recording(samples, language))
-    run = task.scorer.of([ours[index] for index in indices])
-    if not is_near(export, run):  # the fault is the export's only if Frostline does better on that recording
-        run = error_rate(_our_transcript(task.network, samples))
-    return Comparison(label, run, export, is_near(export, run))
-
-
-def _our_transcript(model: Any, samples: Samples) -> str:
-    with tempfile.TemporaryDirectory() as scratch:
-        file = str(Path(scratch, "joined.wav"))
-        soundfile.write(file, samples, RATE, subtype="FLOAT")
-        segments, _ = model.decode_long_form(Prober().clip(file))
-    return " ".join(segment.text for segment in segments)

@@ -14,14 +14,6 @@ from ..flags import refuse_existing
 CARD = "README.md"
 #: In the card of every export.
 MARK = "Exported by Frostline"
-#: A format -> the file that holds its weights.
-WEIGHTS = {
-    "transformers": "model.safetensors",
-    "frostline": store.WEIGHTS,
-    "ctranslate2": "model.bin",
-    "ggml": "ggml-model.bin",
-    "peft": "adapter_model.safetensors",
-}
 
 
 def check_target(out: Path, force: bool) -> None:
@@ -32,11 +24,6 @@ def check_target(out: Path, force: bool) -> None:
     if out.exists() and not is_export and (out.is_file() or any(out.iterdir())):
         raise InputError(f"{out} exists, and is not an earlier export. Choose another --out.")
     store.check_outside(out)
-
-
-def check_same_format(out: Path, layout: str) -> None:
-    if (out / CARD).exists() and not (out / WEIGHTS[layout]).exists():
-        raise InputError(f"{out} holds an export in another format. Choose another --out.")
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 """A task's model: how it collates examples, and its loss and predictions on a batch."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any, Generic, Protocol, Self
@@ -15,6 +15,7 @@ from ....core.storage import store
 from ....core.storage.stored import Checkpoint
 from ..data.batching import by_length
 from ..data.corpus import Corpus, ExampleT
+from .exports import Comparison, Format
 from .prefix import FrozenPrefix, Store
 
 
@@ -47,6 +48,12 @@ class Published:
     usage: str
     #: From the export's folder and its loaded model, how transformers runs it. Without this it goes unchecked.
     program: Callable[[Path, Any], Program] | None = None
+    #: Further formats, by the name that ``--format`` takes.
+    formats: Mapping[str, Format] = field(default_factory=dict)
+    #: A further row of the check, from the task, the program, the examples and the run's predictions for them.
+    compare: Callable[[Any, Any, Sequence[Any], Sequence[Any]], Comparison] | None = None
+    #: A sentence for the model card on a limit of its use.
+    caveat: str = ""
 
 
 class Model(Generic[ExampleT]):

@@ -7,20 +7,26 @@ under the names that OpenAI gave them.
 import json
 import re
 import struct
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import torch
 from tokenizers import Tokenizer
-from torch import Tensor
+from torch import Tensor, nn
 
-from ...core.errors import InputError
-from ...core.storage.store import TOKENIZER
-from ...recipes.asr.audio.features import mel_filters
-from .published import CONFIG, check_range
-from .target import WEIGHTS
+from ....core.errors import InputError
+from ....core.names import Names
+from ...common.models.exports import Written, check_range
+from ..audio import Samples
+from ..audio.features import mel_filters
+from .exported import WhisperProgram
+from .files import CONFIG, TOKENIZER
 
+WEIGHTS = "ggml-model.bin"
+#: A level of ggml's log.
+_LOG_ERROR = 4
 _MAGIC = 0x67676D6C
 #: ggml numbers a file's main type and a tensor's type differently.
 _FILE_TYPES = {"float16": 1, "bfloat16": 24}
@@ -60,17 +66,20 @@ _EMBEDDING = "model.decoder.embed_tokens.weight"
 _OUTPUT = "proj_out.weight"
 
 
-def write_ggml(folder: Path, tensors: Mapping[str, Tensor], files: Mapping[str, bytes], dtype: str) -> None:
-    """``tensors`` and ``files`` are those of transformers."""
+def write(
+    options: Mapping[str, Any], folder: Path, model: nn.Module, files: Mapping[str, bytes], dtype: str
+) -> Written:
+    """``options`` are for pywhispercpp, since the file holds no settings of decoding."""
     from transformers import WhisperConfig
 
+    tensors = Names(model).stored
     config = WhisperConfig.from_dict(json.loads(files[CONFIG]))
     tokenizer = Tokenizer.from_str(files[TOKENIZER].decode("utf-8-sig"))
     if fault := _misfit(config, tokenizer, tensors):
         raise InputError(f"whisper.cpp cannot run this model, since {fault}. Leave --format out.")
     check_range(tensors, dtype)
     filters = mel_filters(config.num_mel_bins).T
-    with (folder / WEIGHTS["ggml"]).open("wb") as file:
+    with (folder / WEIGHTS).open("wb") as file:
         _write_numbers(file, _MAGIC, *(getattr(config, size) for size in _SIZES), _FILE_TYPES[dtype])
         _write_numbers(file, *filters.shape)
         _write_values(file, filters)
@@ -78,6 +87,7 @@ def write_ggml(folder: Path, tensors: Mapping[str, Tensor], files: Mapping[str, 
         for name, tensor in tensors.items():
             if name != _OUTPUT:
                 _write_tensor(file, _renamed(name), tensor, dtype)
+    return Written("whisper.cpp", "whisper.cpp", _usage(options), lambda _: WhisperCpp(folder, options), "pywhispercpp")
 
 
 def _misfit(config: Any, tokenizer: Tokenizer, tensors: Mapping[str, Tensor]) -> str | None:
@@ -133,22 +143,45 @@ def _write_values(file: BinaryIO, tensor: Tensor) -> None:
     file.write(tensor.detach().contiguous().flatten().view(torch.uint8).numpy().data)
 
 
-def options(language: str, has_timestamps: bool, may_be_empty: bool) -> dict[str, Any]:
-    """What pywhispercpp must be told, since the file holds no settings of decoding."""
-    chosen: dict[str, Any] = {"language": language or "auto", "temperature_inc": 0}
-    if not has_timestamps:
-        chosen["no_timestamps"] = True
-    if may_be_empty:
-        chosen["suppress_blank"] = False
-    return chosen
-
-
-def usage(chosen: Mapping[str, Any]) -> str:
-    flags = f"--language {chosen['language']} --no-fallback{' --no-timestamps' * ('no_timestamps' in chosen)}"
-    arguments = ", ".join(f"{name}={value!r}" for name, value in chosen.items())
+def _usage(options: Mapping[str, Any]) -> str:
+    flags = f"--language {options['language']} --no-fallback{' --no-timestamps' * ('no_timestamps' in options)}"
+    arguments = ", ".join(f"{name}={value!r}" for name, value in options.items())
     return (
         "from pywhispercpp.model import Model\n\n"
-        f'segments = Model(f"{{FOLDER}}/{WEIGHTS["ggml"]}", {arguments}).transcribe("clip.wav")\n'
+        f'segments = Model(f"{{FOLDER}}/{WEIGHTS}", {arguments}).transcribe("clip.wav")\n'
         'print(" ".join(segment.text for segment in segments))\n'
-        f"# Or in a shell: whisper-cli --model {WEIGHTS['ggml']} {flags} clip.wav"
+        f"# Or in a shell: whisper-cli --model {WEIGHTS} {flags} clip.wav"
     )
+
+
+class WhisperCpp(WhisperProgram):
+    """With the defaults of its binding (greedy, timestamps, previous text, a GPU if it is built for one)."""
+
+    def __init__(self, folder: Path, options: Mapping[str, Any]) -> None:
+        from pywhispercpp.model import Model
+
+        self._language = options["language"]
+        with _logged_errors_raised():
+            self._model = Model(
+                str(folder / WEIGHTS), **options, n_threads=torch.get_num_threads(), print_progress=False
+            )
+
+    def recording(self, samples: Samples, language: str) -> str:
+        with _logged_errors_raised():
+            segments = self._model.transcribe(samples, language=language or self._language)
+        return " ".join(segment.text for segment in segments)
+
+
+@contextmanager
+def _logged_errors_raised() -> Iterator[None]:
+    """The binding would go on without a model, and crash."""
+    from _pywhispercpp import whisper_log_set
+
+    logged: list[tuple[int, str]] = []
+    whisper_log_set(lambda level, text: logged.append((level, text)))
+    try:
+        yield
+    finally:
+        whisper_log_set(None)
+    if errors := [text for level, text in logged if level == _LOG_ERROR]:
+        raise RuntimeError(errors[0])
