@@ -4,11 +4,14 @@ import copy
 import json
 import logging
 from collections.abc import Sequence
+from itertools import compress
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
+from transformers import LogitsProcessorList, MaxLengthCriteria, StoppingCriteriaList
 
 from ...core.errors import InputError
 from ..common.data.corpus import Corpus
@@ -26,6 +29,12 @@ from .schema import TranslationConfig
 log = logging.getLogger(__name__)
 
 _IGNORED = -100
+#: Few translations have more tokens than twice their source's and so many.
+_MARGIN = 20
+
+
+class _Cut(MaxLengthCriteria):
+    """Stops a search beside its own max_length, at which some models force an end token."""
 
 
 class Translator(Model[Pair]):
@@ -71,14 +80,16 @@ class Translator(Model[Pair]):
         return loss, count
 
     def predict(self, batch: Batch[Pair]) -> list[str]:
-        from transformers import LogitsProcessorList
-
+        """generate computes every row until the last has ended. So those that run on are cut, and then redone alone."""
         arguments = self._encoder_arguments(batch.inputs)
-        processors = LogitsProcessorList(self.logits_processors(arguments["attention_mask"]))
-        module = copy.copy(self.module)
-        vars(module).pop("forward", None)  # generate reads its signature, which the guard of frozen buffers hides
-        found = module.generate(**arguments, generation_config=self.generation, logits_processor=processors)
-        texts = iter([self.target_vocabulary.decode(tokens) for tokens in found[:, 1:].tolist()])
+        size, width = arguments["attention_mask"].shape
+        limit = 2 * width + _MARGIN
+        # With "never", beams that have fallen behind at the limit could still win.
+        is_worth_cutting = size > 1 and limit < self.generation.max_length and self.generation.early_stopping != "never"
+        found, cut = self._search(arguments, list(range(size)), limit if is_worth_cutting else None)
+        if cut:
+            found |= self._search(arguments, cut, None)[0]
+        texts = iter([self.target_vocabulary.decode(tokens) for tokens in found.values()])
         return [" ".join(next(texts) for _ in self.batcher.pieces(pair.source)).strip() for pair in batch.examples]
 
     def translate(self, lines: Sequence[str]) -> list[str]:
@@ -128,6 +139,27 @@ class Translator(Model[Pair]):
         train = corpus.splits.get("train", [])
         self.source_vocabulary.check_alphabet([pair.source for pair in train], way_out)
         self.target_vocabulary.check_alphabet([pair.target for pair in train], way_out)
+
+    def _search(
+        self, arguments: dict[str, Any], rows: list[int], limit: int | None
+    ) -> tuple[dict[int, list[int]], list[int]]:
+        """The tokens for each of these rows of the batch, and the rows in which some beam has reached ``limit``."""
+        own = {key: arguments[key][rows] for key in ("input_ids", "attention_mask")}
+        if "encoder_outputs" in arguments:
+            own["encoder_outputs"] = self.encoder_output(last_hidden_state=arguments["encoder_outputs"][0][rows])
+        generation = copy.copy(self.generation)
+        generation.num_return_sequences = generation.num_beams
+        stopping = StoppingCriteriaList([_Cut(limit)] if limit else [])
+        processors = LogitsProcessorList(self.logits_processors(own["attention_mask"]))
+        found = self.module.generate(
+            **own, generation_config=generation, logits_processor=processors, stopping_criteria=stopping
+        )
+        beams = found[:, 1:].unflatten(0, (len(rows), -1)).cpu().numpy()
+        cut = []
+        if limit and found.shape[1] >= limit:
+            has_ended = np.isin(beams[..., : limit - 2], generation.eos_token_id).any(-1)
+            cut = list(compress(rows, ~has_ended.all(-1)))
+        return dict(zip(rows, beams[:, 0].tolist(), strict=True)), cut
 
     def _encoder_arguments(self, inputs: Inputs) -> dict[str, Any]:
         """Keywords for ``forward`` and ``generate``. They hold the encoder's output where the cache gives it."""

@@ -166,6 +166,31 @@ def test_a_folders_generation_config_counts_unless_the_decode_keys_say_otherwise
     assert other == translations(*theirs, sources, num_beams=1, max_length=5) != own
 
 
+@pytest.mark.parametrize("beams", [1, 3])
+@pytest.mark.parametrize("is_cached", [False, True])
+def test_a_translation_that_runs_on_is_that_of_transformers_and_its_batch_does_not_wait(train, beams, is_cached):
+    make_folder("marian", max_length=70, forced_eos_token_id=2, num_beams=beams)
+    sources = [source for source, _ in PAIRS]
+    theirs = AutoModelForSeq2SeqLM.from_pretrained("base"), AutoTokenizer.from_pretrained("base")
+    network = load().network
+    network.module.requires_grad_(not is_cached)
+    rows = []
+
+    def only_the_shortest_source_runs_on(module, args, keywords, output):
+        ends = keywords["attention_mask"].sum(1) > len(network.source_ids(sources[0]))
+        is_late = keywords["decoder_input_ids"][:, -1] != 1
+        output.logits[:, -1, 2] = torch.where(ends & is_late, 50, -50)
+        rows.append(len(ends))
+
+    for module in (theirs[0], network.module):
+        module.register_forward_hook(only_the_shortest_source_runs_on, with_kwargs=True)
+    expected = translations(*theirs, sources)
+    assert max(map(len, expected[1:])) < 20 < len(expected[0])
+    rows.clear()
+    assert network.translate(sources) == expected
+    assert rows.count(beams * len(sources)) < 60
+
+
 def test_a_language_gets_its_tag_or_is_refused(train):
     make_folder("nllb")
     write("valid.tsv", "source\ttarget\none\teins\n")
