@@ -2,8 +2,9 @@
 defaults:
   - translation_schema
   - _self_
-  - model: transformer_small
-  - data: ding_en_de
+  - model: t5_small
+  - data: git_en_de
+  - optional demo: ${model}/${data}
   - train
 
 schedule:
@@ -17,8 +18,8 @@ hydra:
 
       Usage: python recipes/translation/train.py [KEY=VALUE ...]      (installed: frostline train translation ...)
 
-        +experiment=translation/adapt        fine-tune T5-small on a program's messages, a few minutes
-        (no argument)                        a small transformer from scratch, on English-German sentences
-        +experiment=translation/smoke        a tiny model on generated text: offline, seconds
-        model=t5_small +freeze=encoder       fine-tune T5
+        (no argument)                        T5-small learns to translate a program's messages, a few minutes
         'data.train=[a.en,a.de]'             your own data: two line-aligned files, or one table
+        model.name=HUB_ID_OR_FOLDER          another pretrained model
+        +experiment=translation/smoke        a tiny model on generated text: offline, seconds
+        +experiment=translation/pretrain     a small transformer from scratch

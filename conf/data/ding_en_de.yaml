@@ -1,2 +1,2 @@
-# python recipes/translation/train.py data=ding_en_de
+# python recipes/translation/train.py model=transformer_small data=ding_en_de
 demo: ding_en_de

@@ -1,2 +1,2 @@
-# python recipes/translation/train.py model=t5_small data=git_en_de
+# python recipes/translation/train.py data=git_en_de
 demo: git_en_de

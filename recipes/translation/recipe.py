@@ -4,7 +4,10 @@ import math
 from collections.abc import Collection
 from typing import TYPE_CHECKING, Any
 
+from omegaconf import OmegaConf
+
 from ...core.errors import InputError, located, require_int
+from ..common.cli.console import progress
 from ..common.data.corpus import Corpus
 from ..common.data.lines import read_input
 from ..common.data.revisions import at_stored_commits
@@ -14,10 +17,13 @@ from ..common.models.source import Source
 from ..common.recipe import Inference, Recipe
 from ..common.scoring import Metric
 from .schema import TranslateKeys, TranslationConfig
-from .translating import translate_all
 
 if TYPE_CHECKING:
     from .model import Translator
+
+# conf/demo/ uses it, so that settings which suit a demo corpus never reach the user's own data.
+OmegaConf.register_new_resolver("frostline.if_null", lambda value, a, b: a if value is None else b, replace=True)
+_LINES_AT_ONCE = 1000
 
 
 def load_data(config: TranslationConfig, source: Source, splits: Collection[str]) -> Corpus[Any]:
@@ -45,6 +51,14 @@ def choose_metric(config: TranslationConfig, corpus: Corpus[Any]) -> Metric:
     from .scoring import Bleu
 
     return Bleu(corpus.languages[1] if isinstance(corpus, Bitext) else None)
+
+
+def translate_all(model: "Translator", config: Any, lines: list[str]) -> None:
+    model.batcher.warn_of_unread((f"{config.input}:{number}", line) for number, line in enumerate(lines, 1))
+    with progress("line", len(lines)) as update:
+        for start in range(0, len(lines), _LINES_AT_ONCE):
+            print(*model.translate(lines[start : start + _LINES_AT_ONCE]), sep="\n", flush=True)
+            update(min(start + _LINES_AT_ONCE, len(lines)), "")
 
 
 def _sample(config: TranslationConfig, corpus: Corpus[Any]) -> str | None:
@@ -78,5 +92,5 @@ Usage: python recipes/translation/translate.py [KEY=VALUE ...]      (installed: 
   model=t5_small input=FILE data.source_language=en data.target_language=fr
 """
 _INFERENCE = Inference("translate", TranslateKeys, "input=FILE", _TRANSLATE, read_input, translate_all, _sample)
-_PRESETS = {"model": "t5_small", "data": "ding_en_de"}
+_PRESETS = {"model": "t5_small", "data": "git_en_de"}
 RECIPE = Recipe("translation", load_data, build_model, choose_metric, TranslationConfig, _INFERENCE, _PRESETS)

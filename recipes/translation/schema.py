@@ -48,8 +48,3 @@ class TranslationConfig(Config):
 @dataclass
 class TranslateKeys(RunKeys):
     input: str | None = None
-
-
-@dataclass
-class TranslateConfig(TranslationConfig, TranslateKeys):
-    pass

@@ -1,7 +1,6 @@
 """Our small transformer: pre-norm, with sinusoidal positions, and one embedding for source, target and output."""
 
 import json
-import logging
 from typing import Any
 
 import torch
@@ -23,15 +22,9 @@ from .pair_record import job_languages, stored_languages
 from .schema import TranslationConfig
 from .search import with_decode_keys
 
-log = logging.getLogger(__name__)
-
 _PAD = "<pad>"
 _END = "</s>"
 _NEW_TOKENIZER = "Train one that has them: pass tokenizer.model=bpe, and with init= also 'keymap.skip=[embeddings]'."
-_WHAT_TO_EXPECT = (
-    "This trains from scratch on a small demo corpus. With the defaults it takes about nine minutes on two cores, and "
-    "ends near BLEU 1: it shows only the workflow. For a model that translates, run +experiment=translation/adapt."
-)
 
 
 class SmallTransformer(Translator):
@@ -49,9 +42,6 @@ class SmallTransformer(Translator):
         self.source_vocabulary = self.target_vocabulary = vocabulary = Vocabulary(tokenizer)
         self.mismatched_layers = ["embeddings"] if old and old.get_vocab() != tokenizer.get_vocab() else []
         self.check_languages([stored_languages(source.run)] if source.run else [], corpus)
-        is_on_the_demo = train and config.data.train is None and config.data.demo == "ding_en_de"
-        if is_on_the_demo and source.run is None and config.init is None:
-            log.info(_WHAT_TO_EXPECT)
 
         self._settings = settings = _settings(config, tokenizer.get_vocab())
         spread = settings["d_model"] ** -0.5 / 1.5

@@ -2,6 +2,8 @@
 # python recipes/translation/train.py +experiment=translation/pretrain 'data.train=[train.en,train.de]'
 # A transformer from scratch. The learning rate ends at a third of its peak, and an average takes out the noise that is left.
 defaults:
+  - override /model: transformer_small
+  - override /data: ding_en_de
   - override /optim: adamw_scratch
   - override /average: ema
 

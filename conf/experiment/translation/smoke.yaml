@@ -2,6 +2,7 @@
 # python recipes/translation/train.py +experiment=translation/smoke
 # A tiny transformer on generated text: offline, seconds.
 defaults:
+  - override /model: transformer_small
   - override /data: smoke
 
 model:

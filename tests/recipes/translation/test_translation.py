@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 import torch
+import yaml
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer, T5Config, T5ForConditionalGeneration
 
 from frostline.core import InputError, Shard, read_weights
@@ -301,3 +302,15 @@ def test_t5_small_translates_as_transformers_does(hub, script):
     pair = ["data.source_language=English", "data.target_language=fr"]
     done = script("translation/translate", "model=t5_small", f"input={write('a', text)}", *pair)
     assert done.out == tokenizer.decode(tokens[0], skip_special_tokens=True) + "\n"
+
+
+def test_the_demos_settings_are_the_default_and_never_reach_other_data_or_models(script):
+    def settings(*arguments):
+        config = yaml.safe_load(script("translation/train", *arguments, "--cfg", "job", "--resolve").out)
+        keys = [("model", "lr"), ("data", "batch_tokens"), ("schedule", "warmup"), ("trainer", "epochs")]
+        return config["model"]["family"], *(config[section][key] for section, key in keys)
+
+    assert settings() == settings("+experiment=translation/adapt") == ("t5", 1e-3, 512, 10, 1)
+    general = settings("data=ding_en_de")
+    assert settings("data.train=[a.en,a.de]") == general != settings()
+    assert settings("model=transformer_small") == ("transformer", 1.5e-3, *general[2:])
