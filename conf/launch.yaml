@@ -14,4 +14,4 @@ hydra:
   output_subdir: null
   callbacks:
     sweep:
-      _target_: frostline.recipes.common.cli.sweep.SweepStart
+      _target_: frostline.recipes.common.run.sweep.SweepStart

@@ -23,18 +23,17 @@ def test_the_whole_chain(tmp_path):
         return {file: file.stat().st_mtime_ns for file in (tmp_path / "tuned").rglob("*") if "wandb" not in file.parts}
 
     before = times()
-    out = run(ROOT / "recipes/asr/average.py", "-m", "run=tuned", "merge=last,best", "merge.k=1,2,3,5").out
+    out = run(ROOT / "recipes/asr/average.py", "run=tuned", "+experiment=average/sweep").out
     assert times() == before
 
     (sweep,) = tmp_path.glob("multirun/*/*")
     winner = tmp_path / out.partition("Best on valid: ")[2].splitlines()[0]
-    scores = [results(job)["after"]["valid"]["wer"] for job in sweep.glob("*/")]
-    assert (len(scores), results(winner.parent)["after"]["valid"]["wer"]) == (8, min(scores))
+    scores = [results(job)["after"]["valid"]["wer"] for job in sorted(sweep.glob("[0-9]"))]
+    best = next(results(run) for run in winner.parents if (run / "results.json").exists())
+    assert best["after"]["valid"]["wer"] == min(*scores, results(tmp_path / "tuned")["after"]["valid"]["wer"])
     assert changed(read_weights(tmp_path / "base"), read_weights(winner)) == {"head.weight", "head.bias"}
     runs = offline_runs(sweep)
-    assert [run.summary["after/valid/wer"] for run in runs] == [
-        results(sweep / str(n))["after"]["valid"]["wer"] for n in range(8)
-    ]
+    assert [run.summary["after/valid/wer"] for run in runs[:-1]] == scores
     assert len({run.group for run in runs} - {""}) == 1
 
     run(*shlex.split(out.partition("Next: ")[2])[1:])

@@ -14,7 +14,9 @@ from frostline.tools.flags import run_tool
 
 def command(argv: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(description="A paired bootstrap over the examples that both were scored on.")
-    parser.add_argument("a", type=Path, metavar="RUN_A", help="a run, an average or an evaluation")
+    parser.add_argument(
+        "a", type=Path, metavar="RUN_A", help="a run, an average, an evaluation, or a sweep for its winner"
+    )
     parser.add_argument("b", type=Path, nargs="?", metavar="RUN_B", help="without it, RUN_A against its starting model")
     parser.add_argument("--split", help="test, valid, or a named set such as test/calls; default: test if there is one")
     parser.add_argument("--json", action="store_true", help="print the figures as JSON; difference is b - a")
@@ -22,10 +24,14 @@ def command(argv: list[str] | None = None) -> int:
 
 
 def _compare(flags: argparse.Namespace) -> None:
-    from frostline.tools.reporting.comparison import compare_sides, open_sides
+    from frostline.recipes.common.run.ranking import winner_of
+    from frostline.recipes.common.run.runs import read_run
+    from frostline.tools.reporting.comparison import compare_runs, metric_of, usual_split
 
-    a, b = open_sides(expanded(flags.a), flags.b and expanded(flags.b), flags.split)
-    found = compare_sides(a, b)
+    runs = [read_run(str(path), winner_of(expanded(path))) for path in (flags.a, flags.b) if path]
+    split = flags.split or usual_split(runs[0])
+    a, b = runs if flags.b else (runs[0].plain if "merge" in runs[0].results else runs[0].before, runs[0])
+    found = compare_runs(a, b, split, metric_of(b), (a.name, b.name))
     print(json.dumps(found.to_json()) if flags.json else found.in_words())
 
 

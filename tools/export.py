@@ -15,7 +15,9 @@ from frostline.tools.flags import run_tool
 
 def command(argv: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(description="Write a folder with all that it takes to run a trained model.")
-    parser.add_argument("run", type=Path, metavar="RUN", help="a run, a checkpoint or an average")
+    parser.add_argument(
+        "run", type=Path, metavar="RUN", help="a run, a checkpoint, an average, or a sweep for its winner"
+    )
     parser.add_argument("--out", required=True, type=Path, metavar="FOLDER")
     parser.add_argument(
         "--format",
@@ -37,6 +39,7 @@ def command(argv: list[str] | None = None) -> int:
 def _export(flags: argparse.Namespace) -> None:
     from frostline.recipes.common.config.saved import JOB_KEYS, SourceRun
     from frostline.recipes.common.config.values import to_config
+    from frostline.recipes.common.run.ranking import winner_of
     from frostline.tools.catalogue import RECIPES
     from frostline.tools.exporting.target import check_target
 
@@ -47,11 +50,10 @@ def _export(flags: argparse.Namespace) -> None:
         raise InputError("whisper.cpp aborts on a float32 model, as its convolutions need 16 bits. Leave --dtype out.")
     if (data := flags.data and expanded(flags.data).resolve()) and not data.exists():
         raise InputError(f"--data: {flags.data} does not exist.")
-    source = expanded(flags.run).resolve()
+    source = winner_of(expanded(flags.run).resolve())
     out = expanded(flags.out).resolve()
     if (checkpoint := store.find_final(source)) is None:
-        fault = "is a sweep. Name one of its jobs" if (source / "multirun.yaml").exists() else "is no run or checkpoint"
-        raise InputError(f"{flags.run} {fault if source.exists() else 'does not exist'}.")
+        raise InputError(f"{source} {'is no run or checkpoint' if source.exists() else 'does not exist'}.")
     if (saved := SourceRun.open(checkpoint)) is None:
         raise InputError(f"{checkpoint} was not saved by a recipe. tools/convert_checkpoint.py writes its weights.")
     check_target(out, flags.force)

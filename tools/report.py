@@ -21,13 +21,11 @@ def command(argv: list[str] | None = None) -> int:
 
 def _report(flags: argparse.Namespace) -> None:
     from frostline.tools.reporting.page import render
-    from frostline.tools.reporting.runs import read_runs
 
     out: Path = expanded(flags.out)
     if out.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"--out must name an .html file, not {out}.")
-    folders = [expanded(folder) for folder in flags.folders]
-    page = render(", ".join(folder.resolve().name for folder in folders), read_runs(folders))
+    page = render([expanded(folder) for folder in flags.folders])
     out.parent.mkdir(parents=True, exist_ok=True)
     out.write_text(page, "utf-8", errors="backslashreplace")
     print(out)

@@ -5,12 +5,12 @@ import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from itertools import pairwise
+from itertools import pairwise, zip_longest
 from typing import Any
 
 import jiwer
 
-from ..common.scoring import Metric, Row
+from ..common.scoring import Marked, Metric, Row
 
 _ASIDES = re.compile(r"[<\[][^>\]]*[>\]]|\([^)]+?\)")
 _UNSPACED_SCRIPTS = ("CJK", "HIRAGANA", "KATAKANA", "THAI", "LAO", "KHMER", "MYANMAR", "TIBETAN")
@@ -84,6 +84,7 @@ def error_rates(totals: Mapping[str, float]) -> dict[str, float]:
 class ErrorRates(Metric):
     #: "wer" or "cer"
     name: str
+    error_name = "errors"
 
     def as_in(self, results: Mapping[str, Any]) -> Metric | None:
         return ErrorRates(results["metric"]) if results["metric"] in ("wer", "cer") else None
@@ -100,22 +101,40 @@ class ErrorRates(Metric):
         kinds = {name: getattr(found, name) for name in ("substitutions", "deletions", "insertions")}
         return kinds | {"characters" if by_character else "words": found.substitutions + found.deletions + found.hits}
 
+    def error(self, row: Row) -> float:
+        return len(self.mistakes(row))
+
+    def mistakes(self, row: Row) -> list[tuple[str, str]]:
+        found = []
+        for wanted, written in self._aligned(row):
+            for one, other in zip_longest(wanted, written) if wanted != written else ():
+                kind = "Substitutions" if one and other else "Deletions" if one else "Insertions"
+                found.append((kind, " → ".join(unit.replace(" ", "␣") for unit in (one, other) if unit)))
+        return found
+
+    def marked(self, row: Row) -> Marked:
+        """Normalised, with what it misses and what it adds."""
+        gap = "" if self.name == "cer" else " "
+        pieces = []
+        for wanted, written in self._aligned(row):
+            for kind, units in [("del", wanted), ("ins", written)] if wanted != written else [("", wanted)]:
+                pieces += [(kind, gap.join(units)), ("", gap)] if units else []
+        return pieces[:-1]
+
+    def _aligned(self, row: Row) -> list[tuple[list[str], list[str]]]:
+        """Stretches of the normalised reference and hypothesis, side by side."""
+        found = _processed([row], self.name == "cer")
+        wanted, written = found.references[0], found.hypotheses[0]
+        return [
+            (wanted[chunk.ref_start_idx : chunk.ref_end_idx], written[chunk.hyp_start_idx : chunk.hyp_end_idx])
+            for chunk in found.alignments[0]
+        ]
+
 
 def choose_metric(texts: Iterable[str]) -> str:
     """The metric "cer" if most letters are of scripts that put no spaces between words, else "wer"."""
     letters = [c for text in texts for c in text if c.isalpha()]
     return "cer" if 2 * sum(map(_is_unspaced, letters)) > len(letters) else "wer"
-
-
-def aligned(row: Row, by_character: bool) -> list[tuple[list[str], list[str], int]]:
-    """Stretches of the normalised reference and hypothesis, side by side, each with its count of errors."""
-    found = _processed([row], by_character)
-    pieces = []
-    for chunk in found.alignments[0]:
-        wanted = found.references[0][chunk.ref_start_idx : chunk.ref_end_idx]
-        written = found.hypotheses[0][chunk.hyp_start_idx : chunk.hyp_end_idx]
-        pieces.append((wanted, written, 0 if chunk.type == "equal" else max(len(wanted), len(written))))
-    return pieces
 
 
 def _processed(rows: Sequence[Row], by_character: bool) -> jiwer.WordOutput | jiwer.CharacterOutput:

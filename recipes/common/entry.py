@@ -5,7 +5,7 @@ import logging
 import math
 import signal
 from collections.abc import Callable, Sequence
-from dataclasses import make_dataclass
+from dataclasses import make_dataclass, replace
 from functools import partial
 
 from hydra.core.config_store import ConfigStore
@@ -14,11 +14,12 @@ from omegaconf.errors import OmegaConfBaseException
 
 from ...core.errors import InputError
 from ...core.training.signals import also_stopping_on
-from .cli import presets, sweep
-from .cli.console import is_first_rank, our_messages_only, print_error
+from .cli import presets
+from .cli.console import our_messages_only, print_error
 from .cli.job import Job, JobResult
 from .launch import error_message, launch
 from .recipe import Recipe
+from .run import sweep
 from .run.folder import RunFolder
 from .run.origin import training_origin
 from .run.trained import averaging_origin, model_origin
@@ -37,7 +38,7 @@ def run_command(recipe: Recipe, job: str, argv: Sequence[str] | None = None) -> 
         return _run(recipe.name, partial(_use_trained, recipe, job, schema, composed))
 
     main.__module__ = f"frostline.recipes.{recipe.name}.{job}"  # Hydra names the job after it
-    return launch(primary, schema, main, argv)
+    return launch(primary, schema, main, argv, partial(sweep.conclude, recipe))
 
 
 def _declare_training(recipe: Recipe) -> tuple[str, type[Config]]:
@@ -69,7 +70,7 @@ def _train(recipe: Recipe, composed: DictConfig, job: Job) -> JobResult:
     # Each job is imported only now, so that a wrong key or path is reported without waiting for torch.
     from .jobs.train import train
 
-    return train(origin, job, recipe)
+    return replace(train(origin, job, recipe), wandb=origin.config.wandb)
 
 
 def _use_trained(recipe: Recipe, name: str, schema: type[Config], composed: DictConfig, job: Job) -> JobResult:
@@ -77,13 +78,13 @@ def _use_trained(recipe: Recipe, name: str, schema: type[Config], composed: Dict
         origin, runs = averaging_origin(schema, composed, job)
         from .jobs.average import average
 
-        return average(origin, runs, job, recipe)
+        return replace(average(origin, runs, job, recipe), wandb=origin.config.wandb)
     use = None if name == "evaluate" else recipe.inference
     origin = model_origin(schema, composed, job, reads_corpus=use is None)
     if use is None:
         from .jobs.evaluate import evaluate_model
 
-        return evaluate_model(origin, job, recipe)
+        return replace(evaluate_model(origin, job, recipe), wandb=origin.config.wandb)
     given = use.read(origin.config)
     from .jobs.infer import infer
 
@@ -114,8 +115,7 @@ def _run(task: str, work: Callable[[Job], JobResult]) -> float:
         finally:
             if job.timestamped:
                 RunFolder(job.folder).remove_if_empty()
-    if is_first_rank():
-        sweep.record(job, ending)
+    sweep.record(job, ending)
     if job.sweep is not None:
         gc.collect()  # the job's model refers to itself, and must be gone before the next is built
     if (stopping_signal := ending.exit_code - 128) in warnings:

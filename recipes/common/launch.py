@@ -16,7 +16,7 @@ from omegaconf.errors import ConfigAttributeError, ConfigKeyError, OmegaConfBase
 from yaml import YAMLError
 
 from ...core.errors import InputError, did_you_mean, located
-from .cli import presets, sweep
+from .cli import presets
 from .cli.console import explain, our_messages_only, print_error
 from .cli.keys import check_key, describe
 from .cli.overrides import for_hydra, spell_hint
@@ -24,16 +24,27 @@ from .cli.overrides import for_hydra, spell_hint
 _ARGPARSE_ERROR = 2
 
 
-def launch(primary: str, schema: type, main: Callable[[DictConfig], float], argv: Sequence[str] | None = None) -> int:
-    """Run ``main`` under Hydra with that primary config. Returns the exit status."""
+def launch(
+    primary: str,
+    schema: type,
+    main: Callable[[DictConfig], float],
+    argv: Sequence[str] | None = None,
+    conclude: Callable[[], bool] = lambda: False,
+) -> int:
+    """Run ``main`` under Hydra with that primary config. Returns the exit status.
+
+    ``conclude`` follows the last job, however that ends, and tells whether any has failed.
+    """
     store = ConfigStore.instance()
     store.store(f"{primary}_schema", schema)
     OmegaConf.register_new_resolver("frostline.presets", presets.listing, replace=True)
     with our_messages_only():
         try:
-            with _command_line(for_hydra(sys.argv[1:] if argv is None else argv, schema)), _input_errors(schema):
-                hydra.main("pkg://frostline.conf", primary, version_base="1.3")(main)()
-            status = 0
+            try:
+                with _command_line(for_hydra(sys.argv[1:] if argv is None else argv, schema)), _input_errors(schema):
+                    hydra.main("pkg://frostline.conf", primary, version_base="1.3")(main)()
+            finally:
+                status = int(conclude())
         except (InputError, OSError, HydraException, OmegaConfBaseException, YAMLError) as error:
             print_error(error_message(error))
             status = 1
@@ -47,8 +58,7 @@ def launch(primary: str, schema: type, main: Callable[[DictConfig], float], argv
         if status == _ARGPARSE_ERROR:
             print("Settings are written KEY=VALUE; in a W&B sweep's command, ${args_no_hyphens}.", file=sys.stderr)
             status = 1
-        failures = sweep.report()
-        return status or int(failures > 0)
+        return status
 
 
 @contextmanager

@@ -16,6 +16,8 @@ FEWEST_UNITS = 5
 Totals = Mapping[str, float]
 #: One example's prediction, as it is stored.
 Row = Mapping[str, Any]
+#: A text in pieces, each after its kind: "del" for missed, "ins" for wrongly written, or "".
+Marked = list[tuple[str, str]]
 #: What a bootstrap may draw, coarsest first -> the fields of a row that name it.
 _UNITS = {"speakers": ("speaker", "recording"), "recordings": ("recording",)}
 
@@ -26,6 +28,8 @@ class Metric:
     #: The key of ``scores`` that ranks checkpoints.
     name: str
     higher_is_better = False
+    #: What ``error`` measures. The report lists the worst examples of a metric that has one.
+    error_name = ""
 
     def totals(self, rows: Sequence[Row]) -> Totals:
         """Sums that add up over batches. Each row has a "reference" and a "hypothesis"."""
@@ -43,6 +47,18 @@ class Metric:
     def details(self, rows: Sequence[Row]) -> dict[str, float]:
         """Further scores, for evaluate.py."""
         return {}
+
+    def error(self, row: Row) -> float:
+        """How wrong one prediction is; 0 if it is right."""
+        return int(row["hypothesis"] != row["reference"])
+
+    def mistakes(self, row: Row) -> list[tuple[str, str]]:
+        """Each mistake in one prediction, after its kind. The report counts the commonest."""
+        return []
+
+    def marked(self, row: Row) -> Marked:
+        """The hypothesis as the report shows it."""
+        return [("", str(row["hypothesis"]))]
 
     def annotations(self) -> dict[str, Any]:
         """More keys for results.json."""
@@ -72,6 +88,11 @@ class Bootstrap:
         tail = NormalDist().cdf(-t * math.sqrt(self.units / freedom))
         low, high = np.quantile(values, [tail, 1 - tail]).tolist()
         return low, high
+
+    def is_clear(self, differences: NDArray[np.float64]) -> bool:
+        """True if a difference is more than noise."""
+        low, high = self.interval(differences)
+        return self.units >= FEWEST_UNITS and not low <= 0 <= high
 
 
 def bootstrap(metric: Metric, *sides: Sequence[Row]) -> Bootstrap:
@@ -113,6 +134,7 @@ class Accuracy(Metric):
 
     name = "accuracy"
     higher_is_better = True
+    error_name = "errors"
 
     def totals(self, rows: Sequence[Row]) -> Counter[str]:
         totals = Counter({"examples": len(rows)})
@@ -121,6 +143,9 @@ class Accuracy(Metric):
             totals.update([f"seen/{wanted}", f"seen/{given}"])
             totals.update(["right", f"right/{given}"] if wanted == given else [])
         return totals
+
+    def mistakes(self, row: Row) -> list[tuple[str, str]]:
+        return [("Classes most often confused", f"{row['reference']} → {row['hypothesis']}")] if self.error(row) else []
 
     def as_in(self, results: Mapping[str, Any]) -> Metric | None:
         return super().as_in(results) if all("macro_f1" in scores for scores in results["after"].values()) else None

@@ -20,6 +20,7 @@ _TOKENIZERS = {"zh": "zh", "yue": "zh", **dict.fromkeys(("ja", "th", "lo", "km",
 class Bleu(Metric):
     name = "bleu"
     higher_is_better = True
+    error_name = "chrF lost"
 
     def __init__(self, target_language: str | None) -> None:
         bleu = BLEU(tokenize=_TOKENIZERS.get(target_language or "", "13a"), force=True)
@@ -45,6 +46,9 @@ class Bleu(Metric):
             name: metric._compute_score_from_stats([round(v) for k, v in totals.items() if k.startswith(name)]).score
             for name, metric in self._metrics.items()
         }
+
+    def error(self, row: Row) -> float:
+        return 100 - float(self._metrics["chrf"].sentence_score(row["hypothesis"], [row["reference"]]).score)
 
     def annotations(self) -> dict[str, Any]:
         # A signature holds the number of references, which only scoring sets.

@@ -57,6 +57,11 @@ def count(number: float) -> str:
     return f"{number / 1e3:.1f}k" if number >= 1e3 else f"{number:g}"
 
 
+def figure(cell: str | float | None) -> str:
+    """A table's cell as text."""
+    return "-" if cell is None else f"{cell:.1f}" if isinstance(cell, float) else str(cell)
+
+
 def explain(error: BaseException, spell: Callable[[Hint], str]) -> str:
     if isinstance(error, InputError):
         return error.render(spell)

@@ -11,6 +11,7 @@ from hydra.core.override_parser.types import Override
 from hydra.types import RunMode
 from omegaconf import OmegaConf
 
+from ..schema import WandbConfig
 from .overrides import parse, spell
 
 
@@ -25,6 +26,8 @@ class Job:
     number: int
     #: What the job gives the sweeper if it has no score. One that optimises would stop at NaN.
     no_score: float = math.nan
+    #: True where a launcher's plugin runs it, which may queue it again in the same folder.
+    is_launched: bool = False
 
     @classmethod
     def current(cls, task: str) -> "Job":
@@ -42,6 +45,7 @@ class Job:
             sweep=Path(runtime["cwd"], hydra.sweep.dir) if sweeping else None,
             number=hydra.job.num if sweeping else 0,
             no_score=math.nan if not direction else -math.inf if "max" in direction else math.inf,
+            is_launched=runtime["choices"]["hydra/launcher"] != "basic",
         )
 
     def names(self, *keys: str) -> bool:
@@ -82,6 +86,8 @@ class JobResult:
     status: str
     results: dict[str, Any] | None = None
     exit_code: int = 0
+    #: Where the job reported to, and so where its sweep's ranking goes.
+    wandb: WandbConfig | None = None
 
     @property
     def score(self) -> float:

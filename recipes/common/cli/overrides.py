@@ -79,7 +79,8 @@ def for_hydra(arguments: Sequence[str], schema: type) -> list[str]:
     keys = [override.partition("=")[0].lstrip("+") for override in typed]
     if keys.count("freeze") > 1:
         raise InputError("freeze is given twice. To combine presets, list them: '+freeze=[encoder,embeddings]'")
-    if "launcher" in keys:  # Hydra uses a launcher only for sweeps
+    # Hydra uses a launcher only for sweeps. The commas in a path depend on the mode, so it must be known here.
+    if "launcher" in keys or any(override.endswith("experiment=average/sweep") for override in typed):
         typed.append("hydra.mode=MULTIRUN")
     sweep = bool({"-m", "--multirun", "hydra.mode=MULTIRUN"} & {*flags, *typed})
     folders = [SHIPPED, *(Path(flag.split("=", 1)[-1]) for flag in flags)]  # as in --config-dir=FOLDER

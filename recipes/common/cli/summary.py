@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import PurePosixPath
 from typing import Any
 
-from .console import table
+from .console import figure, table
 
 Results = Mapping[str, Any]
 
@@ -22,32 +22,22 @@ def training_summary(results: Results) -> str:
         )
     elif int(step) != results["steps"]:
         lines.append(f"The result is the checkpoint of step {int(step)}, which is the best on valid.")
-    lines += _verdicts(results, "The result", "the starting model")
+    lines += _verdicts(results)
     if any(change["better"] == "a" for change in results.get("change", {}).values()):
         lines.append("Try a lower optim.lr, more data, or freezing more.")
     return "\n".join(lines)
 
 
 def averaging_summary(results: Results) -> str:
-    return "\n".join([_scores(results), *_loops(results), *_verdicts(results, "The average", "the run's own result")])
+    return "\n".join([_scores(results), *_loops(results), *_verdicts(results, "change_from_plain", "the plain run")])
 
 
 def evaluation_summary(results: Results) -> str:
-    metric = results["metric"]
     after = results["after"]
-    bounds = f"{metric}_low", f"{metric}_high"
-    rows = [["", *after]]
-    for name in next(iter(after.values())):
-        if name not in bounds:
-            values = [scores[name] for scores in after.values()]
-            rows.append([name, *(f"{value:.2f}" if isinstance(value, float) else str(value) for value in values)])
-        if name == metric and results["before"]:
-            rows.append(["  starting model", *(f"{results['before'][split][name]:.2f}" for split in after)])
-        if name == metric and all(bounds[0] in scores for scores in after.values()):
-            rows.append(["  95% interval", *(f"{s[bounds[0]]:.2f} to {s[bounds[1]]:.2f}" for s in after.values())])
+    rows = [[name, *(figure(own.get(name)) for own in after.values())] for name in next(iter(after.values()))]
+    details = table([["", *after], *rows], right=range(1, len(after) + 1))
     signatures = [f"{name}: {text}" for name, text in results.get("signature", {}).items()]
-    verdicts = _verdicts(results, "The result", "the starting model")
-    return "\n".join([table(rows, right=range(1, len(after) + 1)), *_loops(results), *verdicts, *signatures])
+    return "\n".join([details, "", _scores(results), *_loops(results), *_verdicts(results), *signatures])
 
 
 def sample_size(found: Mapping[str, Any]) -> str:
@@ -59,13 +49,14 @@ def sample_size(found: Mapping[str, Any]) -> str:
 def _scores(results: Results) -> str:
     metric = results["metric"]
     spread = results.get("spread", {})
-    rows = [["", "before", "after", "95% interval" if spread else "", ""]]
-    for split, scores in results["after"].items():
-        before = (results["before"] or {}).get(split, {}).get(metric)
-        rows.append([f"{split} {metric.upper()}", "-" if before is None else f"{before:.1f}", f"{scores[metric]:.1f}"])
+    models = [model for model in ("before", "plain", "after") if model in results]
+    rows = [["", *models, "95% interval" if spread else "", ""]]
+    for split in results["after"]:
+        scores = [(results[model] or {}).get(split, {}).get(metric) for model in models]
         own = spread.get(split)
-        rows[-1] += [f"{own['low']:.1f} to {own['high']:.1f}", f"on {sample_size(own)}"] if own else ["", ""]
-    return table(rows, right=[1, 2, 3])
+        interval = [f"{own['low']:.1f} to {own['high']:.1f}", f"on {sample_size(own)}"] if own else ["", ""]
+        rows.append([f"{split} {metric.upper()}", *map(figure, scores), *interval])
+    return table(rows, right=range(1, len(models) + 2))
 
 
 def _loops(results: Results) -> list[str]:
@@ -85,14 +76,14 @@ def _before_and_after(figures: Mapping[str, float], style: str) -> str:
     return ", ".join(f"{figure:{style}}" + (f" {when}" if labelled else "") for when, figure in figures.items())
 
 
-def _verdicts(results: Results, subject: str, rival: str) -> list[str]:
+def _verdicts(results: Results, key: str = "change", rival: str = "the starting model") -> list[str]:
     words = {
-        "a": f"{subject} is worse than {rival} on",
-        "b": f"{subject} is better than {rival} on",
-        None: "The change is within noise on",
+        "a": f"The result is worse than {rival} on",
+        "b": f"The result is better than {rival} on",
+        None: f"The change from {rival} is within noise on",
     }
     return [
         f"{words[change['better']]} {split}: {change['difference']:+.1f} "
         f"(95% interval {change['low']:+.1f} to {change['high']:+.1f}, on {sample_size(change)})."
-        for split, change in results.get("change", {}).items()
+        for split, change in results.get(key, {}).items()
     ]

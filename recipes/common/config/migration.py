@@ -49,6 +49,11 @@ def migrate(config: Mapping[str, Any], record: Callable[[str], Any] = lambda nam
     return run
 
 
+def migrate_results(results: dict[str, Any]) -> dict[str, Any]:
+    """An earlier average's ``before`` was its plain run's score, and it did not record the starting model's."""
+    return results | {"before": None, "change": {}} if "merge" in results and "plain" not in results else results
+
+
 def _from_version_1(run: Migrated) -> None:
     recipe = next((name for key, name in _RECIPES.items() if key in run.config["data"]), None)
     run.notes.setdefault("recipe", recipe)

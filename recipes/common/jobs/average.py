@@ -28,11 +28,14 @@ from ..run.folder import RunFolder
 from ..run.origin import JobSpec
 from ..run.results import (
     Evaluations,
+    changes,
     is_better,
+    predictions_in,
     record_scores,
     reporting,
     score,
     scored_splits,
+    scores_in,
     scoring_settings,
     stored_evaluations,
     with_sets,
@@ -46,8 +49,8 @@ from .merge_choice import Choice
 
 log = logging.getLogger(__name__)
 
-#: The keys of ``model`` that shape training, and not what the weights mean.
-_FREE_IN_A_SOUP = {"name", "lr", "head_lr", "dropout", "layerdrop", "label_smoothing", "long_audio", "embedding_rows"}
+#: Like a schema's ``training_keys``, these shape training and not what the weights mean.
+_FREE_IN_A_SOUP = ("model.name", "model.lr", "model.dropout", "model.layerdrop", "model.label_smoothing")
 
 
 def average(origin: JobSpec, runs: list[RunFolder], job: Job, recipe: Recipe) -> JobResult:
@@ -58,12 +61,13 @@ def average(origin: JobSpec, runs: list[RunFolder], job: Job, recipe: Recipe) ->
         task = load_task(config, runs[0].last_checkpoint(), recipe, SPLITS, device)
         work = _Averaging(config, reporting(task, config), runs, Path(scratch), settings.renames(config.keymap))
         say("\n".join(work.task.describe()))
-        choice, before = work.choose()
+        choice, run = work.choose()
         say(f"Average of {choice.label}\n")
         if config.dry_run:
             return JobResult("dry run")
 
         task = work.task
+        before, plain = work.scores_of(run)
         folder = origin.folder
         text = to_yaml(config)
         newest = SourceRun.open(choice.newest.path)
@@ -75,8 +79,16 @@ def average(origin: JobSpec, runs: list[RunFolder], job: Job, recipe: Recipe) ->
         load_weights(task.model, folder.averaged)
         after = with_sets(task, {split: score(task, split, config.trainer.precision) for split in scored_splits(task)})
         merged = Checkpoint.open(folder.averaged)
-        own = {"steps": merged.step, "checkpoint": folder.averaged.name}
+        own: dict[str, Any] = {"steps": merged.step, "checkpoint": folder.averaged.name}
         own["merge"] = asdict(config.merge) | {"inputs": merged.inputs}
+        final = run.final_checkpoint()
+        own["plain_run"] = {
+            "folder": str(run.path),
+            "checkpoint": final.relative_to(run.path).as_posix(),
+            "steps": Checkpoint.open(final).step,
+        }
+        own |= {"plain": scores_in(plain), "change_from_plain": changes(task, after, plain)}
+        folder.write_predictions(predictions_in(plain), "plain")
         results = record_scores(folder, tracker, task, after, before, own)
         say(f"{averaging_summary(results)}\nWeights: {shortest_path(folder.averaged)}")
         if job.sweep is None:
@@ -95,35 +107,36 @@ class _Averaging:
     def score(self, split: str) -> Evaluation:
         return score(self.task, split, self.config.trainer.precision)
 
-    def choose(self) -> tuple[Choice, Evaluations]:
-        """What to merge, and the scores to beat: those of the run's result, or of a soup's best run."""
+    def choose(self) -> tuple[Choice, RunFolder]:
+        """What to merge, and the plain run to beat, which for a soup is its best."""
         merge = self.config.merge
         run = self.runs[0]
         if merge.name == "soup":
-            choice, run = self._soup()
-        elif merge.name == "interval":
+            return self._soup()
+        if merge.name == "wise":
+            return self._wise(run), run
+        if merge.name == "interval":
             choice = merge_choice.interval(run, merge)
-        elif merge.name == "wise":
-            before = self._scores_of(run)
-            return self._wise(run), before
         else:
             choice = merge_choice.last_or_best(run, merge, self.task.higher_is_better)
         check_related(choice.inputs)
-        return choice, self._scores_of(run)
+        return choice, run
 
-    def _scores_of(self, run: RunFolder) -> Evaluations:
-        """Those of the run's result. They are worked out only if the run took them on other data or otherwise."""
-        if self.config.dry_run:
-            return {}
+    def scores_of(self, run: RunFolder) -> tuple[Evaluations, Evaluations]:
+        """Those of the run's starting model, and of its result.
+
+        If the run took them on other data or otherwise, the first are left out and the second are worked out again.
+        """
         final = run.final_checkpoint()
         results = run.read_results() or {}
         data = {split: self.task.split_hash(split) for split in scored_splits(self.task)}
         wanted = {"checkpoint": final.relative_to(run.path).as_posix(), "scored_on": data}
         wanted["scored_with"] = scoring_settings(self.config)
         if all(results.get(key) == value for key, value in wanted.items()):
-            return stored_evaluations(run, results["after"], "after")
+            before = stored_evaluations(run, results["before"] or {}, "before")
+            return before, stored_evaluations(run, results["after"], "after")
         load_weights(self.task.model, final)
-        return with_sets(self.task, {split: self.score(split) for split in data})
+        return {}, with_sets(self.task, {split: self.score(split) for split in data})
 
     def _soup(self) -> tuple[Choice, RunFolder]:
         """From the best run down, each joins the mean if that makes it no worse on valid."""
@@ -131,9 +144,9 @@ class _Averaging:
         check_related(inputs)
         align([without_adapters(source) for source in inputs], self.rename)
         first, *rest = (flatten(starting_weights.config_of(source.path) or {}) for source in inputs)
+        free = {*_FREE_IN_A_SOUP, *self.config.training_keys()} - {*self.config.inference_keys()}
         for key in first:
-            section, _, name = key.partition(".")
-            is_fixed = key.endswith("language") or (section == "model" and name not in _FREE_IN_A_SOUP)
+            is_fixed = key.endswith("language") or (key.startswith("model.") and key not in free)
             if is_fixed and (values := {str(other.get(key)) for other in rest} - {str(first[key])}):
                 fault = f"These runs differ in {key} ({first[key]}, {some(values)})."
                 raise InputError(f"{fault} List only runs that agree.")

@@ -1,7 +1,15 @@
 """Which of a run's checkpoints go into an average, and with which weights."""
 
 import math
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import takewhile
+from pathlib import Path
+from typing import Any
+
+from hydra.experimental.callback import Callback
+from omegaconf import DictConfig, OmegaConf
 
 from ....core.averaging.merge_inputs import Input, cumulative_mean, open_checkpoint
 from ....core.errors import InputError, some
@@ -9,7 +17,10 @@ from ....core.freezing.lora import split_adapters
 from ....core.storage import store
 from ....core.storage.retention import best_first
 from ....core.storage.stored import Checkpoint
+from ..cli.console import explain, print_error
+from ..cli.overrides import spell, spell_hint
 from ..run.folder import RunFolder
+from ..run.trained import runs_to_average
 from ..schema import MergeConfig
 
 
@@ -22,17 +33,68 @@ class Choice:
     label: str
 
 
+@dataclass
+class MergeSweep(Callback):
+    """For +experiment=average/sweep: gives Hydra's sweeper the merges that the run allows."""
+
+    k: Sequence[int]
+    alpha: Sequence[float]
+
+    def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
+        try:
+            merges = ",".join(map(spell, self._merges(config)))
+        except (InputError, OSError) as error:  # Hydra would make a warning of it, and go on
+            print_error(explain(error, spell_hint))
+            raise SystemExit(1) from None
+        config.hydra.sweeper.params = {**(config.hydra.sweeper.params or {}), "merge": merges}
+
+    def _merges(self, config: DictConfig) -> list[dict[str, object]]:
+        if not isinstance(config.get("run"), str) or "merge" not in config:
+            raise InputError("+experiment=average/sweep is for average.py, with one run or sweep as run=RUN.")
+        overrides: Any = OmegaConf.to_container(config.hydra.overrides.task)  # not interpolated
+        if any(typed.lstrip("+").startswith("merge") for typed in overrides):
+            raise InputError("+experiment=average/sweep chooses the merges. Leave it out, or leave out the merge keys.")
+        run = RunFolder(runs_to_average(config)[0])
+        if not store.list_checkpoints(run.checkpoints):
+            fault = "has no checkpoints to average" if run.path.exists() else "does not exist"
+            raise InputError(f"run: {run.path} {fault}. Name a training run.")
+        if not (merges := [*self._of_checkpoints(run), *self._with_start(run)]):
+            raise InputError(
+                f"There is nothing to average. {_listing(run)}\n"
+                "To keep more checkpoints, train with trainer.save_every and trainer.keep_last."
+            )
+        return merges
+
+    def _of_checkpoints(self, run: RunFolder) -> Iterator[dict[str, object]]:
+        """Each set of checkpoints once. A k for which too few are kept is lowered."""
+        results = run.read_results()  # only they tell which scores are the best
+        seen = set()
+        for name in ("last", "best") if results else ("last",):
+            kept = _kept(run, name, bool(results and results["higher_is_better"]))
+            for steps in (frozenset(kept[:k]) for k in self.k):
+                if len(steps) > 1 and steps not in seen:
+                    seen.add(steps)
+                    yield {"name": name, "k": len(steps)}
+        with suppress(InputError):  # most runs have no cumulative mean, and a longer interval needs more checkpoints
+            for k in sorted({1, *self.k}):
+                interval(run, MergeConfig("interval", k))
+                yield {"name": "interval", "k": k}
+
+    def _with_start(self, run: RunFolder) -> list[dict[str, object]]:
+        """A source of "" is the model's published weights."""
+        source = (Checkpoint.open(run.last_checkpoint()).record(store.ORIGIN) or {}).get("source")
+        has_start = source == "" or (source is not None and Path(source).exists())
+        return [{"name": "wise", "alpha": alpha} for alpha in self.alpha if has_start]
+
+
 def last_or_best(run: RunFolder, merge: MergeConfig, higher_is_better: bool) -> Choice:
-    saved = _saved(run, with_interim=merge.name == "best")
     k = merge.k or 1
-    ranked = best_first(saved, higher_is_better) if merge.name == "best" else sorted(saved, reverse=True)
-    steps = sorted(ranked[:k])
-    if len(steps) < k or not all(_exists(run, step) for step in steps):
-        most = next((n for n, step in enumerate(ranked) if not _exists(run, step)), len(ranked))
+    if len(kept := _kept(run, merge.name, higher_is_better)) < k:
         raise InputError(
-            f"Cannot average the {merge.name} {k} checkpoints. {_listing(run)}\n"
-            f"merge.k can be at most {most}. To keep more, train with trainer.keep_{merge.name} and trainer.save_every."
+            f"Cannot average the {merge.name} {k} checkpoints. {_listing(run)}\nmerge.k can be at most {len(kept)}. "
+            f"To keep more, train with trainer.keep_{merge.name} and trainer.save_every."
         )
+    steps = sorted(kept[:k])
     inputs = [open_checkpoint(store.step_folder(run.checkpoints, step)) for step in steps]
     return Choice(inputs, [1.0] * k, inputs[-1], f"the {merge.name} {k}: steps {', '.join(map(str, steps))}")
 
@@ -61,6 +123,13 @@ def interval(run: RunFolder, merge: MergeConfig) -> Choice:
             inputs = [cumulative_mean(start), *inputs]
             shares = [-float(start_counts["updates"]), *shares]
     return Choice(inputs, shares, end, f"the {sum(shares):.0f} averaged steps after step {first} up to step {last}")
+
+
+def _kept(run: RunFolder, name: str, higher_is_better: bool) -> list[int]:
+    """The steps from the last or from the best on, up to the first whose checkpoint has been removed."""
+    saved = _saved(run, with_interim=name == "best")
+    ranked = best_first(saved, higher_is_better) if name == "best" else sorted(saved, reverse=True)
+    return list(takewhile(lambda step: _exists(run, step), ranked))
 
 
 def _saved(run: RunFolder, with_interim: bool = False) -> dict[int, float]:

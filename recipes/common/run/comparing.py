@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..scoring import FEWEST_UNITS, Metric, Row, bootstrap
+from ..scoring import Metric, Row, bootstrap
 from ..text.loops import is_looping
 
-Pair = tuple[Row, Row]
+#: One example's rows, from two models or more.
+Pair = tuple[Row, ...]
 
 
 @dataclass(frozen=True)
@@ -27,25 +28,24 @@ class Comparison:
     better: str | None
 
 
-def paired(ones: Sequence[Row], others: Sequence[Row]) -> list[Pair]:
-    """The examples that both have. Each row gets the fields that only the other has, such as its language."""
-    first, second = (_by_example(rows) for rows in (ones, others))
-    shared = sorted(first.keys() & second.keys())
-    return [(second[key] | first[key], first[key] | second[key]) for key in shared]
+def paired(*sides: Sequence[Row]) -> list[Pair]:
+    """The examples that all have. Each row gets the fields that only another has, such as its language."""
+    tables = [_by_example(rows) for rows in sides]
+    pairs = []
+    for key in sorted(set(tables[0]).intersection(*tables)):
+        fields = {name: value for table in tables for name, value in table[key].items()}
+        pairs.append(tuple(fields | table[key] for table in tables))
+    return pairs
 
 
-def compare(metric: Metric, pairs: Sequence[Pair], higher_is_better: bool) -> Comparison:
+def compare(metric: Metric, pairs: Sequence[Pair]) -> Comparison:
     sides = list(zip(*pairs, strict=True))
     a, b = map(metric.of, sides)
     drawn = bootstrap(metric, *sides)
-    low, high = drawn.interval(drawn.scores[:, 1] - drawn.scores[:, 0])
-    is_clear = drawn.units >= FEWEST_UNITS and not low <= 0 <= high
-    better = ("b" if (low > 0) == higher_is_better else "a") if is_clear else None
+    differences = drawn.scores[:, 1] - drawn.scores[:, 0]
+    low, high = drawn.interval(differences)
+    better = ("b" if (low > 0) == metric.higher_is_better else "a") if drawn.is_clear(differences) else None
     return Comparison(a, b, b - a, low, high, len(pairs), drawn.unit, drawn.units, better)
-
-
-def without_loops(pairs: Sequence[Pair]) -> list[Pair]:
-    return [pair for pair in pairs if not any(map(is_looping, pair))]
 
 
 def loops_in(metric: Metric, rows: Sequence[Row], pairs: Sequence[Pair]) -> dict[str, Any] | None:

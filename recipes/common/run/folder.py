@@ -15,6 +15,7 @@ from ....core.errors import InputError
 from ....core.storage import store
 from ....core.storage.atomic import replacing
 from ....core.storage.stored import Checkpoint, DamagedError
+from ..config.migration import migrate_results
 from ..config.saved import CONFIG, SourceRun
 
 log = logging.getLogger(__name__)
@@ -43,7 +44,7 @@ class RunFolder:
         return self.path / f"averaged-step-{step:08d}"
 
     def predictions_of(self, split: str, when: str = "after") -> Path:
-        return self.predictions / ("before" if when == "before" else "") / f"{split}.jsonl"
+        return self.predictions / ("" if when == "after" else when) / f"{split}.jsonl"
 
     def refuse_links(self) -> None:
         """For a run that is not this user's."""
@@ -164,10 +165,10 @@ class RunFolder:
     def read_results(self) -> dict[str, Any] | None:
         """None for a run that has not finished, or whose results must be made again."""
         try:
-            results: dict[str, Any] = json.loads(self.results.read_bytes())
+            results = json.loads(self.results.read_bytes())
         except (FileNotFoundError, ValueError):
             return None
-        return results
+        return migrate_results(results) if isinstance(results, dict) else None
 
 
 def json_line(row: Mapping[str, Any]) -> str:

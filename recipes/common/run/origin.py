@@ -11,7 +11,7 @@ from ....core.errors import InputError, located
 from ....core.storage import store
 from ..cli.job import Job
 from ..cli.keys import flatten
-from ..cli.overrides import argument
+from ..cli.overrides import argument, escaped
 from ..config import ownership
 from ..config.idle_keys import refuse_idle_keys
 from ..config.learning_rate import with_learning_rate
@@ -22,6 +22,8 @@ from ..config.yaml_files import read_yaml
 from ..models import peft, presets
 from ..schema import Config
 from .folder import RunFolder
+from .ranking import winner_of
+from .runs import is_sweep
 from .tracking import check_wandb
 
 
@@ -50,6 +52,8 @@ def training_origin(schema: type[Config], composed: DictConfig, job: Job) -> Job
             f"This config lacks the recipe's defaults. Begin its file with 'defaults: [{job.task}, _self_]', "
             "and give its folder with --config-dir."
         )
+    if composed.init is not None and is_sweep(sweep := store.expanded(composed.init)):
+        composed.init = escaped(str(winner_of(sweep)))
     folder = job.folder.resolve()
     source = _resume_source(composed.resume, job)
     if source is not None and job.timestamped and job.sweep is None and not store.is_checkpoint(source):
@@ -93,10 +97,10 @@ def _resumed(
         raise InputError(f"resume: {source} is an evaluation, and holds no weights. Name the run that it scored.")
     with located(str(source / CONFIG)):
         base = to_config(schema, saved)
-    if job.names("init") and absolute(composed.init) != base.init and store.find_checkpoint(source):
-        raise InputError("init starts from step 0 and resume from a checkpoint. Give one of them.")
     config = resolve(schema, composed, job, saved)
-    if config.adapter.name != base.adapter.name or job.names("model.lr", "adapter.lr"):
+    if config.init != absolute(base.init) and store.find_checkpoint(source):
+        raise InputError("init starts from step 0 and resume from a checkpoint. Give one of them.")
+    if len({(own.adapter.name, own.model.lr, own.adapter.lr) for own in (base, config)}) > 1:
         config = with_learning_rate(changed(config, {"optim.lr": composed.optim.get("lr")}))
     origin = JobSpec(config, folder, source, _changed_keys(base, config))
     stored = read_yaml(folder.config) if origin.in_place and folder.config.is_file() else None
@@ -127,7 +131,7 @@ def _resume_source(resume: str | None, job: Job) -> Path | None:
     if resume is None:
         return None
     if resume == "auto":
-        if job.timestamped and not job.names("launcher"):  # a requeued job keeps its folder
+        if job.timestamped and not job.is_launched:
             raise InputError("resume=auto has nothing to find in a new folder. Give hydra.run.dir or hydra.sweep.dir.")
         return job.folder.resolve()
     path = store.expanded(resume).resolve()
@@ -135,7 +139,7 @@ def _resume_source(resume: str | None, job: Job) -> Path | None:
         return path.parent
     if not path.exists():
         raise InputError(f"resume: {path} does not exist. Give a run folder, a checkpoint folder, or auto.")
-    if (path / "multirun.yaml").exists():
+    if is_sweep(path):
         raise InputError(
             f"resume: {path} is a sweep. Name one of its jobs, or repeat its command with "
             f"resume=auto {argument('hydra.sweep.dir', path)}"

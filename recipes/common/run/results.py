@@ -13,7 +13,7 @@ from ..config.values import changed, plain
 from ..schema import Config
 from ..scoring import spread
 from ..task import Task
-from .comparing import compare, loops_in, paired
+from .comparing import Pair, compare, loops_in, paired
 from .folder import RunFolder
 from .tracking import Tracker
 
@@ -84,6 +84,7 @@ def results_of(task: Task, after: Evaluations, before: Evaluations, own: Mapping
         **own,
         "before": scores_in(before) or None,
         "after": scores_in(after),
+        "change": changes(task, after, before),
         **_statistics(task, after, before),
         "data": task.corpus.counts(),
         "scored_on": {split: task.split_hash(split) for split in predictions_in(after)},
@@ -91,20 +92,26 @@ def results_of(task: Task, after: Evaluations, before: Evaluations, own: Mapping
     }
 
 
+def changes(task: Task, after: Evaluations, other: Evaluations) -> dict[str, Any]:
+    """By split, the difference from another model and its paired interval."""
+    return {name: asdict(compare(task.scorer, pairs)) for name in after if (pairs := _pairs(name, after, other))}
+
+
 def _statistics(task: Task, after: Evaluations, before: Evaluations) -> dict[str, dict[str, Any]]:
-    """How far the scores can be trusted: their intervals, those of their changes, and the part that loops play."""
-    found: dict[str, dict[str, Any]] = {"spread": {}, "change": {}, "loops": {}}
+    """How far the scores can be trusted: their intervals, and the part that loops play."""
+    found: dict[str, dict[str, Any]] = {"spread": {}, "loops": {}}
     for name, evaluation in after.items():
-        if not (rows := evaluation.predictions):
-            continue
-        if name.startswith("test" if "test" in after else "valid"):
+        if (rows := evaluation.predictions) and name.startswith("test" if "test" in after else "valid"):
             found["spread"][name] = spread(task.scorer, rows)
-        pairs = paired(before[name].predictions, rows) if name in before else []
-        if is_paired := len(pairs) == len(rows):
-            found["change"][name] = asdict(compare(task.scorer, pairs, task.higher_is_better))
-        if loops := loops_in(task.scorer, rows, pairs if is_paired else []):
+        if loops := loops_in(task.scorer, rows, _pairs(name, after, before)):
             found["loops"][name] = loops
     return found
+
+
+def _pairs(name: str, after: Evaluations, other: Evaluations) -> list[Pair]:
+    """Empty unless the other model has a prediction for each example of that split."""
+    pairs = paired(other[name].predictions, after[name].predictions) if name in other else []
+    return pairs if len(pairs) == len(after[name].predictions) else []
 
 
 def stored_evaluations(folder: RunFolder, scores: Mapping[str, dict[str, float]], when: str) -> dict[str, Evaluation]:

@@ -7,12 +7,12 @@ import secrets
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from ....core.errors import InputError, located, require_choice, require_int
 from ..cli.console import is_first_rank
-from ..cli.job import Job
 from ..cli.keys import flatten
 from ..config.values import plain
 from ..schema import Config, WandbConfig
@@ -45,18 +45,23 @@ def check_wandb(config: WandbConfig) -> None:
 class Tracker:
     """Does nothing until ``start``, on other ranks than the first, and after any failure."""
 
-    def __init__(self, job: Job, folder: Path) -> None:
-        self._job = job
+    def __init__(self, folder: Path, name: str, sweep: Path | None) -> None:
         self._folder = folder
+        self._name = name
+        self._sweep = sweep
         self._run: Any = None
         self._failed = False
         self.started = False
         self.exit_code = 0
 
     def start(self, config: Config) -> None:
+        self.open(config.wandb, plain(config))
+
+    def open(self, options: WandbConfig, config: Mapping[str, Any]) -> None:
         self.started = True
+        self._options = options
         self._config = config
-        mode = os.environ.get("WANDB_MODE", "auto") if config.wandb.mode == "auto" else config.wandb.mode
+        mode = os.environ.get("WANDB_MODE", "auto") if options.mode == "auto" else options.mode
         if mode == "disabled" or not is_first_rank():
             return
         with self._guard():
@@ -73,19 +78,23 @@ class Tracker:
                 self._run.log(dict(row))
 
     def summarise(self, results: Mapping[str, Any], predictions: Mapping[str, Sequence[Mapping[str, Any]]]) -> None:
+        scores = flatten({model: results.get(model) or {} for model in ("before", "plain", "after")}, separator="/")
+        most = self._options.samples
+        samples = [{"split": split, **row} for split, rows in predictions.items() for row in _evenly(rows, most)]
+        self.add_summary(
+            scores | {key: results[key] for key in ("steps", "train_seconds", "checkpoint")}, samples=samples
+        )
+
+    def add_summary(self, values: Mapping[str, Any], **tables: Sequence[Mapping[str, Any]]) -> None:
         if self._run is None:
             return
         with self._guard():
             import wandb
 
-            scores = flatten({when: results[when] or {} for when in ("before", "after")}, separator="/")
-            self._run.summary.update(scores | {key: results[key] for key in ("steps", "train_seconds", "checkpoint")})
-            most = self._config.wandb.samples
-            samples = [{"split": split, **row} for split, rows in predictions.items() for row in _evenly(rows, most)]
-            if samples:
-                columns: list[Any] = list(dict.fromkeys(key for row in samples for key in row))
-                table = wandb.Table(columns=columns, data=[[row.get(key) for key in columns] for row in samples])
-                self._run.summary["samples"] = table
+            self._run.summary.update(values)
+            for name, rows in tables.items():
+                if columns := list[Any](dict.fromkeys(key for row in rows for key in row)):
+                    self._run.summary[name] = wandb.Table(columns, [[row.get(key) for key in columns] for row in rows])
 
     def finish(self) -> None:
         run = self._run
@@ -121,13 +130,10 @@ class Tracker:
     def _init(self, mode: Any, other_id: str = "") -> Any:
         import wandb
 
-        job = self._job
-        options = self._config.wandb
-        name = self._folder.name
+        options = self._options
         group = None
-        if job.sweep is not None:
-            name = " ".join([f"#{job.number}", *(f"{key}={value}" for key, value in job.settings().items())])[:128]
-            group = f"{job.sweep.name[:100]}-{hashlib.sha256(os.fsencode(job.sweep.resolve())).hexdigest()[:6]}"
+        if self._sweep is not None:
+            group = f"{self._sweep.name[:100]}-{hashlib.sha256(os.fsencode(self._sweep.resolve())).hexdigest()[:6]}"
         run_id, group = self._identity(group)
         return wandb.init(
             mode=mode,
@@ -137,10 +143,10 @@ class Tracker:
             dir=self._folder,
             project=options.project,
             entity=options.entity,
-            name=options.name or name,
+            name=options.name or self._name[:128],
             group=options.group or group or None,
             tags=options.tags or None,
-            config=plain(self._config),
+            config=dict(self._config),
             allow_val_change=True,
             settings=wandb.Settings(silent=True, **_PRIVATE, **_TIMEOUTS),
         )
@@ -160,6 +166,14 @@ class Tracker:
         except Exception as error:
             self._failed = True
             log.warning("W&B failed (%s). The run goes on; metrics.jsonl has every figure.", _reason(error))
+
+
+def log_ranking(options: WandbConfig, sweep: Path, rows: Sequence[Mapping[str, Any]], verdict: str) -> None:
+    """As one more run in the sweep's group."""
+    tracker = Tracker(sweep, "ranking", sweep)
+    tracker.open(replace(options, name=None), {})
+    tracker.add_summary({"verdict": verdict}, ranking=rows)
+    tracker.finish()
 
 
 def _evenly(rows: Sequence[Mapping[str, Any]], most: int) -> list[Mapping[str, Any]]:

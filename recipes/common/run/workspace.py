@@ -24,7 +24,8 @@ def workspace(origin: JobSpec, job: Job) -> Iterator[tuple[torch.device, Tracker
         if job.timestamped and origin.source == job.folder.resolve():
             origin.source = origin.folder.path
         on_rank_zero(lambda: _claim(origin, job, held))
-        tracker = Tracker(job, origin.folder.path)
+        in_sweep = " ".join([f"#{job.number}", *(f"{key}={value}" for key, value in job.settings().items())])
+        tracker = Tracker(origin.folder.path, in_sweep if job.sweep else origin.folder.path.name, job.sweep)
         try:
             yield device, tracker
         except BaseException as error:

@@ -10,6 +10,7 @@ from frostline.recipes.common.text.loops import is_looping
 
 class Mean(Metric):
     name = "mean"
+    higher_is_better = True
 
     def totals(self, rows):
         return {"sum": sum(row["hypothesis"] for row in rows), "count": len(rows)}
@@ -51,12 +52,12 @@ def test_a_gain_on_one_speaker_is_no_verdict_though_only_one_side_names_speakers
     plain = [{"id": n, "reference": 0, "hypothesis": 0} for n in range(200)]
     gained = [row | {"hypothesis": int(row["id"] % 10 == 0)} for row in plain]
     named = [row | {"speaker": row["id"] % 10} for row in gained]
-    assert [compare(MEAN, paired(plain, side), True).better for side in (gained, named)] == ["b", None]
+    assert [compare(MEAN, paired(plain, side)).better for side in (gained, named)] == ["b", None]
 
 
 def test_a_few_examples_give_no_verdict():
     a, b = ([{"id": n, "reference": 0, "hypothesis": value} for n in range(3)] for value in (0, 1))
-    assert compare(MEAN, paired(a, b), True).better is None
+    assert compare(MEAN, paired(a, b)).better is None
 
 
 @pytest.mark.parametrize(

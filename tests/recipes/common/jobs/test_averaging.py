@@ -147,7 +147,36 @@ def test_scores_from_other_data_are_never_compared(smoke, train, average, script
     assert "steps 4\n" in average("run=run", "merge=best", "merge.k=1", "hydra.run.dir=a").out
     Path("data/test.jsonl").write_text(Path("data/test.jsonl").read_text().replace('"text": "', '"text": "la '))
     average("run=run", "merge.k=1", "hydra.run.dir=b")
-    assert [results(name)["before"]["valid"]["wer"] for name in "ab"] == [7, 50]
+    assert [results(name)["plain"]["valid"]["wer"] for name in "ab"] == [7, 50]
+
+
+def merges_in(sweep):
+    found = [results(job)["merge"] for job in sorted(Path(sweep).glob("[0-9]*"), key=lambda job: int(job.name))]
+    return [(merge["name"], merge["alpha" if merge["name"] == "wise" else "k"]) for merge in found]
+
+
+def test_the_averaging_sweep_tries_each_merge_that_the_run_allows_once(smoke, train, average, scripted):
+    sweep = "+experiment=average/sweep"
+    smoke("trainer.max_steps=1", "hydra.run.dir=base")
+    assert "nothing to average" in average("run=base", sweep, status=1).err
+    assert "does not exist" in average("run=absent", sweep, status=1).err
+    assert "chooses the merges" in average("run=base", sweep, "merge.k=2", status=1).err
+    assert "average.py" in train(sweep, status=1).err
+    assert not Path("multirun").exists()
+
+    smoke("init=base", "trainer.max_steps=1", "hydra.run.dir=tuned")
+    scripted(1, 9, 2)  # so the best two are not the last two, while the best three are the last three
+    smoke("trainer.max_steps=3", "trainer.save_every=1", "hydra.run.dir=run")
+    average("run=run", sweep, "hydra.sweep.dir=a")
+    assert merges_in("a") == [("last", 2), ("last", 3), ("best", 2)]
+    torch.testing.assert_close(read_weights("a/2"), of_steps("run", [1, 3]))
+    average("run=tuned", sweep, "hydra.sweep.dir=b")
+    assert merges_in("b") == [("wise", 0.5), ("wise", 0.75)]
+    assert (results("b/0")["before"], results("b/0")["plain"]) == tuple(map(results("tuned").get, ["before", "after"]))
+
+    smoke("trainer.max_steps=3", "trainer.stop_at=2", "average=cumulative", "hydra.run.dir=stopped")
+    average("run=stopped", sweep, "hydra.sweep.dir=c")
+    assert merges_in("c") == [("interval", 1)]
 
 
 def test_a_soup_refuses_runs_that_are_run_differently(smoke, average):

@@ -1,6 +1,7 @@
 """Which weights are a run's result, and what is said of their scores."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -79,7 +80,7 @@ def test_the_scores_are_those_of_the_best_checkpoints_weights(script, monkeypatc
     assert results("run")["checkpoint"] == f"checkpoints/{first.name}"
     assert lines("run/predictions/valid.jsonl") == lines("first/predictions/valid.jsonl") != seen[-1].predictions
     script(f"{task}/average", "run=run", "merge.k=2", "hydra.run.dir=mean")
-    assert results("mean")["before"] == results("run")["after"]
+    assert results("mean")["plain"] == results("run")["after"]
 
 
 def test_a_checkpoint_from_before_a_key_map_cannot_be_the_result(smoke, train, writes):
@@ -118,7 +119,7 @@ def test_loops_are_counted_and_the_scores_given_without_them(smoke, script, base
 def test_every_job_shows_the_loops_of_its_result(smoke, script, average, writes):
     writes(lambda logged, example: example.text + (LOOP if example.id == "test-0" else ""))
     swept = smoke("-m", "optim.lr=1e-3,2e-3", "trainer.max_steps=1", "hydra.sweep.dir=sweep").out
-    assert swept.count(" 1 (0.0) ") == 2
+    assert len(re.findall(r" 1 +0\.0 ", swept)) == 2
     for done in (script("asr/evaluate", "run=sweep/0"), average("run=sweep/0", "merge.k=1")):
         assert "Looping hypotheses on test: 1" in done.out
 

@@ -19,13 +19,13 @@ SMOKE, OFFLINE = "+experiment=asr/smoke", "wandb.mode=offline"
 def test_a_sweep_without_credentials_gives_one_offline_run_per_job_in_one_group(tmp_path):
     done = run_forked(TRAIN, "-m", SMOKE, "+freeze=none,encoder", "optim.lr=1e-3,1e-4", cwd=tmp_path)
     (sweep,) = tmp_path.glob("multirun/asr/*")
-    runs = offline_runs(sweep)
+    *runs, ranking = offline_runs(sweep)
     assert [(list(run.config["freeze"]["rules"]), run.config["optim"]["lr"]) for run in runs] == [
         (rules, lr) for rules in ([], ["encoder"]) for lr in (1e-3, 1e-4)
     ]
     assert len({run.id for run in runs}) == 4
-    assert len({run.group for run in runs} - {""}) == 1
-    assert done.err.count("wandb sync ") == 4
+    assert len({run.group for run in [*runs, ranking]} - {""}) == 1
+    assert done.err.count("wandb sync ") == 5
     for number, run in enumerate(runs):
         folder = sweep / str(number)
         assert run.exit_code == 0
@@ -33,10 +33,17 @@ def test_a_sweep_without_credentials_gives_one_offline_run_per_job_in_one_group(
         assert [{k: v for k, v in row.items() if k[0] != "_"} for row in run.history] == lines(folder / "metrics.jsonl")
         assert {"lr/default", "trainable", "train/loss", "valid/wer"} <= set(run.history[-1])
         assert run.summary["after/test/wer"] == results(folder)["after"]["test"]["wer"]
-    header, *rows, best, _ = done.out.rpartition("\n\n")[2].splitlines()
+    header, *rest, best, _ = done.out.rpartition("\n\n")[2].splitlines()
+    rows = rest[:4]
     scores = [results(sweep / row.split()[0])["after"]["valid"]["wer"] for row in rows]
     assert header.split()[:3] == ["job", "freeze", "optim.lr"]
     assert (len(scores), scores) == (4, sorted(scores))
+    (file,) = ranking.files.glob("**/*.table.json")
+    table = json.loads(file.read_text())
+    uploaded = [dict(zip(table["columns"], row, strict=True)) for row in table["data"]]
+    assert [(row["job"], row["valid WER"]) for row in uploaded] == [
+        (r.split()[0], s) for r, s in zip(rows, scores, strict=True)
+    ]
     winner = sweep / rows[0].split()[0]
     assert best.endswith(f"{sweep.name}/{winner.name}/{results(winner)['checkpoint']}")
 
@@ -62,7 +69,7 @@ def test_no_example_reaches_wandb_unless_samples_are_asked_for(script):
 
 def test_a_seed_sweep_has_a_config_per_run(smoke):
     smoke("trainer.max_steps=1", "-m", "seed=1,2,3", OFFLINE)
-    runs = offline_runs("multirun")
+    runs = offline_runs("multirun")[:-1]
     assert [run.config["seed"] for run in runs] == [1, 2, 3]
     assert len({run.history[0]["train/loss"] for run in runs}) == 3
 
@@ -70,7 +77,7 @@ def test_a_seed_sweep_has_a_config_per_run(smoke):
 @pytest.mark.parametrize("jobs", ["freeze.patterns=[encodr],[encoder]", "optim.lr=1e30,1e-3"])
 def test_a_failed_job_does_not_stop_the_sweep(smoke, jobs):
     done = smoke("-m", jobs, "trainer.max_steps=5", OFFLINE, "hydra.sweep.dir=sweep", status=1)
-    assert [run.exit_code for run in offline_runs("sweep")] == [1, 0]
+    assert [run.exit_code for run in offline_runs("sweep")] == [1, 0, 0]
     assert results("sweep/1")["steps"] == 5
     assert "failed: " in done.out
 
