@@ -3,6 +3,8 @@
 import json
 import logging
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +12,9 @@ from torch import Tensor
 
 from ..errors import InputError, some
 from ..storage import store
+from ..storage.lazy import all_in_memory, open_safetensors
 from ..storage.store import PathLike
-from ..storage.stored import Checkpoint, read_safetensors
+from ..storage.stored import Checkpoint
 from .legacy_pickle import Stub, load_inert
 
 log = logging.getLogger(__name__)
@@ -30,10 +33,23 @@ _MAX_NESTING = 32
 def read_weights(path: PathLike) -> dict[str, Tensor]:
     """Name -> CPU tensor, as stored. A run folder stands for its final weights. No pickled code runs."""
     source = store.as_path(path)
-    try:
+    with _reading(source):
+        checkpoint = store.find_final(source)
+        return all_in_memory(open_weights(source)) if checkpoint is None else Checkpoint.open(checkpoint).weights()
+
+
+def open_weights(source: Path) -> dict[str, Any]:
+    """For a load: as ``read_weights``, but what safetensors holds stays on disk, and modules' own state is there."""
+    with _reading(source):
         if (checkpoint := store.find_final(source)) is not None:
-            return Checkpoint.open(checkpoint).weights()
+            return Checkpoint.open(checkpoint).state_dict()
         return _read_file(_weight_file(source) if source.is_dir() else source)
+
+
+@contextmanager
+def _reading(source: Path) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise InputError(f"Cannot read {error.filename or source}: {error.strerror or error}.") from None
 
@@ -74,7 +90,7 @@ def _read_file(file: Path, sharded: bool = True) -> dict[str, Tensor]:
         return _read_shards(file)
     head = _head(file)
     if _is_safetensors(head):
-        return read_safetensors(file)
+        return open_safetensors(file)
     if head.startswith((b"PK\x03\x04", b"\x80")):
         with_stubs = load_inert(file)
         tensors = _find_weights(with_stubs, file)

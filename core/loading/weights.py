@@ -13,16 +13,17 @@ from torch import Tensor, nn
 from torch.utils.hooks import RemovableHandle
 
 from ..errors import Hint, InputError, located, some
+from ..freezing.half_precision import assign, exact
 from ..freezing.holds import accept_changes
 from ..freezing.lora import TENSORS, B, Update, adapted_layers, split_adapters
 from ..names import EXTRA_STATE, Names, join
 from ..selectors import NameTree, Selectors, as_selectors, cover
 from ..storage import store
+from ..storage.lazy import LazyTensor, in_memory
 from ..storage.store import PathLike
-from ..storage.stored import Checkpoint
 from .keymap import Rule, check_rules, log_renames, map_keys, parse_rules, propose_renames, route_keys
 from .module_state import restore_added_state
-from .reader import read_weights
+from .reader import open_weights
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +57,7 @@ class LoadPlan:
         self._index = index
         self._rules = parse_rules(rename)
         extras = map_keys([key for key in tensors if key.endswith(EXTRA_STATE)], index.stateful(), self._rules)
-        self._extras = {to.key: tensors[key] for key, to in extras.items()}
+        self._extras = {to.key: in_memory(tensors[key]) for key, to in extras.items()}
         self._tensors, adapters = split_adapters({key: value for key, value in tensors.items() if key not in extras})
         self._skip = as_selectors(skip)
         added = index.added_state()
@@ -82,7 +83,8 @@ class LoadPlan:
         # A source that is the model's own state_dict must not be overwritten while it is read.
         own = {tensor.untyped_storage().data_ptr() for tensor in self._index.stored.values()}
         values = {name: self._tensors[key] for key, name in self.routes.items()}
-        values = {n: v.clone() if v.untyped_storage().data_ptr() in own else v for n, v in values.items()}
+        held = {name: value for name, value in values.items() if not isinstance(value, LazyTensor)}
+        values |= {name: value.clone() for name, value in held.items() if value.untyped_storage().data_ptr() in own}
         blank = {join(path, B) for path in self._blank} - self._skipped
         self._write(values | {name: torch.zeros_like(self._index.stored[name]) for name in blank})
         accept_changes(self._index, self._index.stored)
@@ -104,14 +106,14 @@ class LoadPlan:
     def _write(self, values: Mapping[str, Tensor]) -> None:
         """Whether a module takes its own state back shows only by trying, so that case keeps a copy to go back to."""
         index = self._index
-        earlier = {name: index.stored[name].to("cpu", copy=True) for name in values} if self._added else {}
+        earlier = {name: exact(index.stored[name]).to("cpu", copy=True) for name in values} if self._added else {}
         added = index.added_state() if self._added else {}
         earlier_state = {key: v.clone() if isinstance(v, Tensor) else copy.copy(v) for key, v in added.items()}
         for name, value in values.items():
-            index.stored[name].copy_(value)
+            assign(index.stored[name], in_memory(value))
         if self._added and (refused := restore_added_state(index, self._added)):
             for name, value in earlier.items():
-                index.stored[name].copy_(value)
+                assign(index.stored[name], value)
             restore_added_state(index, earlier_state)
             raise InputError(
                 f"The model did not take back {some(refused)}, so nothing was loaded. Give their module a "
@@ -127,7 +129,7 @@ class LoadPlan:
         self._mapping = {key: to for key, to in self._mapping.items() if key not in found}
         if odd := [str(key) for key in self._mapping if not isinstance(self._tensors[key], Tensor)]:
             raise InputError(f"These entries are not tensors: {some(odd)}. Pass the state dict itself, or a path.")
-        return {name: self._tensors.pop(key) for key, name in found.items()}
+        return {name: in_memory(self._tensors.pop(key)) for key, name in found.items()}
 
     def _place_adapter(self, source: str, update: Update) -> bool:
         """It goes to the model's adapter if that has its rank and scale. True if it is merged into the weight."""
@@ -139,9 +141,8 @@ class LoadPlan:
         path = self.routes[weight].rpartition(".")[0]
         own = [self._index.stored.get(join(path, name)) for name in TENSORS]
         if own[0] is None or own[2] is None or (own[0].shape, float(own[2])) != (update.a.shape, float(update.scale)):
-            stored = self._tensors[weight]  # in a narrower type than the model's, it would lose a small update
-            wide = torch.promote_types(stored.dtype, self._index.stored[self.routes[weight]].dtype)
-            self._tensors[weight] = update.added_to(stored.to(wide))
+            target = exact(self._index.stored[self.routes[weight]])
+            self._tensors[weight] = _merged(self._tensors[weight], update, target.dtype)
             return True
         self._blank.discard(path)
         for name, tensor in zip(TENSORS, (update.a, update.b, update.scale), strict=True):
@@ -192,7 +193,7 @@ class LoadPlan:
         filled = index.with_aliases(self.routes.values()) | self._of_blank_adapters()
         missing = [name for name in index.stored if name not in filled and name not in self._skipped] + self._lacking
         unexpected = [key for key, to in self._mapping.items() if to.key not in index.stored]
-        faults = {name: _misfit(tensors[key], index.stored[name]) for key, name in self.routes.items()}
+        faults = {name: _misfit(tensors[key], exact(index.stored[name])) for key, name in self.routes.items()}
         misfits = {name: fault for name, fault in faults.items() if fault}
         if missing or unexpected or misfits:
             raise self._mismatch(missing, unexpected, misfits, rename)
@@ -226,6 +227,15 @@ class LoadPlan:
         elif len(pieces) <= 4:
             pieces += ["\nAre these the weights of this model?"]
         return (MisfitError if misfits else InputError)(*pieces)
+
+
+def _merged(weight: Tensor, update: Update, dtype: torch.dtype) -> Tensor:
+    wide = torch.promote_types(weight.dtype, dtype)  # in a narrower type than the model's, it would lose a small update
+
+    def merge() -> Tensor:
+        return update.added_to(in_memory(weight).to(wide))
+
+    return LazyTensor(weight.shape, wide, merge) if isinstance(weight, LazyTensor) else merge()
 
 
 def _misfit(value: Tensor, target: Tensor) -> str:
@@ -262,8 +272,7 @@ def load_weights(
         if odd := [str(key) for key in source if not isinstance(key, str)]:
             raise InputError(f"These keys are not names: {some(odd)}. Pass the state dict itself, or a path.")
         return LoadPlan(Names(model), source, rename, skip).apply()
-    ours = store.find_final(store.as_path(source))
-    tensors = read_weights(source) if ours is None else Checkpoint.open(ours).state_dict()
+    tensors = open_weights(store.as_path(source))
     with located(os.fspath(source)):
         return LoadPlan(Names(model), tensors, rename, skip).apply()
 

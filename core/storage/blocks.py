@@ -1,4 +1,4 @@
-"""safetensors files, a block at a time. The library reads and writes only whole tensors."""
+"""safetensors files, a block or a tensor at a time. The library writes only what is all in CPU memory at once."""
 
 import json
 import math
@@ -28,7 +28,12 @@ _DTYPES = {
     "BOOL": torch.bool,
     **{f"I{bits}": getattr(torch, f"int{bits}") for bits in (8, 16, 32, 64)},
     **{f"U{bits}": getattr(torch, f"uint{bits}") for bits in (8, 16, 32, 64)},
+    "F8_E4M3": torch.float8_e4m3fn,
+    "F8_E4M3FNUZ": torch.float8_e4m3fnuz,
+    "F8_E5M2": torch.float8_e5m2,
+    "F8_E5M2FNUZ": torch.float8_e5m2fnuz,
 }
+CODES = {dtype: code for code, dtype in _DTYPES.items()}
 
 
 @dataclass(frozen=True)
@@ -57,10 +62,21 @@ class Entry:
         return torch.from_numpy(self.read(start)).view(self.dtype)
 
     def whole(self) -> Tensor:
-        return torch.cat([self.block(start) for start in range(0, math.prod(self.shape), BLOCK)]).view(self.shape)
+        flat = torch.empty(math.prod(self.shape), dtype=self.dtype)
+        self.read(0, flat.view(torch.uint8).numpy())
+        return flat.view(self.shape)
 
 
 def list_entries(file: Path) -> dict[str, Entry]:
+    """Those of an input to a merge."""
+    entries = all_entries(file)
+    for name, entry in entries.items():
+        if CODES[entry.dtype].startswith("F8"):
+            raise InputError(f"{file}: {name} is quantised ({entry.dtype}), and cannot be averaged.")
+    return entries
+
+
+def all_entries(file: Path) -> dict[str, Entry]:
     try:
         with safe_open(file, "pt", backend="pread"):  # checks the header against the file
             pass
@@ -71,39 +87,41 @@ def list_entries(file: Path) -> dict[str, Entry]:
         start = stream.tell()
     header.pop("__metadata__", None)
     if odd := [name for name, item in header.items() if item["dtype"] not in _DTYPES]:
-        raise InputError(f"{file}: {odd[0]} is quantised ({header[odd[0]]['dtype']}), and cannot be averaged.")
+        raise InputError(f"{file}: {odd[0]} is quantised ({header[odd[0]]['dtype']}). Save it in a plain type.")
     return {
         name: Entry(file, start + item["data_offsets"][0], _DTYPES[item["dtype"]], tuple(item["shape"]))
         for name, item in header.items()
     }
 
 
+def lay_out(tensors: Mapping[str, Entry | Tensor], metadata: Mapping[str, str]) -> tuple[bytes, dict[str, int]]:
+    """A file's header and, in the file's order, where each tensor begins after it."""
+    header: dict[str, object] = {"__metadata__": {"format": "pt", **metadata}}
+    offsets = {}
+    end = 0
+    # The widest types come first, which keeps every tensor aligned.
+    for name, like in sorted(tensors.items(), key=lambda item: -item[1].dtype.itemsize):
+        offsets[name] = end
+        end += math.prod(like.shape) * like.dtype.itemsize
+        header[name] = {"dtype": CODES[like.dtype], "shape": like.shape, "data_offsets": [offsets[name], end]}
+    text = json.dumps(header, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % 8)
+    return len(text).to_bytes(8, "little") + text, offsets
+
+
 def write_blocks(
     file: Path, tensors: Mapping[str, Entry], block: Callable[[str, int], Tensor], metadata: Mapping[str, str]
 ) -> None:
     """Write each name as a tensor of its entry's type and shape. A few threads call ``block(name, start)``."""
-    codes = {dtype: code for code, dtype in _DTYPES.items()}
-    # The widest types come first, which keeps every tensor aligned.
-    order = sorted(tensors, key=lambda name: -tensors[name].dtype.itemsize)
-    header: dict[str, object] = {"__metadata__": {"format": "pt", **metadata}}
-    end = 0
-    indices = {}
-    for name in order:
-        like = tensors[name]
-        start = end
-        end = end + math.prod(like.shape) * like.dtype.itemsize
-        indices[name] = start
-        header[name] = {"dtype": codes[like.dtype], "shape": like.shape, "data_offsets": [start, end]}
-    text = json.dumps(header).encode()
-    text += b" " * (-len(text) % 8)
-    file.write_bytes(head := len(text).to_bytes(8, "little") + text)
-    work = [(name, start) for name in order for start in range(0, math.prod(tensors[name].shape), BLOCK)]
+    header, offsets = lay_out(tensors, metadata)
+    file.write_bytes(header)
+    work = [(name, start) for name in offsets for start in range(0, math.prod(tensors[name].shape), BLOCK)]
     pending = iter(work)
 
     def write_some() -> None:
         with file.open("r+b") as stream:
             for name, start in pending:
-                stream.seek(len(head) + indices[name] + start * tensors[name].dtype.itemsize)
+                stream.seek(len(header) + offsets[name] + start * tensors[name].dtype.itemsize)
                 stream.write(block(name, start).view(torch.uint8).numpy().data)
 
     threads = min(torch.get_num_threads(), _MOST_THREADS)

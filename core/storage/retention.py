@@ -19,9 +19,8 @@ def best_first(scores: Mapping[int, float], higher_is_better: bool) -> list[int]
 def without_training_state(stored: Checkpoint) -> None:
     """Write it again, without its optimizer's state and its running average."""
     contents = Contents(**{key.name: getattr(stored, key.name) for key in fields(Contents)})
-    tensors = {
-        name: stored.tensors(name) for name in (store.WEIGHTS, store.FROZEN, store.STATE) if name in stored.files
-    }
+    kept = [name for name in (store.WEIGHTS, store.FROZEN, store.STATE) if name in stored.files]
+    tensors = {name: stored.tensors(name) for name in kept}
     write_checkpoint(stored.folder, replace(contents, optimizer=None, average=None), tensors, stored.side_files())
 
 

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -14,6 +14,9 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 FORMAT = 1
+#: A larger file is hashed once in a process, for as long as it keeps its inode, size and time.
+_ALWAYS_HASHED_BYTES = 16 << 20
+_intact: set[tuple[object, ...]] = set()
 
 
 class DamagedError(InputError):
@@ -46,7 +49,6 @@ class Checkpoint(Contents):
 
     folder: Path
     files: Mapping[str, Mapping[str, Any]]
-    _verified: set[str] = field(default_factory=set, compare=False)
 
     @classmethod
     def open(cls, folder: Path) -> Self:
@@ -71,14 +73,14 @@ class Checkpoint(Contents):
         if name not in self.files:
             raise InputError(f"The checkpoint {self.folder} was saved without {name}.")
         path = self.folder / name
-        if name not in self._verified:
-            if not path.is_file():
-                raise _damaged(self.folder, name, "is missing")
-            if (size := path.stat().st_size) != self.files[name]["bytes"]:
-                raise _damaged(self.folder, name, f"has {size} bytes, not {self.files[name]['bytes']}")
-            if file_digest(path) != self.files[name]["sha256"]:
-                raise _damaged(self.folder, name, "was altered")
-            self._verified.add(name)
+        if not path.is_file():
+            raise _damaged(self.folder, name, "is missing")
+        if (size := path.stat().st_size) != self.files[name]["bytes"]:
+            raise _damaged(self.folder, name, f"has {size} bytes, not {self.files[name]['bytes']}")
+        digest = self.files[name]["sha256"]
+        if _identity(path, digest) not in _intact and file_digest(path) != digest:
+            raise _damaged(self.folder, name, "was altered")
+        note_intact(path, digest)
         return path
 
     def verify(self) -> None:
@@ -95,14 +97,21 @@ class Checkpoint(Contents):
     def side_files(self) -> dict[str, bytes]:
         return {name: self.read(name) for name in self.files if name not in RESERVED}
 
-    def tensors(self, *names: str) -> "dict[str, Tensor]":
+    def lazy_tensors(self, *names: str) -> "dict[str, Tensor]":
+        """Those in the named files, still on disk."""
+        from .lazy import open_safetensors
+
         files = [self.file(name) for name in names if name in self.files]
-        return {key: tensor for file in files for key, tensor in read_safetensors(file).items()}
+        return {key: tensor for file in files for key, tensor in open_safetensors(file).items()}
+
+    def tensors(self, *names: str) -> "dict[str, Tensor]":
+        from .lazy import all_in_memory
+
+        return all_in_memory(self.lazy_tensors(*names))
 
     def weights(self) -> "dict[str, Tensor]":
         """The model's tensors in the model's order, a tied one under every alias."""
-        tensors = self.tensors(WEIGHTS, FROZEN)
-        return {name: tensors[self.stored_as(name)] for name in self.names}
+        return self._by_name(self.tensors(WEIGHTS, FROZEN))
 
     def unpacked(self, packed: Any) -> Any:
         """Its ``state`` or its ``modules``, with their tensors."""
@@ -111,8 +120,21 @@ class Checkpoint(Contents):
         return unpack(packed, self.tensors(STATE).__getitem__)
 
     def state_dict(self) -> dict[str, Any]:
-        """The weights, with any extra state of modules."""
-        return {**self.weights(), **self.unpacked(self.modules)}
+        """For a load: the weights, still on disk, with any extra state of modules."""
+        return {**self._by_name(self.lazy_tensors(WEIGHTS, FROZEN)), **self.unpacked(self.modules)}
+
+    def _by_name(self, tensors: "Mapping[str, Tensor]") -> "dict[str, Tensor]":
+        return {name: tensors[self.stored_as(name)] for name in self.names}
+
+
+def note_intact(file: Path, digest: str) -> None:
+    if file.stat().st_size > _ALWAYS_HASHED_BYTES:
+        _intact.add(_identity(file, digest))
+
+
+def _identity(file: Path, digest: str) -> tuple[object, ...]:
+    status = file.stat()
+    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, digest
 
 
 def _damaged(folder: Path, name: str, fault: str) -> DamagedError:
@@ -128,14 +150,3 @@ def file_digest(file: Path) -> str:
 def meta_checksum(meta: Mapping[str, Any]) -> str:
     content = {key: value for key, value in meta.items() if key != "checksum"}
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
-
-
-def read_safetensors(file: Path) -> "dict[str, Tensor]":
-    from safetensors import SafetensorError
-    from safetensors.torch import load_file
-
-    try:
-        # Mapped tensors would change, or crash the process, if the file were overwritten later.
-        return load_file(file, backend="pread")
-    except SafetensorError as error:
-        raise InputError(f"{file} is damaged or cut short ({error}). Copy or download it again.") from None

@@ -1,6 +1,5 @@
 """Writing and removing checkpoint folders, so that no kill or full disk costs a finished one."""
 
-import hashlib
 import json
 import os
 import shutil
@@ -11,14 +10,15 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import SafetensorError
-from safetensors.torch import save_file
 from torch import Tensor
 
 from ..errors import InputError
+from ..freezing.half_precision import exact
 from . import store
 from .atomic import draft_of, replacing, sync
-from .stored import FORMAT, Checkpoint, Contents, file_digest, meta_checksum
+from .blocks import CODES, lay_out
+from .digests import bytes_of, content_digest as content_digest, digest_as
+from .stored import FORMAT, Checkpoint, Contents, file_digest, meta_checksum, note_intact
 
 Writer = Callable[[Path], object]
 # These seldom change between saves, so they are linked from a neighbouring checkpoint if it has them.
@@ -26,32 +26,26 @@ _SHARED = (store.FROZEN, store.PARKED)
 
 
 def write_safetensors(file: Path, tensors: Mapping[str, Tensor]) -> None:
-    """Write and sync a file that has the permissions of any other new file."""
-    separate = {}
-    seen = set()
-    for name, tensor in tensors.items():
-        if tensor.layout != torch.strided:
-            raise InputError(f"Cannot save {name}: it is sparse, and safetensors holds only dense tensors.")
-        if tensor.is_quantized or tensor.dtype in (torch.complex32, torch.complex128):
-            raise InputError(f"Cannot save {name}: safetensors has no {tensor.dtype}. Give the tensor another type.")
-        tensor = _flat_on_cpu(tensor)
-        memory = tensor.untyped_storage()
-        is_view = memory.data_ptr() in seen or memory.nbytes() != tensor.nbytes
-        separate[name] = tensor.clone() if is_view else tensor
-        seen.add(memory.data_ptr())
-    file.touch()
-    mode = file.stat().st_mode
-    try:
-        save_file(separate, file, metadata={"format": "pt"})
-    except SafetensorError as error:
-        raise OSError(str(error)) from None
-    file.chmod(mode)
+    """Write and sync a file. Only one tensor at a time is copied from a GPU."""
+    _check_storable(tensors)
+    with file.open("wb") as stream:
+        stream.writelines(_serialized(tensors))
     sync(file)
 
 
-def _flat_on_cpu(tensor: Tensor) -> Tensor:
-    """With its values in memory as they read: torch keeps a conjugation or a negation as a flag."""
-    return tensor.detach().to("cpu").resolve_conj().resolve_neg().contiguous()
+def _check_storable(tensors: Mapping[str, Tensor]) -> None:
+    for name, tensor in tensors.items():
+        if tensor.layout != torch.strided:
+            raise InputError(f"Cannot save {name}: it is sparse, and safetensors holds only dense tensors.")
+        if tensor.dtype not in CODES:
+            raise InputError(f"Cannot save {name}: safetensors has no {tensor.dtype}. Give the tensor another type.")
+
+
+def _serialized(tensors: Mapping[str, Tensor]) -> Iterator[bytes | memoryview]:
+    tensors = {name: exact(tensor) for name, tensor in sorted(tensors.items())}
+    header, offsets = lay_out(tensors, {})
+    yield header
+    yield from (bytes_of(tensors[name]) for name in offsets)
 
 
 def write_checkpoint(
@@ -80,7 +74,7 @@ def write_checkpoint(
 
 
 def _write_tensor_files(draft: Path, tensors: Mapping[str, Mapping[str, Tensor] | Writer]) -> dict[str, Any]:
-    # Side by side, one file is hashed while another waits for the disk. From a GPU each needs a copy, so in turn.
+    # Side by side, one file is hashed while another waits for the disk. A GPU is read on the caller's stream alone.
     on_cpu = all(not callable(content) and all(t.is_cpu for t in content.values()) for content in tensors.values())
     with ThreadPoolExecutor(3) as pool:
         each = pool.map if on_cpu else map
@@ -128,11 +122,14 @@ def _write_tensors(file: Path, tensors: Mapping[str, Tensor] | Writer) -> dict[s
         tensors(file)
         sync(file)
         return _record(file)
-    content = content_digest(tensors) if file.name in _SHARED else None
-    if content is not None and (record := _link_from_neighbour(file, content)) is not None:
-        return record
-    write_safetensors(file, tensors)
-    return _record(file) | ({} if content is None else {"content": content})
+    if file.name not in _SHARED:
+        write_safetensors(file, tensors)
+        return _record(file)
+    _check_storable(tensors)
+    digest = digest_as(_serialized, tensors)
+    if not _link_from_neighbour(file, digest):
+        write_safetensors(file, tensors)
+    return _record(file, digest)
 
 
 def _write_bytes(file: Path, content: bytes) -> dict[str, Any]:
@@ -141,26 +138,19 @@ def _write_bytes(file: Path, content: bytes) -> dict[str, Any]:
     return _record(file)
 
 
-def _record(file: Path) -> dict[str, Any]:
-    return {"bytes": file.stat().st_size, "sha256": file_digest(file)}
+def _record(file: Path, digest: str = "") -> dict[str, Any]:
+    digest = digest or file_digest(file)
+    note_intact(file, digest)
+    return {"bytes": file.stat().st_size, "sha256": digest}
 
 
-def content_digest(tensors: Mapping[str, Tensor]) -> str:
-    digest = hashlib.sha256()
-    for name, tensor in sorted(tensors.items()):
-        digest.update(f"{name} {tensor.dtype} {list(tensor.shape)}\n".encode())
-        digest.update(_flat_on_cpu(tensor).reshape(-1).view(torch.uint8).numpy().data)
-    return digest.hexdigest()
-
-
-def _link_from_neighbour(file: Path, content: str) -> dict[str, Any] | None:
+def _link_from_neighbour(file: Path, digest: str) -> bool:
     parent = file.parent.parent
     for other in sorted([*parent.glob(f"*/{file.name}"), *parent.glob(f"checkpoints/*/{file.name}")], reverse=True):
         # A damaged neighbour, or a disk without hard links, only means that the file is written anew.
         with suppress(InputError, OSError):
             neighbour = Checkpoint.open(other.parent)
-            record = dict(neighbour.files.get(file.name, {}))
-            if record.get("content") == content:
+            if neighbour.files.get(file.name, {}).get("sha256") == digest:
                 os.link(neighbour.file(file.name), file)
-                return record
-    return None
+                return True
+    return False

@@ -25,6 +25,7 @@ from ...common.models.base import Loader, Model, Published
 from ...common.models.devices import send
 from ...common.models.prefix import FrozenPrefix, code_digest
 from ...common.models.source import Source
+from ...common.models.stand_ins import standing_in
 from ...common.run import starting_weights
 from ...common.text.spacing import join_text
 from ..audio import Clip, pauses, read
@@ -82,7 +83,9 @@ class WhisperModel(Model[Example]):
         text = self.text
         self.piece_seconds: float = text.generation.get(PIECE, pauses.MOST)
         self.has_timestamps = text.first_timestamp is not None and PIECE not in text.generation
-        self.module = model = Whisper(transformers_model(text.config, config.model.dropout, config.model.layerdrop))
+        with standing_in(config, source):
+            original = transformers_model(text.config, config.model.dropout, config.model.layerdrop)
+        self.module = model = Whisper(original)
         if model.config.encoder_layerdrop or model.config.decoder_layerdrop:
             self.why_unshardable = "this model drops layers at random. Pass model.layerdrop=0."
         self.layers = [*model.model.encoder.layers, *model.model.decoder.layers]

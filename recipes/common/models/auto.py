@@ -4,19 +4,21 @@ import copy
 import json
 import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
-from ....core import read_weights
 from ....core.errors import InputError
 from ....core.freezing.modes import modes_restored
+from ....core.loading.reader import open_weights, safetensors_files
+from ....core.names import Names
 from ....core.storage import store
 from ..data.corpus import ExampleT
 from ..schema import Config
+from . import peft, stand_ins
 from .base import Model
 from .source import CONFIG, Source
 
@@ -35,7 +37,8 @@ class AutoModel(Model[ExampleT]):
         self._published_dtype = settings.dtype
         settings.update(dict(changes))
         try:
-            self.module = auto_class.from_config(settings, dtype=torch.float32, trust_remote_code=False)
+            with stand_ins.standing_in(config, source):
+                self.module = auto_class.from_config(settings, dtype=torch.float32, trust_remote_code=False)
         except Exception as error:  # transformers' checks of a config have no common base
             reason = str(error).partition("\n")[0]
             fault = f"model.name: {source.name} is a {settings.model_type} model"
@@ -57,20 +60,19 @@ class AutoModel(Model[ExampleT]):
 
         Where it would leave a tensor random, they are read as they are, and the key map gets its say.
         """
-        if store.find_final(path) or not (path / CONFIG).is_file():
-            return super().read_weights(path)
-        try:
-            with _quiet(), torch.random.fork_rng([]):
-                loaded, report = self._auto_class.from_pretrained(
-                    path, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
-                )
-        except Exception:  # our own reader names the damage
-            return super().read_weights(path)
-        missing = set(report["missing_keys"])
-        new = tuple(f"{self.module.parts.get(name, name)}." for name in self.new_layers)
-        if any(not name.startswith(new) for name in missing.difference(self.unused_tensors)):
-            return super().read_weights(path)
-        return {name: tensor for name, tensor in loaded.state_dict().items() if name not in missing}
+        if (path / CONFIG).is_file() and not store.find_final(path):
+            new = tuple(f"{self.module.parts.get(name, name)}." for name in self.new_layers)
+            for read in (self._renamed_weights, self._converted_weights):
+                # Our own reader names any damage.
+                with suppress(Exception), _quiet(), torch.random.fork_rng([]):
+                    tensors, missing = read(path)
+                    if all(name.startswith(new) for name in missing.difference(self.unused_tensors)):
+                        return tensors
+        return super().read_weights(path)
+
+    def initialize_new_layers(self) -> None:
+        index = Names(self.module)
+        stand_ins.initialize(self.module, [index.tensors[name] for name in index.tree.select(self.new_layers)])
 
     def saved_files(self, *others: Any) -> dict[str, bytes]:
         """What ``save_pretrained`` writes for the model's config and for ``others``, such as its processor."""
@@ -101,6 +103,39 @@ class AutoModel(Model[ExampleT]):
             reason = str(error).partition("\n")[0]
             raise InputError(f"model.name: this {self.module.config.model_type} model {fault}: {reason}") from None
 
+    def _renamed_weights(self, folder: Path) -> tuple[dict[str, Tensor], set[str]]:
+        """Those that transformers would only rename, still on disk; and the names of the others."""
+        from transformers import AutoConfig
+        from transformers.conversion_mapping import get_model_conversion_mapping
+        from transformers.core_model_loading import WeightConverter, WeightRenaming, rename_source_key
+
+        settings = AutoConfig.from_pretrained(folder, trust_remote_code=False)
+        with torch.device("meta"):
+            model = self._auto_class.from_config(settings, trust_remote_code=False)
+        wanted = model.state_dict()
+        if not safetensors_files(folder) or hasattr(settings, "quantization_config") or (folder / peft.CONFIG).exists():
+            return {}, set(wanted)
+        steps = get_model_conversion_mapping(model)
+        renamings = [step for step in steps if isinstance(step, WeightRenaming)]
+        converters = [step for step in steps if isinstance(step, WeightConverter)]
+        tensors = {}
+        for key, tensor in open_weights(folder).items():
+            name, conversion = rename_source_key(key, renamings, converters, model.base_model_prefix, wanted)
+            if name in wanted and conversion is None:
+                tensors[name] = tensor
+        for name, aliases in Names(model).aliases.items():
+            if found := [alias for alias in aliases if alias in tensors]:
+                tensors.setdefault(name, tensors[found[0]])
+        return tensors, wanted.keys() - tensors.keys()
+
+    def _converted_weights(self, folder: Path) -> tuple[dict[str, Tensor], set[str]]:
+        """Those that transformers loads, as a second copy in memory; and the names of the others."""
+        loaded, report = self._auto_class.from_pretrained(
+            folder, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
+        )
+        missing = set(report["missing_keys"])
+        return {name: tensor for name, tensor in loaded.state_dict().items() if name not in missing}, missing
+
     def _has_own_head(self, source: Source) -> bool:
         """Some classes always tie their output layer. from_pretrained undoes that where the weights have their own."""
         head = self.module.get_output_embeddings()
@@ -110,7 +145,7 @@ class AutoModel(Model[ExampleT]):
             return False
         if source.is_stored or not self.config.model.pretrained:
             return json.loads(source.read(CONFIG) or "{}").get("tie_word_embeddings") is False
-        weights = read_weights(source.weights())
+        weights = open_weights(source.weights())
         copies = [weights[name] for name in names if name in weights]
         return any(not torch.equal(copies[0], other) for other in copies[1:])
 

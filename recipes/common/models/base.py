@@ -10,9 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from ....core import read_weights
-from ....core.storage import store
-from ....core.storage.stored import Checkpoint
+from ....core.loading.reader import open_weights
 from ..data.batching import by_length
 from ..data.corpus import Corpus, ExampleT
 from .exports import Comparison, Format
@@ -126,9 +124,11 @@ class Model(Generic[ExampleT]):
         return None
 
     def read_weights(self, path: Path) -> dict[str, Any]:
-        """The starting weights in a file or a folder, before the key map."""
-        ours = store.find_final(path)
-        return dict(read_weights(path)) if ours is None else Checkpoint.open(ours).state_dict()
+        """The starting weights in a file or a folder, before the key map. They are read when they are used."""
+        return open_weights(path)
+
+    def initialize_new_layers(self) -> None:
+        """Called before the starting weights are loaded, for a module that was built ``standing_in``."""
 
     def hashed_settings(self, split: str) -> tuple[object, ...]:
         """The settings that go into the split's hash, since its batches or scores depend on them."""

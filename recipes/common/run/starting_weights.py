@@ -7,12 +7,13 @@ from typing import Any
 
 from ....core import InputError, load_weights
 from ....core.errors import Hint, located
+from ....core.freezing.half_precision import exact
 from ....core.freezing.lora import Update, split_adapters
 from ....core.loading.weights import LoadReport
 from ....core.names import Names, join
 from ....core.storage import store
+from ....core.storage.digests import content_digest
 from ....core.storage.stored import Checkpoint
-from ....core.storage.writing import content_digest
 from ..config import settings
 from ..config.saved import SourceRun
 from ..data.revisions import dataset_commits
@@ -37,6 +38,7 @@ def load(config: Config, model: Model[Any], inherited: SourceRun | None) -> tupl
     rename = settings.renames(config.keymap)
     skip = settings.selectors(config.keymap.skip)
     refuse_outdated(model, skip)
+    model.initialize_new_layers()
     report = load_into(model, source, rename, skip, model.new_layers)
     source = store.find_final(source) or source
     log.info("Weights from %s: %s", source if config.init else config.model.name, report)
@@ -127,7 +129,8 @@ def digest(model: Model[Any], names: Sequence[str]) -> str:
     loaded = {index.main_stored(name): index.stored[name] for name in names if name not in model.unused_tensors}
     tensors, adapters = split_adapters(loaded)
     for path, update in adapters.items():  # on the CPU, as a load merges it
-        tensors[f"{path}.weight"] = Update(*(t.cpu() for t in update)).added_to(tensors[f"{path}.weight"].cpu())
+        weight = join(path, "weight")
+        tensors[weight] = Update(*(tensor.cpu() for tensor in update)).added_to(exact(tensors[weight]).cpu())
     return content_digest(tensors)
 
 
