@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from .training.evaluation import evaluate as evaluate
     from .training.loop import fit as fit
     from .training.options import FitOptions as FitOptions
+    from .training.start import FitPlan as FitPlan
     from .training.task import Shard as Shard, Task as Task
 
 _MODULES = {
@@ -41,6 +42,7 @@ _MODULES = {
     "training.evaluation": ["evaluate"],
     "training.loop": ["fit"],
     "training.options": ["FitOptions"],
+    "training.start": ["FitPlan"],
     "training.task": ["Shard", "Task"],
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}

@@ -117,3 +117,11 @@ def save_wrapped(folder):
     for name, wrapped in wrappers.items() if dist.get_rank() == 0 else ():
         save_checkpoint(folder / name, wrapped, optimizer, step=2)
         torch.save(wrapped.state_dict(), folder / f"{name}.pt")
+
+
+def one_late_rank_makes_both_save(folder):
+    task, saved = Toy(), []
+    options = FitOptions(max_steps=3, save_minutes=1e-9 if dist.get_rank() else 30)
+    optimizer = torch.optim.SGD(task.model.parameters())
+    fit(task, optimizer, options, folder=folder, log=lambda row: saved.append(len(list(folder.glob("step-*")))))
+    assert saved == ([] if dist.get_rank() else [0, 1, 1])

@@ -20,7 +20,6 @@ from ..checkpoint import Restored, save_checkpoint
 from ..errors import InputError, some
 from ..freezing.holds import accept_changes
 from ..freezing.stages import FreezeSchedule
-from ..names import Names
 from ..optim import lbfgs
 from ..optim.model_check import check_model
 from ..optim.schedule import Schedule
@@ -33,11 +32,10 @@ from .learning_rates import LearningRates
 from .loaders import as_task
 from .options import FitOptions
 from .outputs import Outputs, best_checkpoint, check_finite
-from .precision import Precision
-from .ranks import add_up, copy_from_first, current_shard, gather, on_rank_zero
+from .ranks import add_up, copy_from_first, gather, on_rank_zero
 from .sharding import ShardingPlan
 from .signals import StopRequest
-from .start import check_sharding, check_start, claim_folder, resume_average, starting_point
+from .start import FitPlan, claim_folder
 from .step import ParallelLoss, StepResult, seed_all, unscaled_gradients
 from .task import Task
 
@@ -100,115 +98,62 @@ def fit(
     return run.train(schedule or Schedule(), Outputs(parent, files or {}, log, validating))
 
 
-@dataclass
-class Run:
-    """A run that has passed its checks, with the model frozen as for its first step. ``train`` carries it out."""
+class Run(FitPlan):
+    """A plan being carried out. The first three methods are the loop, and the rest is its bookkeeping."""
 
-    task: Task[Any]
-    optimizer: Optimizer
-    options: FitOptions
-    freezing: FreezeSchedule
-    average: RunningAverage | None
-    resume: Restored | None
-    seed: int
-    data_id: str
-    #: Given, the ranks shard the model with FSDP. Otherwise each has all of it.
-    layout: ShardingPlan | None = None
-
-    def __post_init__(self) -> None:
-        self.index = Names(self.task.model)
-        self.shard = current_shard()
-        self.batches = self.task.batch_count("train")
-        self.precision = Precision(self.task.model, self.options.precision)
-        self.scaler = torch.amp.GradScaler(self.precision.device.type, enabled=self.precision.name == "fp16")
-        self.progress = starting_point(self.task, self.resume, self.data_id, self.seed)
-        self.total = self.progress.total_steps(self.options, self.batches, self.shard.size)
-        check_start(self.task, self.optimizer, self.options, self.freezing, self.progress.step, self.total)
-        if self.layout:
-            check_sharding(self.task, self.optimizer, self.options, self.average is not None)
-        if self.average and self.resume:
-            resume_average(self.average, self.resume)
-        self._frozen = self.index.with_aliases(self.resume.frozen if self.resume else ())
-        self._stop = StopRequest()
-        #: The signal that the ranks have agreed on, the last checkpoint, and the last step's validations.
-        self._signal = 0
-        self._checkpoint: Path | None = None
-        self._validations: dict[str, Evaluation] = {}
-
-    @property
-    def is_over(self) -> bool:
-        return self.progress.step >= self.total or self.progress.idle >= (self.options.patience or math.inf)
+    #: The signal that the ranks have agreed on.
+    _signal: int
+    #: The last checkpoint, and its time.
+    _checkpoint: Path | None
+    _saved_at: float
+    #: Those of the last step.
+    _validations: dict[str, Evaluation]
 
     def train(self, schedule: Callable[[int, int], float], outputs: Outputs) -> Outcome:
         self._set_up(schedule, outputs)
         progress = self.progress
         first = progress.step
         end = min(self.total, self.options.stop_at or self.total)
-        stream = step_batches(self.task, progress, self.options.accumulate, padded=self.layout is not None)
+        stream = step_batches(self.task, progress, self.options.accumulate, padded=self.sharding is not None)
         with self._stop, closing(stream):
             if progress.unlogged:
-                self._validate_and_save(progress.unlogged)
+                self._save_if_due(self._validate_and_log(progress.unlogged))
             while progress.step < end and not (self._signal or self.is_over):
                 started = time.perf_counter()
                 self._follow_freeze_schedule()
                 batches = next(stream)
-                metrics = self._record(self._step(batches), batches)
+                result = self._guarded_step(batches)
+                metrics = self._record(result, batches)
                 progress.seconds += time.perf_counter() - started
                 if progress.step in (first + 1, end):
                     check_model(self.index)
-                self._validate_and_save(metrics)
+                score = self._validate_and_log(metrics)
+                self._save_if_due(score)
         self._loss.unshard()
-        return Outcome(
-            step=progress.step,
-            finished=self.is_over and not self._signal,
-            signal=self._signal,
-            skipped=progress.skipped,
-            seconds=progress.seconds,
-            checkpoint=self._checkpoint,
-            validation=self._validations.get("valid"),
-            averaged=self._validations.get("valid_averaged"),
-            best=best_checkpoint(outputs.parent, progress, self.task.higher_is_better),
-        )
+        return self._outcome()
 
     def _step(self, batches: Sequence[MicroBatch]) -> StepResult:
-        """One update. A step whose loss or gradient is not finite changes nothing, buffers included."""
-        buffers = [buffer.clone() for buffer in self._loss.buffers()]
-        if self.options.step_in_backward:
-            with self._learning_rates.applied():
-                result = in_backward.step(self.task, self.optimizer, self.precision, batches[0])
-        else:
-            result = self._backward_and_step(batches)
-        if not result.is_finite:
-            for buffer, before in zip(self._loss.buffers(), buffers, strict=True):
-                buffer.copy_(before)
-        copy_from_first(self._loss.buffers())
-        if result.applied and self.average is not None:
-            self.average.update()
-        return result
-
-    def _backward_and_step(self, batches: Sequence[MicroBatch]) -> StepResult:
-        loss, norm = self._clipped_gradients(batches)
+        loss, norm = self._gradients(batches)
         is_finite = math.isfinite(loss) and math.isfinite(norm)
-        overflowed = not is_finite and math.isfinite(loss) and self.scaler.get_scale() > 1
-        has_gradients = any(p.grad is not None for group in self.optimizer.param_groups for p in group["params"])
         if is_finite and isinstance(self.optimizer, torch.optim.LBFGS):
             with self._learning_rates.applied(by_parameter=False):
-                lbfgs.step(self.optimizer, loss, lambda: self._clipped_gradients(batches)[0])
+                lbfgs.step(self.optimizer, loss, lambda: self._gradients(batches)[0])
         elif is_finite:
             with self._learning_rates.applied():
                 self.optimizer.step()
+        overflowed = not is_finite and math.isfinite(loss) and self.scaler.get_scale() > 1
+        has_gradients = any(p.grad is not None for group in self.optimizer.param_groups for p in group["params"])
         if has_gradients:
             self.scaler.update()
         self.task.model.zero_grad()
         return StepResult(loss, norm, applied=is_finite and has_gradients, failed=not (is_finite or overflowed))
 
-    def _clipped_gradients(self, batches: Sequence[MicroBatch]) -> tuple[float, float]:
+    def _gradients(self, batches: Sequence[MicroBatch]) -> tuple[float, float]:
         """Forward, backward and clip. Returns the mean loss over all ranks' batches, and its gradient's norm."""
         device = self.precision.device
         self.task.model.zero_grad()
         total = torch.zeros((), device=device)
-        count = 0.0
-        expected_count = 0.0
+        count = expected_count = 0.0
         for micro in batches:
             seed_all(*micro.seed)
             with self._loss.gradient_sync(micro is batches[-1]):
@@ -222,22 +167,41 @@ class Run:
                 expected_count = expected_count or max(add_up([count], device)[0], 1) * self.options.accumulate
                 if summed.requires_grad:
                     self.scaler.scale(summed.float() * weight * self.shard.size / expected_count).backward()
+        return self._average_and_clip(total, count, expected_count)
 
+    def _average_and_clip(self, total: Tensor, count: float, expected_count: float) -> tuple[float, float]:
+        """One product makes up for the guessed count, and clips."""
         gradients = unscaled_gradients(self.optimizer, self.scaler)
         own_norm = nn.utils.get_total_norm(gradients).to(total) if gradients else torch.zeros_like(total)
         # The step's one wait for the device: the loop must know whether to skip it.
         own_loss, norm = torch.stack([total, own_norm]).tolist()
-        loss, count, squares = add_up([own_loss, count, norm * norm], device)
+        loss, count, squares = add_up([own_loss, count, norm * norm], self.precision.device)
         scale = expected_count / (count or 1)
-        norm = (math.sqrt(squares) if self.layout else norm) * scale
+        norm = (math.sqrt(squares) if self.sharding else norm) * scale
         if self.options.clip is not None and norm > self.options.clip:
             scale *= self.options.clip / (norm + 1e-6)
         if gradients and scale != 1 and math.isfinite(norm):
             torch._foreach_mul_(gradients, scale)
         return loss / (count or 1), norm
 
-    def _validate_and_save(self, metrics: dict[str, float]) -> None:
-        """What follows each step: any validation that is due, the row of metrics, and any checkpoint."""
+    def _guarded_step(self, batches: Sequence[MicroBatch]) -> StepResult:
+        """A step whose loss or gradient is not finite changes nothing, buffers and the running average included."""
+        buffers = [buffer.clone() for buffer in self._loss.buffers()]
+        if self.options.step_in_backward:
+            with self._learning_rates.applied():
+                result = in_backward.step(self.task, self.optimizer, self.precision, batches[0])
+        else:
+            result = self._step(batches)
+        if not result.is_finite:
+            for buffer, before in zip(self._loss.buffers(), buffers, strict=True):
+                buffer.copy_(before)
+        copy_from_first(self._loss.buffers())
+        if result.applied and self.average is not None:
+            self.average.update()
+        return result
+
+    def _validate_and_log(self, metrics: dict[str, float]) -> float:
+        """Any validation that is due, and the step's row of metrics. Returns the validation's score, or NaN."""
         progress, options, outputs = self.progress, self.options, self._outputs
         validates = self._is_due(options.validate_every or options.save_every) and self.task.batch_count("valid")
         found = self._validate() if validates else {}
@@ -255,14 +219,26 @@ class Run:
                 f"None of the {self.total} steps changed the model: the gradients were absent or not finite. "
                 "Check that the loss depends on what trains; with fp16, run more steps or use bf16."
             )
+        return score
 
-        self._signal = int(max(gather(self._stop.signal)))
+    def _save_if_due(self, score: float) -> None:
+        progress, options, parent = self.progress, self.options, self._outputs.parent
+        is_late = time.monotonic() - self._saved_at >= 60 * (options.save_minutes or math.inf)
+        # Each rank has its own signals and its own clock, and all must save together.
+        signals, lateness = zip(*gather((self._stop.signal, is_late)), strict=True)
+        self._signal = int(max(signals))
+        if parent is None:
+            return
         is_last = self.is_over or progress.step == options.stop_at
         is_scheduled = is_last or (self._is_due(options.save_every) and not progress.failing)
         is_best = score == progress.best and not progress.failing
-        if outputs.parent and (is_scheduled or is_best or self._signal):
+        if is_scheduled or is_best or self._signal:
             progress.note_checkpoint(score, is_scheduled)
-            self._save(outputs.parent)
+            self._save(parent)
+        elif any(lateness) and not progress.failing:
+            # Without a score it only serves a resume, so no result depends on the clock.
+            progress.note_checkpoint(math.nan, is_scheduled=False)
+            self._save(parent)
 
     def _is_due(self, every: int | None) -> bool:
         step = self.progress.step
@@ -305,10 +281,31 @@ class Run:
             on_rank_zero(write)
         progress.seconds += time.perf_counter() - started
         self._checkpoint = folder
+        self._saved_at = time.monotonic()
+
+    def _outcome(self) -> Outcome:
+        return Outcome(
+            step=self.progress.step,
+            finished=self.is_over and not self._signal,
+            signal=self._signal,
+            skipped=self.progress.skipped,
+            seconds=self.progress.seconds,
+            checkpoint=self._checkpoint,
+            validation=self._validations.get("valid"),
+            averaged=self._validations.get("valid_averaged"),
+            best=best_checkpoint(self._outputs.parent, self.progress, self.task.higher_is_better),
+        )
 
     def _set_up(self, schedule: Callable[[int, int], float], outputs: Outputs) -> None:
         progress = self.progress
         self._outputs = outputs
+        self.scaler = torch.amp.GradScaler(self.precision.device.type, enabled=self.precision.name == "fp16")
+        self._frozen = self.index.with_aliases(self.resume.frozen if self.resume else ())
+        self._stop = StopRequest()
+        self._signal = 0
+        self._checkpoint = None
+        self._saved_at = time.monotonic()
+        self._validations = {}
         if outputs.parent and not on_rank_zero(partial(claim_folder, outputs.parent, self.resume)):
             progress.forget_checkpoints()
         state = self.resume.state if self.resume else {}
@@ -320,7 +317,7 @@ class Run:
         if not self.is_over:
             check_order(self.task, progress, is_identified=bool(self.data_id))
             self._learning_rates.warm_up_after_a_rise()
-        self._loss = ParallelLoss(self.task, self.optimizer, self.precision.device, self.layout)
+        self._loss = ParallelLoss(self.task, self.optimizer, self.precision.device, self.sharding)
         self.task.model.train()
         self._enter_stage()
 

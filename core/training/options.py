@@ -19,6 +19,7 @@ class FitOptions:
     clip: float | None = None
     precision: str = "auto"
     save_every: int | None = None
+    save_minutes: float | None = None
     validate_every: int | None = None
     keep_last: int = 6
     keep_best: int = 5
@@ -35,9 +36,22 @@ class FitOptions:
         require_choice("precision", self.precision, PRECISIONS)
         if self.clip is not None and not self.clip > 0:
             raise InputError(f"clip must be above 0, not {self.clip!r}. A null clip turns clipping off.")
+        if self.save_minutes is not None and not self.save_minutes > 0:
+            raise InputError(f"save_minutes must be above 0, not {self.save_minutes!r}. null turns timed saves off.")
         if self.step_in_backward and (self.clip is not None or self.accumulate > 1):
             conflict = "accumulate must be 1" if self.clip is None else "clip must be null"
             raise InputError(f"{conflict} with step_in_backward, which frees each gradient as soon as it arrives.")
+
+    def total_steps(self, batches: int, ranks: int, progress: "Progress | None" = None) -> int:
+        """For epochs of so many batches. Counted from ``progress``, since earlier steps may have had another size."""
+        progress = progress or Progress()
+        if self.max_steps is not None:
+            return self.max_steps
+        if progress.epoch >= self.epochs:
+            return progress.step
+        per_step = self.accumulate * ranks
+        later_epochs = (self.epochs - progress.epoch - 1) * math.ceil(batches / per_step)
+        return progress.step + math.ceil((batches - progress.position) / per_step) + later_epochs
 
 
 @dataclass
@@ -64,7 +78,7 @@ class Progress:
     rewarming: dict[str, tuple[int, float]] = field(default_factory=dict)
     #: The step of each checkpoint of this run, kept or not, with its validation score or NaN.
     saved: dict[int, float] = field(default_factory=dict)
-    #: Those of them that were not scheduled: a signal or a best score called for them.
+    #: Those of them that were not scheduled: a signal, the clock or a best score called for them.
     interim: list[int] = field(default_factory=list)
     #: The best validation score so far, and the validations since.
     best: float = math.nan
@@ -90,13 +104,3 @@ class Progress:
         self.saved = dict.fromkeys(self.saved, math.nan)
         self.best = math.nan
         self.idle = 0
-
-    def total_steps(self, options: FitOptions, batches: int, ranks: int) -> int:
-        """Counted from here, since earlier steps may have had another size."""
-        if options.max_steps is not None:
-            return options.max_steps
-        if self.epoch >= options.epochs:
-            return self.step
-        per_step = options.accumulate * ranks
-        later_epochs = (options.epochs - self.epoch - 1) * math.ceil(batches / per_step)
-        return self.step + math.ceil((batches - self.position) / per_step) + later_epochs

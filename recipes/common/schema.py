@@ -149,6 +149,7 @@ class TrainerConfig(Section):
     device: str = "auto"
     precision: str = "auto"
     save_every: int | None = None
+    save_minutes: float | None = 30.0
     validate_every: int | None = None
     keep_last: int = 6
     keep_best: int = 5

@@ -16,6 +16,7 @@ from ..run.starting_scores import starting_scores
 from ..run.workspace import workspace
 from ..scoring import spread
 from .infer import load_task
+from .memory import advice_on_memory
 
 
 def evaluate_model(origin: JobSpec, job: Job, recipe: Recipe) -> JobResult:
@@ -27,7 +28,7 @@ def evaluate_model(origin: JobSpec, job: Job, recipe: Recipe) -> JobResult:
             "baseline=true needs a run that started from a whole trained model. To set another model beside this "
             "one, evaluate each and give both folders to tools/compare.py."
         )
-    with workspace(origin, job) as (device, tracker):
+    with workspace(origin, job) as (device, tracker), advice_on_memory(config):
         task = load_task(config, origin.source, recipe, splits or ("valid", "test"), device)
         say("\n".join([*task.describe(), ""]))
         if config.dry_run:

@@ -21,25 +21,27 @@ from ..run import starting_weights
 from ..run.origin import JobSpec
 from ..schema import Config
 from ..task import Task
+from .memory import advice_on_memory, move_model
 
 log = logging.getLogger(__name__)
 
 
 def infer(origin: JobSpec, recipe: Recipe, write: Callable[[Model[Any]], None]) -> JobResult:
     config = origin.config
-    task = load_task(config, origin.source, recipe, (), pick_device(config.trainer.device))
-    log.info("%s", "\n".join(task.describe()))
-    write_utf8()
-    if not config.dry_run:
-        with torch.no_grad(), Precision(task.model, config.trainer.precision).autocast():
-            write(task.network)
+    with advice_on_memory(config):
+        task = load_task(config, origin.source, recipe, (), pick_device(config.trainer.device))
+        log.info("%s", "\n".join(task.describe()))
+        write_utf8()
+        if not config.dry_run:
+            with torch.no_grad(), Precision(task.model, config.trainer.precision).autocast():
+                write(task.network)
     return JobResult("finished")
 
 
 def load_task(
     config: Config, checkpoint: Path | None, recipe: Recipe, splits: Collection[str], device: torch.device
 ) -> Task:
-    """With the weights of ``checkpoint``, or else the model's published ones."""
+    """For a job that trains nothing. With the weights of ``checkpoint``, or else the model's published ones."""
     if current_shard().size > 1:
         raise InputError("This job runs in one process. Start it without torchrun.")
     settings.check_loading(config)
@@ -57,9 +59,9 @@ def load_task(
         starting_weights.load_into(task.network, weights, {}, [])
     else:
         raise InputError(f"{config.model.name} has no published weights. Train it, and name that run with run=.")
+    parameters = Names(task.model).parameters
     if inherited and splits:  # what the run had frozen stays so, which lets the cache serve this job too
-        parameters = Names(task.model).parameters
         for name in parameters.keys() & inherited.checkpoint.frozen:
             parameters[name].requires_grad_(False)
-    task.model.to(device).eval()
+    move_model(task.model.eval(), device, config.trainer.precision, parameters)
     return task

@@ -107,6 +107,10 @@ class Model(Generic[ExampleT]):
         batches = by_length([self.length(example) for example in examples], size, seed)
         return [partial(load, [examples[index] for index in indices]) for indices in batches]
 
+    def largest_batch(self, corpus: Corpus[ExampleT], size: int) -> Batch[Any]:
+        """The training batch that takes the most memory. Without a seed, batches go from long to short."""
+        return self.loaders(corpus, "train", size, None)[0](None)
+
     def describe(self) -> list[str]:
         """Lines for the plan."""
         return []

@@ -41,3 +41,7 @@ def test_what_was_saved_under_wrappers_loads_without_them(tmp_path):
         load_weights(initialised, tmp_path / f"{name}.pt")
         assert_same([weights(resumed), weights(initialised)], [weights(expected)] * 2)
         assert_same(moments(resumed, optimizer), moments(expected, expected_optimizer))
+
+
+def test_ranks_agree_on_a_timed_save(tmp_path):
+    ranks.on_two_ranks(ranks.one_late_rank_makes_both_save, tmp_path)

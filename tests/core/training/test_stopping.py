@@ -25,9 +25,8 @@ def run(folder, scores, signal_at=None, **options):
 
     task.loss = signalling
     task.scores = lambda totals: {"error": scores[done + len(task.seen) - 1]}
-    outcome = fit(
-        task, optimizer, FitOptions(max_steps=len(scores), **options), folder=folder, resume=resume, log=rows.append
-    )
+    options = FitOptions(**{"max_steps": len(scores)} | options)
+    outcome = fit(task, optimizer, options, folder=folder, resume=resume, log=rows.append)
     return outcome, {row["step"]: row.get("valid/error") for row in rows}
 
 
@@ -80,3 +79,24 @@ def test_the_best_checkpoint_is_saved_kept_and_named_and_a_tie_goes_to_the_later
     outcome = run(tmp_path, scores, **options)[0]
     assert steps_in(tmp_path) == sorted({best, 5})
     assert outcome.best == (None if best == 5 else tmp_path / f"step-{best:08d}")
+
+
+@pytest.mark.parametrize("stop", [None, 5])
+def test_timed_saves_change_no_kept_checkpoint_no_best_and_no_patience(tmp_path, stop):
+    scores = [5, 1, 2, 3, 2.5, 4, 6, 7, 8, 9]
+    options = {"validate_every": 1, "save_every": 4, "keep_last": 2, "keep_best": 2, "patience": 7}
+    found = []
+    for folder, minutes in {tmp_path / "plain": None, tmp_path / "timed": 1e-9}.items():
+        if stop:
+            run(folder, scores, stop_at=stop, save_minutes=minutes, **options)
+        outcome, rows = run(folder, scores, save_minutes=minutes, **options)
+        found.append((outcome.step, outcome.best.name, rows, steps_in(folder)))
+    assert found[0] == found[1]
+
+
+@pytest.mark.parametrize(("minutes", "kept"), [(1e-9, [2, 5]), (30, [2])])
+def test_a_crash_inside_a_long_epoch_leaves_the_latest_timed_save(tmp_path, minutes, kept):
+    scores = [9, 1, 9, 9, 9]  # the sixth step's validation finds none
+    with pytest.raises(IndexError):
+        run(tmp_path, scores, max_steps=7, validate_every=2, save_minutes=minutes)
+    assert steps_in(tmp_path) == kept
