@@ -34,6 +34,7 @@ def isolated(tmp_path_factory):
             patch.setenv(name, str(home / name))
         patch.setenv("NETRC", str(home / "netrc"))
         patch.setenv("WANDB_ERROR_REPORTING", "false")
+        patch.setenv("USE_HUB_KERNELS", "0")  # on a GPU, transformers would fetch kernels for the models that it loads
         # Results are compared bit for bit across processes, which needs one way of summing.
         patch.setenv("OMP_NUM_THREADS", "1")
         torch.set_num_threads(1)
@@ -62,7 +63,7 @@ def one_composition():
 def gpu(request):
     """A test that is marked cuda gets the real GPU, or else a simulated one."""
     lacks_one = request.node.get_closest_marker("cuda") and not torch.cuda.is_available()
-    with simulated("cuda") if lacks_one else nullcontext():
+    with simulated("cuda", counting=False) if lacks_one else nullcontext():
         yield
 
 

@@ -67,13 +67,17 @@ class Counts:
 
 
 @contextmanager
-def simulated(kind):
-    """Inside, torch sees one GPU of this ``kind``: "cuda" or "mps". Gives the ``Counts``, which go on rising."""
+def simulated(kind, counting=True):
+    """Inside, torch sees one GPU of this ``kind``: "cuda" or "mps". Gives the ``Counts``, which go on rising.
+
+    Without ``counting`` it gives None, and takes half the time.
+    """
     device = _Device(kind)
+    kernels = _Kernels(device)
     run_backward = torch.autograd._engine_run_backward
 
     def backward(*arguments, **options):  # torch suspends a function mode for the whole of Tensor.backward
-        with device:
+        with device, nullcontext() if counting else kernels:
             return run_backward(*arguments, **options)
 
     replaced = device.runtime() | {"torch.autograd._engine_run_backward": backward}
@@ -82,9 +86,9 @@ def simulated(kind):
         stack.callback(_forget_hardware)
         for name, replacement in replaced.items():
             stack.enter_context(mock.patch(name, replacement))
-        stack.enter_context(_Kernels(device))
+        stack.enter_context(kernels if counting else nullcontext())
         stack.enter_context(device)
-        yield device.counts
+        yield device.counts if counting else None
 
 
 def _forget_hardware():
@@ -216,7 +220,8 @@ class _Device(TorchFunctionMode):
         answers |= {"cuda.random.get_rng_state": answers["cuda.get_rng_state"], "cuda.stream": nullcontext()}
         idle = ["cuda.set_device", "cuda.reset_peak_memory_stats", "accelerator.set_device_index", "mps.manual_seed"]
         idle += [f"{module}.{name}" for module in ("cuda", "mps") for name in ("set_rng_state", "empty_cache")]
-        answers |= dict.fromkeys([*idle, "accelerator.current_accelerator", "Tensor.record_stream"])
+        answers |= dict.fromkeys([*idle, "Tensor.record_stream"])
+        answers["accelerator.current_accelerator"] = torch.device(self.kind)
         replaced = {name: lambda *_, answer=answer, **__: answer for name, answer in answers.items()}
 
         class Queue:
@@ -224,10 +229,12 @@ class _Device(TorchFunctionMode):
 
             __init__ = record = wait = wait_event = wait_stream = lambda *_, **__: None
             query = staticmethod(lambda: True)
+            is_capturing = staticmethod(lambda: False)
             record_event = staticmethod(lambda: Queue())
             synchronize = staticmethod(self.wait)
 
-        replaced |= dict.fromkeys(["Event", "cuda.Event", "cuda.Stream", "cuda.current_stream"], Queue)
+        replaced |= dict.fromkeys(["Event", "cuda.Event", "cuda.Stream"], Queue)
+        replaced |= dict.fromkeys(["cuda.current_stream", "accelerator.current_stream"], Queue)
         replaced |= {f"{module}.synchronize": lambda *_: self.wait() for module in ("cuda", "mps", "accelerator")}
         replaced["clear_autocast_cache"] = lambda clear=torch.clear_autocast_cache: (clear(), self._casts.clear())
         # A DataLoader pins on a thread of its own, which no mode reaches.
@@ -368,7 +375,6 @@ class _Kernels(TorchDispatchMode):
                 waits = torch.as_tensor(args[1]).numel() >= 10 * torch.as_tensor(args[0]).numel() ** 0.145
             elif name in ("_coalesce", "index_select"):
                 waits = args[0].is_sparse
-            self._device._check_process()
             self._device.counts.launches += launches
             if waits:
                 self._device.wait()

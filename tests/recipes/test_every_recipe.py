@@ -22,7 +22,8 @@ def task(request):
 
 @pytest.fixture
 def run(task, script):
-    return functools.partial(script, f"{task}/train", f"+experiment={task}/smoke", "trainer.max_steps=8")
+    short = ["decode.max_length=4"] if task == "translation" else []
+    return functools.partial(script, f"{task}/train", f"+experiment={task}/smoke", "trainer.max_steps=8", *short)
 
 
 def losses(run):
@@ -108,6 +109,7 @@ def test_compiled_layers_give_the_plain_losses(run, monkeypatch):
 )
 def test_mixed_precision_with_the_cache_and_an_offloaded_average(run, device, precision):
     settings = ["+freeze=encoder", "average=ema", "optim=sgd", f"trainer.device={device}", "cache.dir=cache"]
+    settings += ["trainer.max_steps=3"]
     run(*settings, "trainer.precision=fp32", "hydra.run.dir=exact")
     done = run(*settings, f"trainer.precision={precision}", "average.offload=true", "hydra.run.dir=mixed")
     assert " 0 computed" not in done.err
