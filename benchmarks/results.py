@@ -5,7 +5,7 @@ from pathlib import Path
 from statistics import mean, median
 from typing import Any
 
-from ...recipes.common.cli.console import table
+from ..recipes.common.cli.console import table
 from .jobs import JOBS
 
 #: Job -> side -> each repeat's figures.
@@ -18,10 +18,15 @@ def ratio(sides: Mapping[str, Sequence[Mapping[str, Any]]]) -> float:
 
 def summary(figures: Figures, has_scores: bool) -> str:
     rows = [["job", "side", "runs", "median", "least to most", "ratio", "peak MiB", "written MB", "WER", "command"]]
+    notes = []
     for job, sides in figures.items():
         for side, runs in sides.items():
             times = [run["seconds"] for run in runs]
             is_ours = side == "ours"
+            if steps := runs[0].get("timed_steps"):
+                notes.append(
+                    f"{job}: the peer's time is scaled from {steps} steps; the later ones reused encoder outputs."
+                )
             peak = _median(runs, "peak_bytes") / 2**20
             above = f" (+{peak - _median(runs, 'import_bytes') / 2**20:.0f})" if job == "merge" else ""
             rows.append(
@@ -31,14 +36,14 @@ def summary(figures: Figures, has_scores: bool) -> str:
                     str(len(runs)),
                     _time(median(times)),
                     f"{_time(min(times))} to {_time(max(times))}" if times[1:] else "",
-                    f"{ratio(sides):.2f}x" if is_ours else "",
+                    f"{ratio(sides):.2f}x" if is_ours and "peer" in sides else "",
                     f"{peak:.0f}{above}",
                     f"{_median(runs, 'written_bytes') / 1e6:.0f}",
                     f"{_wer(job, side, runs):.1f}" if has_scores and "wer" in runs[0] else "",
                     _time(_median(runs, "command_seconds")) if "command_seconds" in runs[0] else "",
                 ]
             )
-    return table(rows, right=range(2, 10))
+    return "\n".join([table(rows, right=range(2, 10)), *notes])
 
 
 def draw(figures: Figures, file: Path) -> None:

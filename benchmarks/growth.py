@@ -9,9 +9,9 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from ...core import Group, build_optimizer, freeze
-from ...recipes.classification.data import read_texts
-from ...recipes.common.cli.console import table
+from ..core import Group, build_optimizer, freeze
+from ..recipes.classification.data import read_texts
+from ..recipes.common.cli.console import table
 
 #: From a size and a scratch folder, the call to time.
 Preparer = Callable[[int, Path], Callable[[], object]]

@@ -1,0 +1,1 @@
+"""Frostline beside the usual tools. tools/benchmark.py runs them, and the wheel leaves them out."""
