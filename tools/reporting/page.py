@@ -58,8 +58,8 @@ def _setting(value: object) -> str:
 
 
 def _noise(best: Run, ranking: Ranking) -> list[str]:
-    """Whether the best run differs by more than noise from its start, from the next best, and from a plain run."""
-    others = [run for run in ranking.runs if run is not best]
+    """Whether the best run differs by more than noise from its start, from the next setting, and from a plain run."""
+    others = [group[0] for group in ranking.groups[1:]] or [run for run in ranking.runs if run is not best]
     rivals = [best.before, *others[:1], *[run for run in others[1:] if run.model == "plain"][:1]]
     paragraphs = []
     for rival in rivals:

@@ -58,8 +58,10 @@ def count(number: float) -> str:
 
 
 def figure(cell: str | float | None) -> str:
-    """A table's cell as text."""
-    return "-" if cell is None else f"{cell:.1f}" if isinstance(cell, float) else str(cell)
+    """A table's cell as text. A score below 1, such as a loss, keeps two digits."""
+    if isinstance(cell, float):
+        return f"{cell:.2g}" if 0 < abs(cell) < 1 else f"{cell:.1f}"
+    return "-" if cell is None else str(cell)
 
 
 def explain(error: BaseException, spell: Callable[[Hint], str]) -> str:

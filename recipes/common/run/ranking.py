@@ -7,10 +7,11 @@ from statistics import fmean
 
 import numpy as np
 
-from ....core.errors import InputError
+from ....core.errors import InputError, some
 from ....core.storage import store
 from ....core.storage.stored import Checkpoint
 from ..cli.commands import shortest_path
+from ..cli.console import figure
 from ..scoring import Metric, bootstrap
 from .comparing import loops_in, paired
 from .runs import Run, is_sweep, read_jobs
@@ -76,15 +77,12 @@ class Ranking:
         if not (winner := self.winner) or not self.ranked[1:]:
             return [f"There is no winner: {self.fault}"] if self.fault and self.runs[1:] else []
         name = winner.results["metric"].upper()
-        sentences = [f"The winner on valid is {winner.label}, with {name} {winner.score('valid'):.1f}."]
+        sentences = [f"The winner on valid is {winner.label}, with {name} {figure(winner.score('valid'))}."]
         if self.groups[0][1:] and self.groups[1:]:
-            sentences.append(f"It is the best seed of the setting with the best mean, {_mean(self.groups[0]):.1f}.")
+            sentences.append(f"It is the best seed of the setting with the best mean, {figure(_mean(self.groups[0]))}.")
         if self.tied is not None:
-            sentences.append(
-                f"Valid cannot tell it from the {len(self.tied)} marked as tied."
-                if self.tied
-                else "It beats every other by more than noise."
-            )
+            tied = some(run.label for run in self.tied)
+            sentences.append(f"Valid cannot tell it from {tied}." if tied else "It beats the rest by more than noise.")
         merges = [group for group in self.groups if group[0].model == "after" and "plain" in group[0].results]
         gains = (_order(group)[0] < _order([run.plain for run in group])[0] for group in merges if group[0].is_average)
         if merges and not any(gains):
