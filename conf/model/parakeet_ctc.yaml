@@ -1,4 +1,4 @@
-# python recipes/asr/train.py model=parakeet_ctc +freeze=encoder 'freeze.keep=[encoder.layers.-1]'
+# python recipes/asr/train.py model=parakeet_ctc +freeze=encoder 'freeze.keep=[encoder.layers.-4:]'
 family: parakeet_ctc
 name: nvidia/parakeet-ctc-0.6b
 lr: 5e-5

@@ -67,8 +67,8 @@ def first_loss(folder, window, positions, fit=True):
         return task.loss(next(iter(task.batches("test", Shard(), 0, 0))))[0].item(), plan
 
 
-def test_a_models_own_sinks_are_found_and_kept():
-    folder = timestamped_folder("stock", init_std=0.5, max_source_positions=500)
+def test_a_models_own_sinks_are_found_and_kept(tmp_path):
+    folder = timestamped_folder(tmp_path, init_std=0.5, max_source_positions=500)
     positions = torch.zeros(500, json.loads(Path(folder, "config.json").read_text())["d_model"])
     positions[[301, 417]] = 30 * torch.randn(2, positions.shape[1], generator=torch.Generator().manual_seed(0))
     full, _ = first_loss(folder, "full", positions)
@@ -78,8 +78,8 @@ def test_a_models_own_sinks_are_found_and_kept():
     assert first_loss(folder, "merged", positions, fit=False)[0] != pytest.approx(full, rel=1e-3)
 
 
-def test_a_model_whose_padding_cannot_be_merged_gets_it_whole():
-    folder = timestamped_folder("stock", init_std=1.5)
+def test_a_model_whose_padding_cannot_be_merged_gets_it_whole(tmp_path):
+    folder = timestamped_folder(tmp_path, init_std=1.5)
     positions = 30 * torch.randn(1500, json.loads(Path(folder, "config.json").read_text())["d_model"])
     merged, plan = first_loss(folder, "merged", positions)
     assert "not merged" in plan
