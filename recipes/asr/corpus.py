@@ -103,7 +103,7 @@ def load_clips(data: AsrDataConfig, splits: Collection[str], limits: Limits) -> 
 
     parts = find_parts(data, splits, demo)
     corpus = load_corpus(data, splits, parts, read, "clips", CHOOSERS[data.hold_out], partial(same_speech, digests))
-    log_what_is_familiar(corpus.splits)
+    log_what_is_familiar(corpus.splits, digests)
     if clips := [example.clip for examples in corpus.splits.values() for example in examples]:
         resampled = sum(c.rate != RATE for c in clips)
         mixed = sum(c.channels > 1 and c.channel is None for c in clips)

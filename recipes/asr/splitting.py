@@ -4,7 +4,6 @@ import logging
 import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from operator import attrgetter
 
 from ...core.errors import InputError
 from ..common.data.duplicates import text_key
@@ -104,9 +103,12 @@ def _is_copy(one: Example, other: Example) -> bool:
     return one.clip.seconds >= _SHORTEST_COPY_SECONDS and text_key(one.text) == text_key(other.text)
 
 
-def log_what_is_familiar(splits: Mapping[str, Sequence[Example]]) -> None:
+def log_what_is_familiar(splits: Mapping[str, Sequence[Example]], digests: Mapping[str, str]) -> None:
     """Other clips of a speaker or recording that trains are fair, but their score says nothing about new ones."""
-    kinds: dict[str, Callable[[Example], str]] = {"speakers": attrgetter("speaker"), "recordings": _recording_of}
+    kinds: dict[str, Callable[[Example], str]] = {
+        "speakers": lambda example: example.speaker,
+        "recordings": lambda example: digests[example.clip.path],
+    }
     for kind, name_of in kinds.items():
         known = set(map(name_of, splits.get("train", ()))) - {""}
         for split in ("valid", "test"):

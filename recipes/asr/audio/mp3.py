@@ -1,6 +1,7 @@
 """The frames of an MP3 file. libsndfile seeks in one by reading all that comes before, and then decodes noisily."""
 
 import mmap
+import os
 import re
 import struct
 from collections.abc import Sequence
@@ -16,20 +17,26 @@ _BIT_RATES = (
 _HEADER = re.compile(rb"\0*(\xff[\xe2\xe3\xf2\xf3\xfa\xfb]..)", re.DOTALL)
 #: In a first frame that describes the file: flags which say that a count of frames and one of bytes follow.
 _COUNTS = re.compile(rb"(?:Xing|Info)\0\0\0[\x03\x07\x0b\x0f](.{4})(.{4})", re.DOTALL)
+#: The same frame as LAME and ffmpeg write it, with the count of frames, and of the samples added at both ends.
+_LAME = re.compile(rb"(?:Xing|Info)\0\0\0\x0f(.{4}).{108}(?:LAME|Lav[cf]).{17}(.{3})", re.DOTALL)
 _TAG = re.compile(b"APETAGEX|LYRICSBEGIN")
 _FRAMES_BETWEEN_POINTS = 256
 #: A frame's samples overlap those of the two before it, and its bits may lie up to 511 bytes back.
 _OVERLAPPING_FRAMES = 2
 _RESERVOIR_FRAMES = 64
-#: In samples, the most that a decoder takes off a file's start.
-_MOST_DELAY = 4624
+#: In samples. A decoder takes its own delay and the encoder's off a file's start.
+_DECODER_DELAY = 529
+_MOST_DELAY = 4095 + _DECODER_DELAY
 _SLACK_BYTES = 4096
+_LEAST_MAPPED_BYTES = 1 << 20
 
 
 class Mp3:
     def __init__(self, path: str) -> None:
         with open(path, "rb", buffering=0) as stream:
-            self._content = content = mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
+            is_short = os.fstat(stream.fileno()).st_size < _LEAST_MAPPED_BYTES
+            content = stream.readall() if is_short else mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
+        self._content = content
         tag_size = sum(byte << 7 * (3 - n) for n, byte in enumerate(content[6:10]))
         self._start = 10 + tag_size if content[:3] == b"ID3" else 0
         first_frame = content[self._start : self._start + 2048]
@@ -40,6 +47,14 @@ class Mp3:
         self._first = self._start + (found.start(1) if found else 0)
         self._sizes = _frame_sizes(self._header[1], self._header[2] & 0x0C)
         self._samples = 1152 if self._header[1] & 8 else 576
+
+    def described(self) -> tuple[int, int, int] | None:
+        """Length, rate and channels, where LAME's tag gives them. To start a decoder takes longer than all else."""
+        if not (self._sizes and (tag := _LAME.match(self._content, self._first + _side_info_end(self._header)))):
+            return None
+        delay, padding = divmod(int.from_bytes(tag[2]), 4096)
+        length = int.from_bytes(tag[1]) * self._samples - delay - max(padding, _DECODER_DELAY)
+        return max(length, 0), _rate(self._header[1], self._header[2]), 1 if self._header[3] >> 6 == 3 else 2
 
     def is_joined(self) -> bool:
         """Whether more audio follows what the first frame describes."""
@@ -108,12 +123,16 @@ def _frame_sizes(version: int, rate_bits: int) -> dict[bytes, int]:
     is_later = not version & 8
     if not version or rate_bits == 0x0C:
         return {}
-    rate = (44_100, 48_000, 32_000)[rate_bits >> 2] >> (is_later + (not version & 16))
     sizes = {}
     for (index, bit_rate), no_checksum, padding, private in product(enumerate(_BIT_RATES[is_later], 1), *[(0, 1)] * 3):
         header = bytes([0xFF, version & ~1 | no_checksum, index << 4 | rate_bits | padding << 1 | private])
-        sizes[header] = (72_000 if is_later else 144_000) * bit_rate // rate + padding
+        sizes[header] = (72_000 if is_later else 144_000) * bit_rate // _rate(version, rate_bits) + padding
     return sizes
+
+
+def _rate(second: int, third: int) -> int:
+    """From those bytes of a header. MPEG-2 halves the rates, and MPEG-2.5 does so again."""
+    return (44_100, 48_000, 32_000)[third >> 2 & 3] >> ((not second & 8) + (not second & 16))
 
 
 def _side_info_end(frame: bytes) -> int:

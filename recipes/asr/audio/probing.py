@@ -85,6 +85,8 @@ def _whole_or_fault(path: str) -> Clip | str:
 
 
 def _measure(path: str) -> Clip:
+    if path.endswith(".mp3") and (found := (mp3 := Mp3(path)).described()) and (whole := _indexed(path, mp3, *found)):
+        return whole
     try:
         with opened(path) as file:
             if whole := _by_libsndfile(path, file):
@@ -102,10 +104,8 @@ def _measure(path: str) -> Clip:
 def _by_libsndfile(path: str, file: soundfile.SoundFile) -> Clip | None:
     """None where it cannot tell the length."""
     if file.format == "MP3":
-        if (mp3 := Mp3(path)).is_joined():
-            raise InputError(f"{path} {headers.JOINED}")
-        if index := mp3.index(file.frames):
-            return Clip(path, 0, index[0], file.samplerate, file.channels, seek_points=index[1])
+        if whole := _indexed(path, mp3 := Mp3(path), file.frames, file.samplerate, file.channels):
+            return whole
         if not mp3.states_its_length:
             return _counted(path, file)
     elif fault := headers.find_fault(path, file):
@@ -118,6 +118,13 @@ def _by_libsndfile(path: str, file: soundfile.SoundFile) -> Clip | None:
     # Without seeking, each segment of a long recording would be decoded from its start.
     is_slow = not file.seekable() and file.frames > 60 * file.samplerate and ffmpeg.is_installed()
     return Clip(path, 0, file.frames, file.samplerate, file.channels, needs_ffmpeg=is_slow, scale=scale)
+
+
+def _indexed(path: str, mp3: Mp3, frames: int, rate: int, channels: int) -> Clip | None:
+    if mp3.is_joined():
+        raise InputError(f"{path} {headers.JOINED}")
+    index = mp3.index(frames)
+    return Clip(path, 0, index[0], rate, channels, seek_points=index[1]) if index else None
 
 
 def _counted(path: str, file: soundfile.SoundFile) -> Clip | None:

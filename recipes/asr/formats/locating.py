@@ -4,7 +4,7 @@ import logging
 import os
 import re
 from collections.abc import Sequence
-from functools import cache, lru_cache
+from functools import lru_cache
 from pathlib import Path
 
 from ....core.errors import InputError, some
@@ -22,7 +22,7 @@ class Locator:
 
     def __init__(self, source: Source, sample: Sequence[str], root: str | None) -> None:
         self._listing = lru_cache(64)(_listing)
-        self.find = cache(self._find)
+        self._found: dict[str, str] = {}
         relative = [written for written in sample if not os.path.isabs(os.path.expanduser(written.strip()))]
         self.base = self._choose(source, list(dict.fromkeys(relative)), root) if relative else str(source.folder)
 
@@ -47,9 +47,11 @@ class Locator:
         log.info("The audio of the manifest in %s was found under %s.", source.folder, best[0])
         return best[0]
 
-    def _find(self, written: str) -> str:
+    def find(self, written: str) -> str:
         """The path as it would be, if there is no such file."""
-        return self._under(self.base, written) or os.path.join(self.base, _tidy(written))
+        if written not in self._found:
+            self._found[written] = self._under(self.base, written) or os.path.join(self.base, _tidy(written))
+        return self._found[written]
 
     def _under(self, base: str, written: str) -> str | None:
         # Backslashes and stray spaces count only if the file has them.

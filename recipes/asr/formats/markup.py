@@ -10,6 +10,8 @@ from .sounds import is_sound
 
 #: Stands where something was taken out, until the sides are joined. No checked text holds it.
 _GAP = "\0"
+#: Most transcripts are only this, and all markup needs some other character.
+_PLAIN = re.compile(r"""[\w\s.,;!?'"’-]*""")
 _ENTITY = re.compile(r"&(?:amp;)*(#?\w+;)")
 _ATTRIBUTES = r"""(?:\s+[\w:-]+=(?:"[^"<>]*"|'[^'<>]*'|[^\s<>]+))*\s*/?"""
 #: May stand inside a word, so it leaves no gap.
@@ -39,6 +41,8 @@ _LEAST_LABELLED_CUES = 3
 
 def spoken(text: str) -> str:
     """Without its markup. A text that has none is returned as it is."""
+    if _PLAIN.fullmatch(text):
+        return text
     marked = _NUMBERED_SPEAKER.sub(_GAP, _without_tags(text))
     marked = _without_notes(marked)
     return text if marked == text else _closed(marked)

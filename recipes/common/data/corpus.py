@@ -1,9 +1,11 @@
 """A job's train, valid and test examples, all checked before it starts."""
 
+import gc
 import hashlib
 import logging
 import random
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import compress
 from typing import Any, Generic, Protocol, TypeVar
@@ -17,6 +19,7 @@ from .sources import Part
 log = logging.getLogger(__name__)
 
 _MOST_FAULTS_SHOWN = 200
+_MANY_OBJECTS = 100_000
 
 
 class Example(Protocol):
@@ -223,12 +226,26 @@ def _without_leaks(examples: Mapping[str, list[ExampleT]], find_leaks: LeakFinde
 
 def _read_part(part: Part, read: Callable[[Any], Reading[ExampleT]]) -> Reading[ExampleT]:
     whole = Reading[ExampleT]()
-    with located(part.key):
+    with located(part.key), _without_garbage_collection():
         for piece in part.pieces:
             whole.extend(read(piece))
     if part.name:
         whole.examples = [replace(example, set_name=part.name) for example in whole.examples]  # type: ignore[type-var]
     return whole
+
+
+@contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """Examples are many and form no cycles. The collector would walk them, and all of torch, again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if gc.get_count()[0] > _MANY_OBJECTS:
+            gc.freeze()  # reference counts still free them
+        if was_enabled:
+            gc.enable()
 
 
 def _checked_shares(given: object, parts: Sequence[Part]) -> dict[str, float]:

@@ -8,11 +8,11 @@ import zlib
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
 from ....core.storage.atomic import replacing
-from ....core.storage.stored import file_digest
 from ..cli.console import progress
 from .cache import cache_root
 
@@ -20,7 +20,9 @@ from .cache import cache_root
 _RUN = 256
 #: File times are coarse, so a file that is any younger could change again and keep them.
 SETTLED_SECONDS = 2
-DIGEST_LENGTH = 32
+#: In bytes. On smaller files, threads only contend for the GIL.
+_LARGE_FILE = 1 << 20
+_LENGTH = 32
 
 
 def digest_of(*parts: object) -> str:
@@ -28,7 +30,7 @@ def digest_of(*parts: object) -> str:
 
 
 def digests_of(paths: Iterable[str]) -> dict[str, str]:
-    return remembered(paths, lambda path: file_digest(Path(path))[:DIGEST_LENGTH], "sha256", "hashing files")
+    return remembered(paths, _file_digest, "sha256", "hashing files")
 
 
 def remembered(paths: Iterable[str], find: Callable[[str], Any], kind: str, label: str) -> dict[str, Any]:
@@ -39,35 +41,49 @@ def remembered(paths: Iterable[str], find: Callable[[str], Any], kind: str, labe
             runs.append([])
         runs[-1].append(path)
     found: dict[str, Any] = {}
-    unknown = []
     with progress(label, sum(map(len, runs))) as update, ThreadPoolExecutor(4) as pool:
         for run in filter(None, runs):
-            stamps = list(map(_stamp, run))
-            memo = cache_root() / "files" / digest_of(kind, run, stamps)
+            changed, modified, sizes = zip(*map(_stamp, run), strict=True)
+            memo = cache_root() / "files" / digest_of(kind, run, changed, modified, sizes)
             try:
                 found.update(zip(run, json.loads(zlib.decompress(memo.read_bytes())), strict=True))
             except (OSError, ValueError, zlib.error):
-                is_settled = max(changed for changed, *_ in stamps) < time.time_ns() - SETTLED_SECONDS * 1e9
-                unknown.append((run, memo if is_settled else None))
-            update(len(found), "")
-        for own in pool.map(lambda task: _find_and_store(find, *task), unknown):
-            found |= own
-            update(len(found), "")
+                is_settled = max(changed) < time.time_ns() - SETTLED_SECONDS * 1e9
+                _read_ahead(compress(run, sizes))
+                mapped = pool.map(find, run) if sum(sizes) > _LARGE_FILE * len(run) else map(find, run)
+                for path, value in zip(run, mapped, strict=True):
+                    found[path] = value
+                    update(len(found), "")
+                if is_settled:
+                    _store(memo, [found[path] for path in run])
     return found
 
 
-def _stamp(path: str) -> tuple[int, ...]:
+def _file_digest(path: str) -> str:
+    """hashlib.file_digest would clear a buffer several times as large as a clip."""
+    digest = hashlib.sha256()
+    with open(path, "rb", buffering=0) as stream:
+        while block := stream.read(1 << 16):
+            digest.update(block)
+    return digest.hexdigest()[:_LENGTH]
+
+
+def _stamp(path: str) -> tuple[int, int, int]:
     """A file cannot be written without a new ctime."""
     try:
         status = os.stat(path)
     except (OSError, ValueError):
-        return (0,)
+        return 0, 0, 0
     return status.st_ctime_ns, status.st_mtime_ns, status.st_size
 
 
-def _find_and_store(find: Callable[[str], Any], paths: list[str], memo: Path | None) -> dict[str, Any]:
-    found = list(map(find, paths))
-    if memo:
-        with suppress(OSError), replacing(memo, writer=str(os.getpid()), durable=False) as draft:
-            draft.write_bytes(zlib.compress(json.dumps(found).encode(), 1))  # for its checksum
-    return dict(zip(paths, found, strict=True))
+def _read_ahead(paths: Iterable[str]) -> None:
+    """Asks the system for their beginnings at once, so that no read waits for the disk alone."""
+    for path in paths if hasattr(os, "posix_fadvise") else ():
+        with suppress(OSError), open(path, "rb", buffering=0) as stream:
+            os.posix_fadvise(stream.fileno(), 0, _LARGE_FILE, os.POSIX_FADV_WILLNEED)
+
+
+def _store(memo: Path, values: list[Any]) -> None:
+    with suppress(OSError), replacing(memo, writer=str(os.getpid()), durable=False) as draft:
+        draft.write_bytes(zlib.compress(json.dumps(values).encode(), 1))  # for its checksum

@@ -50,6 +50,7 @@ def test_segments_of_an_mp3_are_exact_and_silent(kind, capfd, monkeypatch):
     whole = record("a.mp3", rate, channels, 400_000, **options)
     write("tagged.mp3", ID3 + Path("a.mp3").read_bytes() + b"TAG" + bytes(125))
     for name in ("a.mp3", "tagged.mp3"):
+        assert audio.Prober().clip(name) == audio.Clip(name, 0, len(whole), rate, channels)
         for start, part in segments(name):
             np.testing.assert_allclose(part, whole[start : start + 3000], atol=1e-6)
     assert not capfd.readouterr().err
