@@ -125,3 +125,14 @@ def test_scoring_that_runs_out_of_memory_gives_advice_and_other_faults_stay(smok
             script("asr/evaluate", "run=run")
     train("resume=run")
     assert saved_steps("run") == [2]
+
+
+@pytest.mark.cuda
+def test_adapters_train_and_decode_on_weights_in_16_bits(smoke):
+    settings = ["+adapter=lora", "trainer.stop_at=2", "trainer.save_every=9"]
+    smoke(*settings, "trainer.device=cuda", "trainer.precision=bf16", "trainer.validate_every=2", "hydra.run.dir=run")
+    smoke(*settings, "trainer.device=cpu", "hydra.run.dir=cpu")
+    rows = [lines(f"{run}/metrics.jsonl")[-1] for run in ("run", "cpu")]
+    assert "valid/wer" in rows[0]
+    assert rows[0]["train/loss"] == pytest.approx(rows[1]["train/loss"], rel=0.02)
+    assert all("lora_" in name for name in changed(read_weights("run"), read_weights("cpu")))
