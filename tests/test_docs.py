@@ -13,6 +13,7 @@ from whispers import timestamped_folder
 
 from frostline import core
 from frostline.recipes.asr.demos import smoke
+from frostline.recipes.asr.labelling.schema import LabelKeys
 from frostline.recipes.asr.schema import AsrConfig, TranscribeKeys
 from frostline.recipes.common.schema import AveragingKeys
 from frostline.recipes.translation.data import smoke as text_smoke
@@ -82,6 +83,8 @@ def test_the_examples_run(train, page, request):
         script, arguments = words[place], words[place + 1 :]
         if script.endswith("/train.py"):
             arguments = shortened(script.split("/")[1], arguments)
+        if script.endswith("/label.py"):
+            arguments = [*(word for word in arguments if "model=" not in word), f"model.name={timestamped_folder('m')}"]
         if words[0] == "torchrun":
             run_python(
                 "-m",
@@ -115,7 +118,7 @@ def test_the_api_page_has_each_public_name_with_its_signature(name):
     assert f"`{text}`" in (ROOT / "docs/api.md").read_text("utf-8")
 
 
-@pytest.mark.parametrize("schema", [AsrConfig, TranslationConfig, AveragingKeys, TranscribeKeys])
+@pytest.mark.parametrize("schema", [AsrConfig, TranslationConfig, AveragingKeys, TranscribeKeys, LabelKeys])
 def test_every_config_key_is_documented(schema):
     text, config = "".join(page.read_text("utf-8") for page in PAGES), asdict(schema())
     keys = [f"{section}.{key}" for section, values in config.items() if isinstance(values, dict) for key in values]

@@ -6,6 +6,7 @@ from functools import partial
 from importlib import import_module
 
 from ..core.errors import InputError, did_you_mean
+from ..recipes.asr.labelling import recipe as labelling
 from ..recipes.common.cli.console import print_error
 from ..recipes.common.entry import run_command
 from ..recipes.common.recipe import Recipe
@@ -40,6 +41,7 @@ def main(argv: list[str] | None = None) -> int:
         jobs = _jobs(recipe)
         commands |= {f"{job} {name}": (call, _JOBS.get(job, "")) for job, (call, _) in jobs.items()}
         commands |= {job: command for job, command in jobs.items() if job not in _JOBS}  # only this task has it
+    commands["label"] = labelling.command, labelling.HELP.partition(".")[0]
     return _dispatch("frostline", commands | _tools(), argv)
 
 

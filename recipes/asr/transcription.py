@@ -58,7 +58,7 @@ def find_recordings(config: TranscribeConfig) -> Recordings:
     named = config.audio if isinstance(config.audio, list) else [config.audio]
     if not named or None in named:
         raise InputError("Name what to transcribe: audio=FILE_OR_FOLDER.")
-    found = [pair for name in named for pair in _inside(expanded(str(name)))]
+    found = [pair for name in named for pair in recordings_in(expanded(str(name)))]
     if config.out is None and config.format in SUBTITLES and len(found) > 1:
         raise InputError(
             f"format={config.format} is a file for each recording, and there are {len(found)}. Add out=FOLDER."
@@ -66,7 +66,7 @@ def find_recordings(config: TranscribeConfig) -> Recordings:
     return Recordings([file for file, _ in found], {} if config.out is None else _outputs(found, config))
 
 
-def _inside(path: Path) -> list[tuple[str, Path]]:
+def recordings_in(path: Path) -> list[tuple[str, Path]]:
     """Each recording, and its name below what the user gave."""
     if not path.exists():
         raise InputError(f"audio: {path} does not exist.")

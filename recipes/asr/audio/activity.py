@@ -37,9 +37,20 @@ def _active_times(samples: Samples) -> NDArray[np.float64]:
     """In seconds, the middle of each stretch that stands out from the background."""
     if len(samples) <= _LEAST_PAUSE * RATE:
         return np.empty(0)
+    levels = band_levels(samples)
+    threshold = np.maximum(np.percentile(levels, 20, 0) + _ABOVE_BACKGROUND, levels.max() - _BELOW_PEAK)
+    return times_of(levels)[(levels > threshold).any(1)]
+
+
+def band_levels(samples: Samples) -> NDArray[np.float64]:
+    """In dB as (stretches, bands). A stretch lasts 160 ms, and one begins every 20 ms."""
     frames = samples[: len(samples) // _FRAME * _FRAME].reshape(-1, _FRAME)
     power = np.abs(np.fft.rfft(frames * np.hanning(_FRAME))) ** 2
     bands = power[:, 4:76].reshape(len(frames), -1, 9).mean(-1)  # 200 to 3800 Hz
-    levels = 10 * np.log10(np.lib.stride_tricks.sliding_window_view(bands, _FRAMES_SMOOTHED, 0).mean(-1) + _FLOOR)
-    threshold = np.maximum(np.percentile(levels, 20, 0) + _ABOVE_BACKGROUND, levels.max() - _BELOW_PEAK)
-    return (np.flatnonzero((levels > threshold).any(1)) + _FRAMES_SMOOTHED / 2) * _FRAME / RATE
+    smoothed = np.lib.stride_tricks.sliding_window_view(bands, _FRAMES_SMOOTHED, 0).mean(-1)
+    return np.asarray(10 * np.log10(smoothed + _FLOOR))
+
+
+def times_of(levels: NDArray[np.float64]) -> NDArray[np.float64]:
+    """In seconds, the middle of each stretch."""
+    return (np.arange(len(levels), dtype=float) + _FRAMES_SMOOTHED / 2) * _FRAME / RATE

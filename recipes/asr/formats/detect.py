@@ -7,6 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from ....core.errors import InputError, some
+from ...common.cli.commands import recipe_command, shortest_path
+from ...common.cli.overrides import argument
 from ...common.data.tables import UnknownColumnsError
 from ...common.data.text_files import TextFile
 from ..audio import SUFFIXES
@@ -21,6 +23,8 @@ def open_source(path: Path, columns: Columns) -> Source:
     if path.is_dir():
         return _folder(path, columns)
     name = path.name.removesuffix(".gz")
+    if path.name.lower().endswith(SUFFIXES):
+        raise InputError(f"{path} is an audio file. To make a corpus of it: {label_command('audio', path)}")
     if name == kaldi.FILES[0] or (name in kaldi.FILES and kaldi.find(path.parent, kaldi.FILES[0])):
         return kaldi.read(path.parent)
     if path.name.endswith(folders.CHAPTER):
@@ -52,6 +56,10 @@ def open_audio(path: Path, columns: Columns) -> Source:
             named = ((number, line) for number, line in lines if line.lower().endswith(SUFFIXES))  # not any header
             return Source("list of audio", (Row(str(path), number, line, "") for number, line in named), path.parent)
         return table.read(path, columns, needs_text=False)
+
+
+def label_command(key: str, path: Path) -> str:
+    return f"{recipe_command('asr', 'label')} {argument(key, shortest_path(path))} out=labels.jsonl"
 
 
 def _folder(folder: Path, columns: Columns) -> Source:
@@ -106,6 +114,7 @@ def _folder(folder: Path, columns: Columns) -> Source:
     raise InputError(
         f"{folder} holds no transcripts: no table, wav.scp, STM file or *.trans.txt, "
         "and no audio with a .txt, .lab, .srt or .vtt of its name."
+        + (f"\nTo have a model write them: {label_command('audio', folder)}" if recordings else "")
     )
 
 

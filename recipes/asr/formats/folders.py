@@ -17,6 +17,8 @@ from .rows import Row, Source
 log = logging.getLogger(__name__)
 
 CHAPTER = ".trans.txt"
+CLIPS_WITH_TEXT = "clips with a .txt or .lab beside each"
+NO_TRANSCRIPT = "it has no .txt or .lab beside it"
 # Audacity writes seconds with a fraction, and HTK ten-millionths of one.
 _TIMED = re.compile(r"(\d+[.,]\d+\s+\d+[.,]\d+|\d+\s+\d{5,})\s+\S")
 _TRANSCRIPTS = (".txt", ".lab")
@@ -52,6 +54,12 @@ def has_transcripts(files: Iterable[str]) -> bool:
     return any(clips and texts for clips, texts in _by_stem(files).values())
 
 
+def transcripts_in(folder: Path) -> dict[str, str]:
+    """The name of each audio file that has a transcript beside it -> that file's name. A .txt comes before a .lab."""
+    found = _by_stem(sorted(os.listdir(folder))).values()
+    return {clip: texts[-1] for clips, texts in found for clip in clips if texts}
+
+
 def clips_with_text(folder: Path) -> Source:
     def rows() -> Iterator[Row | str]:
         lone = []
@@ -63,7 +71,7 @@ def clips_with_text(folder: Path) -> Source:
         if lone:
             log.warning("%d text files have no clip of their name, and are left out: %s", len(lone), some(lone, 3))
 
-    return Source("clips with a .txt or .lab beside each", rows(), folder, ())
+    return Source(CLIPS_WITH_TEXT, rows(), folder, ())
 
 
 def _by_stem(files: Iterable[str]) -> dict[str, tuple[list[str], list[str]]]:
@@ -81,7 +89,7 @@ def _by_stem(files: Iterable[str]) -> dict[str, tuple[list[str], list[str]]]:
 def _with_text(clip: str, parent: Path, clips: list[str], texts: list[str]) -> Row | str:
     where = parent / os.path.basename(clip)
     if not texts:
-        return f"{where}: it has no .txt or .lab beside it"
+        return f"{where}: {NO_TRANSCRIPT}"
     if where.name != clips[0]:
         return f"{where}: its transcript already belongs to {clips[0]}; keep one clip"
     try:

@@ -14,8 +14,8 @@ from ...common.data.corpus import Reading
 from ...common.data.tables import chosen_columns
 from ..audio import Clip, Prober
 from ..audio.probing import PastTheEndError
-from . import markup
-from .detect import open_audio, open_source
+from . import folders, markup
+from .detect import label_command, open_audio, open_source
 from .locating import Locator
 from .rows import COMMAND_ADVICE, Dropped, Row, Source
 from .table import ROLES
@@ -44,6 +44,7 @@ _ADVICE = {
         "If the rows without text are clips of noise, data.keep_empty=true keeps them, to teach silence."
     ),
 }
+_TOO_LONG = "cut it into segments"
 _PATH_ADVICE = (
     "Relative paths were tried from the manifest's folder, its clips/ and wavs/, the folders above it and the "
     "working folder. If the audio is elsewhere, pass data.root=FOLDER."
@@ -117,6 +118,10 @@ def read_manifest(path: Path, limits: Limits, columns: object = None, root: str 
     advice = [text for cause, text in _ADVICE.items() if any(map(re.compile(cause).search, reading.faults))]
     if not reading.examples and any(fault.endswith("does not exist") for fault in reading.faults):
         advice.append(_PATH_ADVICE)
+    is_long = any(_TOO_LONG in fault for fault in reading.faults)
+    if is_long or any(fault.endswith(folders.NO_TRANSCRIPT) for fault in reading.faults):
+        command = label_command("audio" if source.format == folders.CLIPS_WITH_TEXT else "data.train", path)
+        advice.append(f"To have a model cut long recordings and their text, and label audio that has none: {command}")
     reading.advice = "\n".join(advice)
     return reading
 
@@ -164,8 +169,7 @@ def _clip_of(row: Row, locator: Locator, prober: Prober, limits: Limits) -> Clip
         raise _MisfitError(f"the segment has only {clip.frames} samples; check the unit of its times")
     if clip.seconds > limits.seconds and limits.needs_text:
         raise _MisfitError(
-            f"{clip.path} lasts {clip.seconds:.2f} s, past the model's {limits.seconds:g} s window; "
-            "split it, or give rows an offset and a duration"
+            f"{clip.path} lasts {clip.seconds:.2f} s, past the model's {limits.seconds:g} s window; {_TOO_LONG}"
         )
     return clip
 
