@@ -17,7 +17,7 @@ from ..freezing.half_precision import exact
 from . import store
 from .atomic import draft_of, replacing, sync
 from .blocks import CODES, lay_out
-from .digests import bytes_of, content_digest as content_digest, digest_as
+from .digests import bytes_of, digest_as
 from .stored import FORMAT, Checkpoint, Contents, file_digest, meta_checksum, note_intact
 
 Writer = Callable[[Path], object]

@@ -45,7 +45,6 @@ class FitPlan:
     def __post_init__(self) -> None:
         self.index = Names(self.task.model)
         self.shard = current_shard()
-        self.layout = self.sharding
         self.batches = self.task.batch_count("train")
         self.precision = Precision(self.task.model, self.options.precision)
         self.progress = self._starting_point()

@@ -38,7 +38,7 @@ def choose_metric(config: AsrConfig, corpus: Corpus[Any]) -> Metric:
     if config.selfsup.enabled:
         from .selfsup.model import MaskedPrediction
 
-        return MaskedPrediction(config.selfsup.codebook)
+        return MaskedPrediction(config.selfsup)
     from .corpus import scorer_for
 
     return scorer_for(corpus)

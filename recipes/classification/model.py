@@ -11,8 +11,8 @@ from torch import Tensor
 from torch.nn import functional
 from transformers import AutoConfig, AutoModelForSequenceClassification
 
-from ...core import read_weights
 from ...core.errors import InputError, did_you_mean, some
+from ...core.loading.reader import open_weights
 from ..common.data.corpus import Corpus, listing
 from ..common.models.auto import AutoModel, with_module, with_output
 from ..common.models.base import Batch, Published
@@ -198,7 +198,7 @@ class Classifier(AutoModel[Example]):
         pooler = getattr(self.module.base_model, "pooler", None)
         if pooler is None or not [*pooler.parameters()] or self.config.init or source.run:
             return heads
-        has_pooler = not self.config.model.pretrained or any("pooler." in key for key in read_weights(source.weights()))
+        has_pooler = not self.config.model.pretrained or any("pooler." in key for key in open_weights(source.weights()))
         return heads if has_pooler else [f"{body}.pooler", *heads]
 
     def _check_labels(self, corpus: Corpus[Example]) -> None:

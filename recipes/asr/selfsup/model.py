@@ -21,7 +21,7 @@ from ..audio.features import HOP, LogMel
 from ..batches import read_example, seconds_of
 from ..ctc.conformer import Encoder, subsampled
 from ..formats.manifest import Example, Limits
-from ..schema import AsrConfig
+from ..schema import AsrConfig, SelfsupConfig
 from .bestrq import STACK, Quantizer, draw_mask, masked
 
 #: Longer recordings are cut into equal pieces.
@@ -31,7 +31,7 @@ _STATES_A_SECOND = RATE / HOP / STACK
 
 @dataclass
 class MaskedPrediction(Metric):
-    codebook: int
+    settings: SelfsupConfig
     name = "loss"
 
     def totals(self, rows: Sequence[Row]) -> Totals:
@@ -44,8 +44,13 @@ class MaskedPrediction(Metric):
         return {
             "loss": totals["loss"] / totals["masked"],
             "accuracy": 100 * totals["right"] / totals["masked"],
-            "codebook_used": 100 * used / self.codebook,
+            "codebook_used": 100 * used / self.settings.codebook,
         }
+
+    def annotations(self) -> dict[str, Any]:
+        """Losses under other masks or codes cannot be compared."""
+        own = self.settings
+        return {"signature": {"loss": f"codebook:{own.codebook}|share:{own.mask_share}|seconds:{own.mask_seconds}"}}
 
 
 class SelfsupModel(Model[Example]):

@@ -59,7 +59,7 @@ class WhisperBatcher(ClipBatcher):
         batch = load(store)
         assert isinstance(batch, WhisperBatch)
         targets = [self._timestamped(*pair, seed) for pair in zip(batch.examples, batch.targets, strict=True)]
-        return replace(batch, targets=targets, long_window=None if window is None else self._long_window(seed, window))
+        return replace(batch, targets=targets, long_window=None if window is None else self.long_window(seed, window))
 
     def _timestamped(self, example: Example, target: DecoderTarget, seed: str) -> DecoderTarget:
         *words, end = target.tokens
@@ -70,7 +70,7 @@ class WhisperBatcher(ClipBatcher):
         tokens = [self.text.timestamp_at(0), *words, self.text.timestamp_at(example.clip.seconds), end]
         return replace(target, tokens=tokens, with_timestamps=True)
 
-    def _long_window(self, seed: str, number: int) -> WhisperBatch:
+    def long_window(self, seed: str, number: int) -> WhisperBatch:
         """There are few, so their kinds take turns: a third have no timestamp tokens, and half have previous text."""
         assert self.concatenator is not None
         turn = number + random.Random(seed).randrange(6)

@@ -55,6 +55,9 @@ _CLIPS_FOR_LANGUAGE = 8
 _SURE = 0.5
 #: A model whose best language is less than so many times as likely as a blind guess knows none.
 _BETTER_THAN_BLIND = 3
+#: Where a clip's cross-attention keys and values take more bytes than this, a CPU scores only so many clips at once.
+_BULKY_CLIP = 50e6
+_BULKY_BATCH = 4
 _LOOP = "Hypotheses that repeated without end, and were cut"
 _DOUBTED = "Recordings whose language is in doubt, which data.language=CODE settles"
 
@@ -186,7 +189,16 @@ class WhisperModel(Model[Example]):
         self.batcher = replace(self.batcher, view=self._window(self.config.model.window))
 
     def loaders(self, corpus: Corpus[Example], split: str, size: int, seed: str | None) -> list[Loader]:
-        return self.batcher.plan(split, seed)
+        batcher = self.batcher
+        is_bulky = self._bytes(2 * self.module.config.decoder_layers * self.text.frames) > _BULKY_CLIP
+        if split != "train" and is_bulky and batcher.view.merging is None and self.device.type == "cpu":
+            batcher = replace(batcher, data=replace(batcher.data, batch_size=min(size, _BULKY_BATCH)))
+        return batcher.plan(split, seed)
+
+    def largest_batch(self, corpus: Corpus[Example], size: int) -> WhisperBatch:
+        batch = super().largest_batch(corpus, size)
+        assert isinstance(batch, WhisperBatch)
+        return replace(batch, long_window=self.batcher.long_window("trial", 0) if self.batcher.concatenator else None)
 
     def loss(self, batch: WhisperBatch) -> tuple[Tensor, int]:
         summed, count = self._loss(batch)
@@ -208,7 +220,7 @@ class WhisperModel(Model[Example]):
 
     def predict(self, batch: WhisperBatch) -> list[str]:
         encoder_input = self.module.encode(self.encoder_input(batch))
-        codes = [example.language or self.language[0] for example in batch.examples]
+        codes = list(map(self._language_of_example, batch.examples))
         if not all(codes):
             known, probs = languages.probs(self.module, self.text, encoder_input)
             codes = [code or known[best] for code, best in zip(codes, probs.argmax(-1).tolist(), strict=True)]

@@ -11,7 +11,7 @@ import torch
 
 from ....core.freezing.modes import modes_restored
 from ....core.names import Names
-from ....core.storage.writing import content_digest
+from ....core.storage.digests import content_digest
 from ....core.training.precision import Precision
 from ....core.training.ranks import current_shard, gather, on_rank_zero
 from ...common.cli.console import progress

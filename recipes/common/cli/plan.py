@@ -3,11 +3,11 @@
 import math
 from collections.abc import Sequence
 
-from ....core import FreezeSchedule
+from ....core import FitPlan, FreezeSchedule
+from ....core.freezing.half_precision import exact
 from ....core.freezing.holds import frozen_by_user
 from ....core.names import Names
 from ....core.selectors import cover
-from ....core.training.loop import Run
 from ....core.training.precision import Precision
 from .console import count, table
 
@@ -16,7 +16,7 @@ _OPTIMIZER_STATES = {"SGD": 1, "RMSprop": 1, "Adagrad": 1, "Muon": 1, "Adafactor
 _AVERAGES = {"ema": 1, "window": 2, "cumulative": 2}
 
 
-def plan(run: Run, about: Sequence[str], cache: str | None) -> str:
+def plan(run: FitPlan, about: Sequence[str], cache: str | None) -> str:
     """``about`` describes the model and the data."""
     index = run.index
     groups = {id(parameter): group for group in run.optimizer.param_groups for parameter in group["params"]}
@@ -46,10 +46,10 @@ def plan(run: Run, about: Sequence[str], cache: str | None) -> str:
     )
 
 
-def _steps(run: Run) -> str:
+def _steps(run: FitPlan) -> str:
     mixed = Precision(run.task.model, run.options.precision)
     start = f"{run.progress.step} to " if run.progress.step else ""
-    ranks = f", {run.shard.size} {'shards' if run.layout else 'ranks'}" if run.shard.size > 1 else ""
+    ranks = f", {run.shard.size} {'shards' if run.sharding else 'ranks'}" if run.shard.size > 1 else ""
     average = f"; {run.average.kind} average" if run.average else ""
     parameters = run.index.parameters.values()
     training = count(sum(parameter.numel() for parameter in parameters if parameter.requires_grad))
@@ -59,13 +59,13 @@ def _steps(run: Run) -> str:
     )
 
 
-def _disk(run: Run) -> str:
+def _disk(run: FitPlan) -> str:
     options = run.options
     left = [stage for start, stage in run.freezing.stages.items() if run.progress.step < start < run.total]
     now = run.freezing.at(run.progress.step)
     thawing = {name for stage in left for name in now.keys() - stage.keys()}
     training = sum(p.nbytes for name, p in run.index.parameters.items() if p.requires_grad or name in thawing)
-    frozen = sum(tensor.nbytes for tensor in run.index.unique().values()) - training
+    frozen = sum(exact(tensor).nbytes for tensor in run.index.unique().values()) - training
     copies = (
         1 + _OPTIMIZER_STATES.get(type(run.optimizer).__name__, 2) + (_AVERAGES[run.average.kind] if run.average else 0)
     )

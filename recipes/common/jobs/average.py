@@ -45,6 +45,7 @@ from ..schema import SPLITS
 from ..task import Task
 from . import merge_choice
 from .infer import load_task
+from .memory import advice_on_memory
 from .merge_choice import Choice
 
 log = logging.getLogger(__name__)
@@ -55,7 +56,11 @@ _FREE_IN_A_SOUP = ("model.name", "model.lr", "model.dropout", "model.layerdrop",
 
 def average(origin: JobSpec, runs: list[RunFolder], job: Job, recipe: Recipe) -> JobResult:
     config = origin.config
-    with workspace(origin, job) as (device, tracker), tempfile.TemporaryDirectory() as scratch:
+    with (
+        workspace(origin, job) as (device, tracker),
+        advice_on_memory(config),
+        tempfile.TemporaryDirectory() as scratch,
+    ):
         if config.keymap.skip:
             raise InputError("keymap.skip has no effect on an average, which covers every tensor.")
         task = load_task(config, runs[0].last_checkpoint(), recipe, SPLITS, device)

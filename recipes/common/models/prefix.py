@@ -15,8 +15,8 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from ....core.freezing.modes import modes_restored
+from ....core.storage.digests import content_digest
 from ....core.storage.store import expanded
-from ....core.storage.writing import content_digest
 from ..data.cache import cache_root
 from ..data.digests import digest_of
 from ..schema import CacheConfig

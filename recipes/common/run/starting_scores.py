@@ -4,7 +4,7 @@ import json
 import logging
 
 from ....core.names import Names
-from ....core.storage.writing import content_digest
+from ....core.storage.digests import content_digest
 from ....core.training.evaluation import Evaluation
 from ....core.training.precision import Precision
 from ....core.training.ranks import on_rank_zero
