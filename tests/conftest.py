@@ -38,7 +38,8 @@ def isolated(tmp_path_factory):
         # Results are compared bit for bit across processes, which needs one way of summing.
         patch.setenv("OMP_NUM_THREADS", "1")
         torch.set_num_threads(1)
-        with mock.patch.dict(os.environ, PYTHONPATH=str(ROOT)):  # so that it can preload Frostline
+        paths = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+        with mock.patch.dict(os.environ, PYTHONPATH=paths):  # so that it can preload Frostline
             forkserver.ensure_running()
         yield
 

@@ -82,9 +82,9 @@ class ParallelLoss:
             self._module = _LossModule(self._task)  # the earlier wrapper's hooks must go before new ones are added
             # DDP must look for unused parameters (layer drop leaves some), and complains if it finds none.
             self._module.unused = nn.Parameter(torch.zeros(1, device=self._device))
-            self._module = DistributedDataParallel(
-                self._module, find_unused_parameters=True, forward_sync_buffers=False
-            )
+            self._module = DistributedDataParallel(self._module, find_unused_parameters=True)
+            # The loop copies buffers itself. As an argument this has another name from torch 2.13 on.
+            self._module.broadcast_buffers = False
 
     def buffers(self) -> list[Tensor]:
         """Those that are not frozen. They are looked up each time, since a module may replace its buffer."""
