@@ -12,6 +12,7 @@ numbers of a device. Other threads see plain CPU tensors, and child processes th
 Its list of what syncs is written by hand, so that count is a lower bound.
 """
 
+import contextlib
 import os
 import re
 import sys
@@ -47,7 +48,7 @@ FROM_PYTHON_DATA = {"tensor", "as_tensor", "asarray", "new_tensor"}
 NO_KERNEL = re.compile(r"(new_)?empty.*|_unsafe_view|_local_scalar_dense|_nnz|is_.*|.*_dim|_sparse_coo_tensor.*")
 #: The host needs their result, or its size.
 DATA_DEPENDENT = {torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output}
-NOT_THE_CALLER = (str(Path(torch.__file__).parent) + os.sep, __file__)
+NOT_THE_CALLER = (str(Path(torch.__file__).parent) + os.sep, __file__, contextlib.__file__)
 
 
 @dataclass
@@ -291,12 +292,12 @@ class _Device(TorchFunctionMode):
             made = func(*args, **kwargs | ({"device": "cpu"} if to_device else {}))
         finally:
             self.is_transferring = False
-        if to_device and name in FROM_PYTHON_DATA:
+        if to_device and name in FROM_PYTHON_DATA and made.numel():
             with self.transferring(non_blocking=False):
                 made = made.detach().clone().requires_grad_(made.requires_grad)
         elif to_device:
             self._check_process()
-            self.counts.launches += not NO_KERNEL.fullmatch(name)
+            self.counts.launches += any(tensor.numel() for tensor in _tensors(made)) and not NO_KERNEL.fullmatch(name)
         return self._placed(made) if to_device else self._pin(made) if pins else made
 
     def _is_device(self, target):

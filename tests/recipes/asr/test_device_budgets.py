@@ -60,7 +60,7 @@ def plain_step(model):
         for _ in range(2):
             counts.reset()
             with torch.autocast("cuda", torch.bfloat16):
-                loss = model(input_features=features, labels=labels).loss
+                loss = model(input_features=features, labels=labels, use_cache=False).loss
             loss.backward()
             torch.nn.utils.clip_grad_norm_(trained, 1.0)
             optimizer.step()
