@@ -6,8 +6,9 @@ from itertools import pairwise
 import pytest
 import torch
 from transformers import GenerationConfig, GenerationMixin
+from whispers import make_task
 
-from frostline.core import add_lora, read_weights
+from frostline.core import Shard, add_lora, read_weights
 from frostline.recipes.asr.demos import smoke as demo
 from frostline.recipes.asr.whisper.files import WhisperFiles, transformers_model
 from frostline.recipes.asr.whisper.modules import EncoderInput, Whisper
@@ -138,3 +139,16 @@ def test_an_apple_gpu_trains_as_the_cpu_does(smoke, short_window, model):
         assert "on mps" in smoke(*settings, "hydra.run.dir=mps").out
     torch.testing.assert_close(read_weights("mps"), read_weights("cpu"))
     assert lines("mps/predictions/test.jsonl") == lines("cpu/predictions/test.jsonl")
+
+
+@pytest.mark.cuda
+@torch.no_grad()
+def test_cached_outputs_come_from_a_worker_already_pinned(short_window):
+    task = make_task(data={"demo": "smoke", "workers": 1})
+    task.model.to("cuda").requires_grad_(False)
+    batches = list(task.batches("valid", Shard(), 0, 0))
+    cold = [task.loss(batch)[0].item() for batch in batches]
+    task.loss(batches[0])  # it waits for the last entries to be written
+    warm = list(task.batches("valid", Shard(), 0, 0))
+    assert all(states.is_pinned() for batch in warm for states in batch.inputs.found)
+    assert [task.loss(batch)[0].item() for batch in warm] == pytest.approx(cold)
