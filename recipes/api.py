@@ -51,7 +51,9 @@ class SpeechConfig(Config):
 def speech_data(config: SpeechConfig, source: Source, splits: Collection[str]) -> Clips:
     """Clips in any speech format. An example has a ``clip`` for ``read_audio``, and its text as ``target``."""
     check_data(config.data, splits)
-    return load_clips(at_stored_commits(config.data, source.run), splits, Limits(_LONGEST_CLIP_SECONDS, len))
+    return load_clips(
+        at_stored_commits(config.data, source.run), splits, Limits(_LONGEST_CLIP_SECONDS, len), config.cache
+    )
 
 
 def table_data(config: Config, source: Source, splits: Collection[str]) -> Corpus[Any]:

@@ -3,19 +3,20 @@
 import logging
 import os
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from ...core.errors import InputError, require_choice
 from ..common.data.corpus import Corpus, Reading, load_corpus
-from ..common.data.digests import digest_of, digests_of
+from ..common.data.digests import digest_of
 from ..common.data.sources import check_paths, describe_source, find_parts, uses_demo
-from ..common.schema import SPLITS
+from ..common.schema import SPLITS, CacheConfig
 from .audio import RATE, Clip
 from .demos import prompts, smoke
+from .formats.embedded import Copies
 from .formats.manifest import Example, Limits, read_manifest
 from .schema import AsrDataConfig
 from .scoring import ErrorRates, choose_metric, has_own_casing
@@ -30,8 +31,6 @@ _HASH = 10
 @dataclass(frozen=True, kw_only=True)
 class Clips(Corpus[Example]):
     data: AsrDataConfig
-    #: Path -> the digest of its content.
-    digests: Mapping[str, str]
 
     def content(self, split: str) -> str:
         return self._contents[split]
@@ -40,7 +39,7 @@ class Clips(Corpus[Example]):
         known = {
             "language": example.language or (self.data.language if has_own_casing(self.data.language) else None),
             "speaker": example.speaker and digest_of(example.speaker)[:_HASH],
-            "recording": self._recordings.get(example.clip.path),
+            "recording": example.clip.path in self._recordings and example.clip.digest[:_HASH],
         }
         return super().fields(example) | {key: value for key, value in known.items() if value}
 
@@ -54,17 +53,16 @@ class Clips(Corpus[Example]):
 
     @cached_property
     def _contents(self) -> dict[str, str]:
-        files = self.digests
         return {
-            split: digest_of(sorted((*e.name, e.text, files[e.clip.path], str(e.clip.channel)) for e in examples))[:16]
+            split: digest_of(sorted((*e.name, e.text, e.clip.digest, str(e.clip.channel)) for e in examples))[:16]
             for split, examples in self.splits.items()
         }
 
     @cached_property
-    def _recordings(self) -> dict[str, str]:
-        """Path -> a short hash, for each file that gives a split several clips."""
+    def _recordings(self) -> set[str]:
+        """The files that give a split several clips."""
         counts = (Counter(example.clip.path for example in examples) for examples in self.splits.values())
-        return {path: self.digests[path][:_HASH] for clips in counts for path in clips if clips[path] > 1}
+        return {path for clips in counts for path in clips if clips[path] > 1}
 
 
 def check_data(data: AsrDataConfig, splits: Collection[str]) -> None:
@@ -79,7 +77,7 @@ def demo_language(data: AsrDataConfig, splits: Collection[str]) -> str | None:
     return ("en" if data.demo == "smoke" else data.demo.removeprefix("prompts_")) if uses_demo(data, splits) else None
 
 
-def load_clips(data: AsrDataConfig, splits: Collection[str], limits: Limits) -> Clips:
+def load_clips(data: AsrDataConfig, splits: Collection[str], limits: Limits, cache: CacheConfig | None = None) -> Clips:
     limits = replace(limits, keep_empty=data.keep_empty)
 
     def demo() -> dict[str, Path]:
@@ -88,27 +86,25 @@ def load_clips(data: AsrDataConfig, splits: Collection[str], limits: Limits) -> 
         return {split: folder / f"{split}.jsonl" for split in SPLITS}
 
     formats: set[str] = set()
-    digests: dict[str, str] = {}
+    copies = Copies((cache or CacheConfig()).max_gb)
 
     def read(source: str | Path) -> Reading[Example]:
         if isinstance(source, Path):  # a demo's
-            reading = read_manifest(source, limits)
-        else:
-            reading = read_manifest(Path(source), limits, data.columns, data.root)
-            if reading.format not in formats or not source.endswith((".parquet", ".arrow")):
-                log.info("%s: %s", source, reading.format)
-            formats.add(reading.format)
-        digests.update(digests_of(example.clip.path for example in reading.examples))
+            return read_manifest(source, limits)
+        reading = read_manifest(Path(source), limits, data.columns, data.root, copies)
+        if reading.format not in formats or not source.endswith((".parquet", ".arrow")):
+            log.info("%s: %s", source, reading.format)
+        formats.add(reading.format)
         return reading
 
     parts = find_parts(data, splits, demo)
-    corpus = load_corpus(data, splits, parts, read, "clips", CHOOSERS[data.hold_out], partial(same_speech, digests))
-    log_what_is_familiar(corpus.splits, digests)
+    corpus = load_corpus(data, splits, parts, read, "clips", CHOOSERS[data.hold_out], same_speech)
+    log_what_is_familiar(corpus.splits)
     if clips := [example.clip for examples in corpus.splits.values() for example in examples]:
         resampled = sum(c.rate != RATE for c in clips)
         mixed = sum(c.channels > 1 and c.channel is None for c in clips)
         log.info("Audio: %s. Resampled to 16 kHz: %d. Mixed down: %d.", describe_rates(clips), resampled, mixed)
-    return Clips(**vars(corpus), data=data, digests=digests)
+    return Clips(**vars(corpus), data=data)
 
 
 def scorer_for(corpus: Corpus[Example]) -> ErrorRates:

@@ -25,7 +25,8 @@ def load_data(config: AsrConfig, source: Source, splits: Collection[str]) -> Cor
 
     _check(config, source)
     check_data(config.data, splits)
-    return load_clips(at_stored_commits(config.data, source.run), splits, _model_class(config).limits(config, source))
+    limits = _model_class(config).limits(config, source)
+    return load_clips(at_stored_commits(config.data, source.run), splits, limits, config.cache)
 
 
 def build_model(config: AsrConfig, source: Source, corpus: Corpus[Any]) -> "Model[Any]":

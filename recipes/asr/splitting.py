@@ -73,14 +73,14 @@ def _speaker_groups(examples: Sequence[Example]) -> list[str]:
     return [root(first_speakers.get(recording, "")) for recording in recordings]
 
 
-def same_speech(digests: Mapping[str, str], train: Sequence[Example], scored: Sequence[Example]) -> list[bool]:
+def same_speech(train: Sequence[Example], scored: Sequence[Example]) -> list[bool]:
     """For each training clip, whether it overlaps a scored one, in the same file or in a copy of it."""
     by_content: dict[str, list[Example]] = {}
     for example in scored:
-        by_content.setdefault(digests[example.clip.path], []).append(example)
+        by_content.setdefault(example.clip.digest, []).append(example)
 
     def leaks(one: Example) -> bool:
-        alike = by_content.get(digests[one.clip.path])
+        alike = by_content.get(one.clip.digest)
         return bool(alike and any(_overlap(one.clip, other.clip) and _is_copy(one, other) for other in alike))
 
     return list(map(leaks, train))
@@ -103,11 +103,11 @@ def _is_copy(one: Example, other: Example) -> bool:
     return one.clip.seconds >= _SHORTEST_COPY_SECONDS and text_key(one.text) == text_key(other.text)
 
 
-def log_what_is_familiar(splits: Mapping[str, Sequence[Example]], digests: Mapping[str, str]) -> None:
+def log_what_is_familiar(splits: Mapping[str, Sequence[Example]]) -> None:
     """Other clips of a speaker or recording that trains are fair, but their score says nothing about new ones."""
     kinds: dict[str, Callable[[Example], str]] = {
         "speakers": lambda example: example.speaker,
-        "recordings": lambda example: digests[example.clip.path],
+        "recordings": lambda example: example.clip.digest,
     }
     for kind, name_of in kinds.items():
         known = set(map(name_of, splits.get("train", ()))) - {""}

@@ -3,8 +3,8 @@
 import logging
 import os
 import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -46,8 +46,12 @@ class Clip:
     needs_ffmpeg: bool = False
     #: The value of full scale, which is not 1 for floats that were written as if they were integers.
     scale: float = 1.0
+    #: Of the file's bytes. Only the clips of a corpus have it.
+    digest: str = field(default="", compare=False, repr=False)
     #: For an MP3 file, its index of byte offsets.
     seek_points: Sequence[int] = field(default=(), compare=False, repr=False)
+    #: Gives the file's bytes, where they lie inside a table and not at ``path``.
+    content: Callable[[], bytes] | None = field(default=None, compare=False, repr=False)
 
     @property
     def seconds(self) -> float:
@@ -56,7 +60,8 @@ class Clip:
 
 def read(clip: Clip) -> Samples:
     try:
-        samples = _decoded(clip.path, clip)
+        with as_file(clip.content(), os.path.basename(clip.path)) if clip.content else nullcontext(clip.path) as path:
+            samples = _decoded(path, clip)
     except (soundfile.SoundFileError, OSError) as error:
         raise InputError(unreadable(clip.path, error)) from None
     if len(samples) < clip.frames - END_TOLERANCE_SECONDS * clip.rate:

@@ -1,7 +1,7 @@
 """A quick check of audio files before training."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,9 +10,9 @@ import numpy as np
 import soundfile
 
 from ....core.errors import InputError
-from ...common.data.digests import digest_of, remembered
+from ...common.data.digests import digest_of, digest_of_file, remembered
 from . import ffmpeg, headers
-from .clips import END_TOLERANCE_SECONDS, THROUGH_FFMPEG, Clip, opened, unreadable
+from .clips import END_TOLERANCE_SECONDS, THROUGH_FFMPEG, Clip, as_file, opened, unreadable
 from .mp3 import Mp3
 
 # Segment times are rounded or padded, and Kaldi too forgives this much past a recording's end.
@@ -35,11 +35,19 @@ class Prober:
         self._known: dict[str, Clip | str] = {}
 
     def learn(self, paths: Iterable[str]) -> None:
-        """Checks a corpus's files ahead, but for those that an earlier job found sound and that have not changed."""
+        """Checks and hashes a corpus's files, but for those that an earlier job found sound, if they are unchanged."""
         code = [file.read_bytes() for file in sorted(Path(__file__).parent.glob("*.py"))]
         checker = digest_of(code, soundfile.__libsndfile_version__, ffmpeg.is_installed())
         found = remembered(set(paths) - self._known.keys(), _fields_if_sound, checker, "checking audio files")
-        self._known |= {path: Clip(path, *fields) for path, fields in found.items() if fields}
+        self._known |= {path: Clip(path, *fields) if fields else _hashed(path) for path, fields in found.items()}
+
+    def learn_content(self, path: str, content: bytes, fetch: Callable[[], bytes]) -> None:
+        """For a ``path`` at which there is no file. ``fetch`` gives its content again."""
+        with as_file(content, os.path.basename(path)) as file:
+            whole = _hashed(file)
+        self._known[path] = (
+            whole.replace(file, "the audio") if isinstance(whole, str) else replace(whole, path=path, content=fetch)
+        )
 
     def clip(
         self, path: str, start: float = 0, end: float | None = None, channel: int | None = None, in_frames: bool = False
@@ -67,9 +75,18 @@ class Prober:
 
 def _fields_if_sound(path: str) -> list[Any] | None:
     """A fault is not remembered, since its cause may lie outside the file."""
-    if isinstance(c := _whole_or_fault(path), str):
+    if isinstance(c := _hashed(path), str):
         return None
-    return [c.start, c.frames, c.rate, c.channels, c.channel, c.needs_ffmpeg, c.scale, c.seek_points]
+    return [c.start, c.frames, c.rate, c.channels, c.channel, c.needs_ffmpeg, c.scale, c.digest, c.seek_points]
+
+
+def _hashed(path: str) -> Clip | str:
+    """The digest comes first: it reads the file in one go, which spares the check its many waits for the disk."""
+    try:
+        digest = digest_of_file(path) if os.path.isfile(path) else ""
+    except OSError as error:
+        return unreadable(path, error)
+    return whole if isinstance(whole := _whole_or_fault(path), str) else replace(whole, digest=digest)
 
 
 def _whole_or_fault(path: str) -> Clip | str:

@@ -10,12 +10,14 @@ from itertools import chain, islice, pairwise
 from pathlib import Path
 
 from ....core.errors import InputError
+from ...common.cli.console import progress
 from ...common.data.corpus import Reading
 from ...common.data.tables import chosen_columns
 from ..audio import Clip, Prober
 from ..audio.probing import PastTheEndError
 from . import folders, markup
 from .detect import label_command, open_audio, open_source
+from .embedded import Copies
 from .locating import Locator
 from .rows import COMMAND_ADVICE, Dropped, Row, Source
 from .table import ROLES
@@ -100,7 +102,9 @@ def open_rows(path: Path, columns: object = None, needs_text: bool = True) -> So
     return (open_source if needs_text else open_audio)(path, chosen_columns(columns, ROLES))
 
 
-def read_manifest(path: Path, limits: Limits, columns: object = None, root: str | None = None) -> Reading[Example]:
+def read_manifest(
+    path: Path, limits: Limits, columns: object = None, root: str | None = None, copies: Copies | None = None
+) -> Reading[Example]:
     source = open_rows(path, columns, limits.needs_text)
     top = list(islice(source.rows, _SAMPLE))
     if not top:
@@ -110,7 +114,10 @@ def read_manifest(path: Path, limits: Limits, columns: object = None, root: str 
     )
     rows = _without(chain(top, source.rows), chosen_columns(columns, ROLES))
     reading = Reading[Example](source.format)
-    for found in _examples(_as_spoken(rows, path, limits) if limits.needs_text else rows, locator, limits):
+    prober = Prober()
+    listed = _listed(_as_spoken(rows, path, limits) if limits.needs_text else rows, copies or Copies(), prober)
+    prober.learn(locator.find(row.audio) for row in listed if isinstance(row, Row) and len(row.audio) <= _LONGEST_PATH)
+    for found in _examples(listed, locator, prober, limits):
         if isinstance(found, str):
             (reading.dropped if isinstance(found, Dropped) else reading.faults).append(found)
         else:
@@ -149,6 +156,18 @@ def _as_spoken(rows: Iterator[Row | str], path: Path, limits: Limits) -> Iterato
         yield row
     if count:
         log.info("%s: took what nobody says out of %d transcripts. The first is %s.", path, count, first)
+
+
+def _listed(rows: Iterator[Row | str], copies: Copies, prober: Prober) -> list[Row | str]:
+    """All of them, without the audio that lies in any."""
+    listed = []
+    with progress("reading rows", None) as update:
+        for row in rows:
+            if isinstance(row, Row) and row.embedded:
+                copies.place(row, prober)
+            listed.append(row)
+            update(len(listed), "")
+    return listed
 
 
 class _MisfitError(InputError):
@@ -190,8 +209,7 @@ def _cut(clip: Clip, limits: Limits) -> list[Clip]:
     return [replace(clip, start=start, frames=end - start) for start, end in pairwise(borders)]
 
 
-def _examples(rows: Iterator[Row | str], locator: Locator, limits: Limits) -> Iterator[Example | str]:
-    prober = Prober()
+def _examples(rows: Sequence[Row | str], locator: Locator, prober: Prober, limits: Limits) -> Iterator[Example | str]:
     examples = []
     #: A file and a channel -> the examples that have no end, and so take all the rest of it.
     endless: dict[object, list[Example]] = {}

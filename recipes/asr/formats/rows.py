@@ -38,6 +38,8 @@ class Row:
     speaker: str = ""
     #: True where the format has taken markup out of ``text`` already.
     had_markup: bool = False
+    #: Audio that lies in the table, and its column. ``audio`` is then where its copy belongs.
+    embedded: tuple[bytes, str] | None = None
 
 
 class Dropped(str):

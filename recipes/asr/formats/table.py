@@ -245,14 +245,15 @@ def _row(file: str, number: int, cells: dict[str, Any] | str, columns_of: Callab
         raise InputError(cells)
     columns = columns_of(tuple(cells))
     inner = cells[columns.audio]
-    name = None
+    name = content = None
     if embedded.is_embedded(inner):
-        path, name = embedded.unpack(inner)
+        content, path, name = embedded.unpack(inner)
         name = name or f"{os.path.basename(file)}:{number}"
         cells = cells | {columns.audio: path}
     elif isinstance(inner, dict):  # SpeechBrain's {"file", "start", "stop"}, or Hugging Face's {"path"}
         cells = cells | {columns.audio: inner.get("file", inner.get("path"))}
     row = Row(file, number, text_of(cells, columns.audio), text_of(cells, columns.text) if columns.text else "", name)
+    row.embedded = (content, columns.audio) if content else None
     row.language = name_in(cells[columns.language]) if columns.language else ""
     row.speaker = name_in(cells[columns.speaker]) if columns.speaker else ""
     if not row.text and _AS_WRITTEN in cells:

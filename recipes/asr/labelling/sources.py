@@ -15,6 +15,7 @@ from ...common.data.sources import check_paths, find_parts
 from ...common.data.text_files import TextFile, check_text
 from ..audio import Prober
 from ..formats import folders
+from ..formats.embedded import Copies
 from ..formats.manifest import Example, Limits, read_manifest
 from ..transcription import recordings_in
 from .schema import LabelConfig
@@ -76,10 +77,13 @@ def _corpus(config: LabelConfig) -> Iterator[Reading[Example]]:
     data = config.data
     check_paths(data, ["train"])
     limits = replace(_ANY_LENGTH, keep_empty=data.keep_empty)
+    copies = Copies(config.cache.max_gb)
     for part in find_parts(data, ["train"], dict):
         for piece in part.pieces:
             with located(part.key):
-                reading = read_manifest(Path(piece), limits, data.columns, data.root)
+                reading = read_manifest(Path(piece), limits, data.columns, data.root, copies)
+            if any(example.clip.content for example in reading.examples):
+                raise InputError(f"A manifest needs a copy of each clip inside {piece}. Raise cache.max_gb.")
             if side := next((example for example in reading.examples if example.clip.channel is not None), None):
                 raise InputError(
                     f"{side.source} takes one channel of {side.clip.path}, which a manifest cannot say. "

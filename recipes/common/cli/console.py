@@ -142,7 +142,7 @@ def _logged_noise_hidden() -> Iterator[None]:
 
 
 @contextmanager
-def progress(label: str, total: int, done: int = 0) -> Iterator[Callable[[int, str], None]]:
+def progress(label: str, total: int | None, done: int = 0) -> Iterator[Callable[[int, str], None]]:
     """Yields ``update(done, note)``: a bar on a terminal, and a line now and then in a log file."""
     if not (sys.stderr.isatty() and is_first_rank()):
         last = time.monotonic()
@@ -151,7 +151,7 @@ def progress(label: str, total: int, done: int = 0) -> Iterator[Callable[[int, s
             nonlocal last
             if time.monotonic() - last >= _SECONDS_BETWEEN_LINES:
                 last = time.monotonic()
-                log.info("%s %d/%d  %s", label, done, total, note)
+                log.info("%s %d/%s  %s", label, done, total or "?", note)
 
         yield write_line
         return

@@ -30,7 +30,23 @@ def digest_of(*parts: object) -> str:
 
 
 def digests_of(paths: Iterable[str]) -> dict[str, str]:
-    return remembered(paths, _file_digest, "sha256", "hashing files")
+    copies = f"{copies_folder()}{os.sep}"
+
+    def digest(path: str) -> str:
+        return Path(path).parent.name if path.startswith(copies) else digest_of_file(path)
+
+    return remembered(paths, digest, "sha256", "hashing files")
+
+
+def copies_folder() -> Path:
+    """For files that were inside a table."""
+    return cache_root() / "audio"
+
+
+def folder_of_copy(content: bytes) -> Path:
+    """Named by the digest, which is then known even if the copy is never written."""
+    digest = hashlib.sha256(content).hexdigest()[:_LENGTH]
+    return copies_folder() / digest[:2] / digest
 
 
 def remembered(paths: Iterable[str], find: Callable[[str], Any], kind: str, label: str) -> dict[str, Any]:
@@ -59,7 +75,7 @@ def remembered(paths: Iterable[str], find: Callable[[str], Any], kind: str, labe
     return found
 
 
-def _file_digest(path: str) -> str:
+def digest_of_file(path: str) -> str:
     """hashlib.file_digest would clear a buffer several times as large as a clip."""
     digest = hashlib.sha256()
     with open(path, "rb", buffering=0) as stream:

@@ -13,10 +13,14 @@ import webvtt
 from pyarrow import ipc, parquet
 from whispers import make_task, timestamped_folder
 
-from frostline.core import Shard, read_weights
+from frostline.core import InputError, Shard, read_weights
+from frostline.recipes.asr import audio
+from frostline.recipes.asr.corpus import load_clips
 from frostline.recipes.asr.demos import smoke as speech
 from frostline.recipes.asr.formats.manifest import Limits, read_manifest
+from frostline.recipes.asr.schema import AsrDataConfig
 from frostline.recipes.asr.scoring import error_rates, error_totals
+from frostline.recipes.common.schema import CacheConfig
 
 from clips import manifest, tone, write
 from commands import lines, results
@@ -71,6 +75,50 @@ def test_parquet_and_saved_folders_train_as_the_manifests_do(smoke):
     smoke("trainer.epochs=1", "hydra.run.dir=plain")
     for file in ("metrics.jsonl", "predictions/test.jsonl"):
         assert lines(f"hub-run/{file}") == lines(f"saved-run/{file}") == lines(f"plain/{file}")
+
+
+@pytest.mark.parametrize("kind", ["parquet", "arrow"])
+def test_audio_past_the_caches_limit_is_read_from_its_table(kind, monkeypatch):
+    table = embedded("train")
+    with ipc.new_stream("t.arrow", table.schema) as stream:
+        stream.write_table(table, 5)
+    parquet.write_table(table, "t.parquet", row_group_size=5)
+
+    def corpus(folder, max_gb):
+        monkeypatch.setenv("XDG_CACHE_HOME", folder)
+        data = AsrDataConfig(train=f"t.{kind}")
+        return load_clips(data, ["train", "valid"], Limits(30, len), CacheConfig(max_gb=max_gb))
+
+    def held(corpus):
+        samples = [audio.read(e.clip).tobytes() for split in corpus.splits.values() for e in split]
+        return samples, [(corpus.fingerprint(split), corpus.content(split)) for split in corpus.splits]
+
+    wanted = held(corpus("roomy", 1))
+    limit = table.nbytes // 2
+    for _ in range(2):
+        limited = corpus("tight", limit / 1e9)
+        assert held(limited) == wanted
+        assert limit / 3 < sum(file.stat().st_size for file in Path("tight").rglob("*.wav")) <= limit
+    parquet.write_table(table[::-1], f"t.{kind}")
+    with pytest.raises(InputError, match="has changed"):
+        held(limited)
+    monkeypatch.setattr("frostline.recipes.asr.formats.embedded._LARGEST_ROW_GROUP", 1000)
+    with pytest.raises(InputError, match=r"cache\.max_gb.*row groups"):
+        corpus("tight", limit / 1e9)
+
+
+def test_a_file_that_is_changed_or_damaged_after_its_check_is_noticed(monkeypatch):
+    monkeypatch.setattr("frostline.recipes.common.data.digests.SETTLED_SECONDS", 0)
+    tone("a.wav", 1)
+    tone("b.mp3", 1)
+    data = AsrDataConfig(test=str(manifest("m.jsonl", ("a.wav", "a"), ("b.mp3", "b"))))
+    first, again = (load_clips(data, ["test"], Limits(30, len)) for _ in range(2))
+    assert first == again
+    write("a.wav", Path("a.wav").read_bytes()[:-2] + b"\1\1")
+    assert load_clips(data, ["test"], Limits(30, len)).content("test") != first.content("test")
+    write("b.mp3", Path("b.mp3").read_bytes()[:-900])
+    with pytest.raises(InputError, match=r"b\.mp3 is cut short"):
+        load_clips(data, ["test"], Limits(30, len))
 
 
 def test_a_dataset_with_a_fault_names_it(script):
@@ -252,8 +300,8 @@ def test_fleurs_is_read():
     tone("audio/dev/17.wav")
     write("dev.tsv", '5\t17.wav\t"Oui", dit-il.\toui dit-il\to u i | d i t\t8000\tFEMALE\n')
     assert spans(read("dev.tsv")) == [(0, 0.5, '"Oui", dit-il.')]
-    audio = {"bytes": Path("audio/dev/17.wav").read_bytes(), "path": "17.wav"}
-    row = {"path": "/gone/17.wav", "audio": audio, "transcription": "oui dit-il", "raw_transcription": '"Oui", dit-il.'}
+    cell = {"bytes": Path("audio/dev/17.wav").read_bytes(), "path": "17.wav"}
+    row = {"path": "/gone/17.wav", "audio": cell, "transcription": "oui dit-il", "raw_transcription": '"Oui", dit-il.'}
     parquet.write_table(pyarrow.Table.from_pylist([row]), "dev.parquet")
     assert spans(read("dev.parquet")) == spans(read("dev.tsv"))
 

@@ -41,6 +41,34 @@ def read_rows(file: Path) -> Rows:
         raise InputError(f"{file}:{number + 1}: the file is damaged or cut short ({reason}). Copy it again.") from None
 
 
+def read_cell(file: Path, number: int, column: str) -> Any:
+    """Of the row with this number, and little else of the file. None if it has no such cell."""
+    from pyarrow import ArrowException, ipc, memory_map, parquet
+
+    kind = kind_of(file)
+    with suppress(ArrowException, OSError, LookupError), memory_map(str(file)) as source:
+        if kind != "Parquet":
+            return (
+                (ipc.open_file if kind == "Arrow" else ipc.open_stream)(source).read_all()[column][number - 1].as_py()
+            )
+        reader = parquet.ParquetFile(source, pre_buffer=False)
+        for group in range(reader.num_row_groups):
+            if number <= (rows := reader.metadata.row_group(group).num_rows):
+                return reader.read_row_group(group, [column], use_threads=False)[column][number - 1].as_py()
+            number -= rows
+    return None
+
+
+def largest_row_group(file: Path) -> int:
+    """In bytes, unpacked. An Arrow file has none."""
+    from pyarrow import parquet
+
+    if kind_of(file) != "Parquet":
+        return 0
+    metadata = parquet.read_metadata(file)
+    return max(int(metadata.row_group(group).total_byte_size) for group in range(metadata.num_row_groups))
+
+
 def class_names(file: Path, column: str) -> list[str]:
     """The names of a Hugging Face ClassLabel column, in its order. Empty for any other column."""
     batch = next(_batches(file), None) if kind_of(file) else None
