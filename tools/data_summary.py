@@ -1,6 +1,5 @@
 """What check_data.py says about a corpus."""
 
-import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -10,13 +9,12 @@ import numpy as np
 
 from ..recipes.common.data.corpus import Reading
 from ..recipes.common.data.kind import DataKind
+from ..recipes.common.data.text_files import ungarbled
 
 _BINS = 10
 _BAR = 40
 _MOST_SHOWN = 20
 _RARE = 1e-4
-# UTF-8 that was once read as Windows-1252.
-_MOJIBAKE = re.compile("[ÃÂ][\xa0-\xbf]|â€")
 
 
 def summary(kind: DataKind, reading: Reading[Any]) -> Iterator[str]:
@@ -74,7 +72,7 @@ def _odd_characters(kind: DataKind, examples: Sequence[Any]) -> Iterator[str]:
         first = next(where for where, text in texts(examples) if character in text)
         name = f"U+{ord(character):04X} {unicodedata.name(character, '')}".strip()
         yield f"  {character!r} {name}: {counts[character]}, first at {first}"
-    if counts.keys() & set("ÃÂâ") and (garbled := [at for at, text in texts(examples) if _MOJIBAKE.search(text)]):
+    if garbled := [at for at, text in texts(examples) if "Â" in text and any(ungarbled(w) != w for w in text.split())]:
         yield f"  {len(set(garbled))} rows look garbled by a wrong encoding, first at {garbled[0]}"
 
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ...core.training.task import Prediction, Shard
 from .data.batching import prefetch
-from .data.corpus import Corpus
+from .data.corpus import Corpus, without_garbage_collection
 from .data.digests import digest_of
 from .models.base import Batch, Loader, Model
 from .models.prefix import Inputs, Store
@@ -39,7 +39,8 @@ class Task:
 
     def loaders(self, split: str, epoch: int = 0) -> Sequence[Loader]:
         seed = f"{self.config.seed}/{epoch}" if split == "train" else None
-        return self.network.loaders(self.corpus, split, self.config.data.batch_size, seed)
+        with without_garbage_collection():
+            return self.network.loaders(self.corpus, split, self.config.data.batch_size, seed)
 
     def batch_count(self, split: str) -> int:
         if split not in self._batch_counts:

@@ -229,6 +229,24 @@ class WhisperFiles:
             raise InputError(f"the transcript has {len(tokens)} tokens, past the model's {most}; split the clip")
         return [*tokens, self.end]
 
+    def check_length(self, text: str) -> None:
+        """Raises as ``encode`` does. A token has at least one byte, so most transcripts need not be encoded."""
+        if len(text.encode()) + 4 >= self.positions:
+            self.encode(text)
+
+    def encode_words(self, texts: Sequence[str]) -> list[list[int]]:
+        """Sequences with the tokens and the first tokens of these transcripts, from each distinct word once."""
+        if self.added_words or not texts:  # only such a token can span a space
+            return list(map(self.encode, texts))
+        first_words, later_words = set[str](), set[str]()
+        for text in texts:
+            first, *later = (text if text.isprintable() else join_text(text.splitlines())).split() or [""]
+            first_words.add(first)
+            later_words.update(later)
+        openings = list(map(self.encode, first_words))
+        encodings = self._tokenizer.encode_batch_fast([f" {word}" for word in later_words], add_special_tokens=False)
+        return [*openings, [*openings[0], *(token for encoding in encodings for token in encoding.ids)]]
+
     def is_text(self, token: int) -> bool:
         return token < self.end or token in self.added_words
 

@@ -109,7 +109,7 @@ class WhisperModel(Model[Example]):
         text = WhisperFiles(find_files(source.name, source.run), source.name)
         if config.data.language:  # its error names the nearest language, which that of a row cannot
             text.language_code(config.data.language)
-        return Limits(text.max_seconds, text.encode, language=languages.code_of_rows(text))
+        return Limits(text.max_seconds, text.check_length, language=languages.code_of_rows(text))
 
     @cached_property
     def language(self) -> tuple[str, str]:
@@ -319,7 +319,7 @@ class WhisperModel(Model[Example]):
         train = self.corpus.splits.get("train", [])
         left_out = frozenset(example for example, styled in restyled.items() if styled is None)
         styled = [restyled.get(example) or example for example in train]
-        transcripts = [self._given_text.encode(example.text) for example in styled if example not in left_out]
+        transcripts = self._given_text.encode_words([e.text for e in styled if not (left_out and e in left_out)])
         self._trained_tokens = {token for tokens in transcripts for token in tokens}
         self.text = text = self._given_text.allowing(transcripts)
         record_timestamps(text, config, train, self._inherited)

@@ -19,7 +19,7 @@ from .sources import Part
 log = logging.getLogger(__name__)
 
 _MOST_FAULTS_SHOWN = 200
-_MANY_OBJECTS = 100_000
+_MANY_EXAMPLES = 50_000
 
 
 class Example(Protocol):
@@ -226,24 +226,24 @@ def _without_leaks(examples: Mapping[str, list[ExampleT]], find_leaks: LeakFinde
 
 def _read_part(part: Part, read: Callable[[Any], Reading[ExampleT]]) -> Reading[ExampleT]:
     whole = Reading[ExampleT]()
-    with located(part.key), _without_garbage_collection():
+    with located(part.key), without_garbage_collection():
         for piece in part.pieces:
             whole.extend(read(piece))
+        if len(whole.examples) > _MANY_EXAMPLES:
+            gc.freeze()  # keeps the collector off them for good; reference counts still free them
     if part.name:
         whole.examples = [replace(example, set_name=part.name) for example in whole.examples]  # type: ignore[type-var]
     return whole
 
 
 @contextmanager
-def _without_garbage_collection() -> Iterator[None]:
-    """Examples are many and form no cycles. The collector would walk them, and all of torch, again and again."""
+def without_garbage_collection() -> Iterator[None]:
+    """For making many objects without cycles. The collector would walk them, and all of torch, again and again."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
         yield
     finally:
-        if gc.get_count()[0] > _MANY_OBJECTS:
-            gc.freeze()  # reference counts still free them
         if was_enabled:
             gc.enable()
 

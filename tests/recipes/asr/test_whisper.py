@@ -18,6 +18,7 @@ from frostline.core import Shard, load_weights, read_weights
 from frostline.recipes.asr import audio, scoring
 from frostline.recipes.asr.demos import smoke
 from frostline.recipes.asr.whisper import languages, modules as whisper
+from frostline.recipes.asr.whisper.files import WhisperFiles, find_files
 
 from commands import TRAIN, lines, results, run_python
 from toy import changed
@@ -152,3 +153,15 @@ def test_scores_equal_jiwer_on_whispers_normaliser():
 
 def test_combining_marks_are_kept():
     assert scoring.normalise("किताब, กิน!") == "किताब กิน"
+
+
+@pytest.mark.hub
+def test_distinct_words_give_the_tokens_of_their_transcripts(hub):
+    text = WhisperFiles(find_files(hub("openai/whisper-tiny"), None), "whisper")
+    texts = ["Don't (re)start #1,  it's 3.5%", "今日は\n晴れ です", "", "🙂 ok\t🙂", "ελληνικά 's\xa0¿Qué?"]
+
+    def tokens(sequences):
+        return {token for own in sequences for token in own}, {own[0] for own in sequences}
+
+    for some in (texts, *([own] for own in texts)):
+        assert tokens(text.encode_words(some)) == tokens(list(map(text.encode, some)))
