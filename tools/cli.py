@@ -22,7 +22,6 @@ _JOBS = {
 #: The scripts of this folder.
 _TOOLS = {
     "average_checkpoints": "Average weight files",
-    "benchmark": "Time Frostline against the usual tools",
     "check_data": "Check a corpus before training on it",
     "compare": "Tell whether one run really beats another",
     "convert_checkpoint": "Write any weight file as safetensors",

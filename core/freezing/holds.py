@@ -68,14 +68,15 @@ def check_still_frozen(model: nn.Module) -> None:
 
 def moved_names(index: Names) -> list[str]:
     """The frozen tensors that differ from what they were at the first call."""
+    holds = {name: hold for name, hold in _holds(index).items() if name in index.stored}
+    tensors = {name: tensor for name in holds if is_dense(tensor := getattr(*index.owner(name)))}
     moved = []
-    for name, hold in _holds(index).items():
-        tensor = getattr(*index.owner(name))
-        if name in index.stored and is_dense(tensor):
-            if hold.seen is None or hold.seen[0] != tensor.dtype:
-                hold.seen = tensor.dtype, _checksum(tensor)
-            elif hold.seen[1] != _checksum(tensor):
-                moved.append(name)
+    for name, checksum in _checksums(tensors).items():
+        hold, dtype = holds[name], tensors[name].dtype
+        if hold.seen is None or hold.seen[0] != dtype:
+            hold.seen = dtype, checksum
+        elif hold.seen[1] != checksum:
+            moved.append(name)
     return moved
 
 
@@ -92,8 +93,16 @@ def _holds(index: Names) -> dict[str, Hold]:
     return {name: hold for name, hold in found.items() if name in index.tensors}
 
 
-def _checksum(tensor: Tensor) -> int:
-    """The sum of its bits, taken on its own device."""
+def _checksums(tensors: dict[str, Tensor]) -> dict[str, int]:
+    """The sum of each one's bits, taken on its own device, and read from there in one wait."""
+    found: dict[str, int] = {}
+    for device in dict.fromkeys(tensor.device for tensor in tensors.values()):
+        names = [name for name, tensor in tensors.items() if tensor.device == device]
+        sums = torch.stack([_bits(tensors[name]).sum(dtype=torch.int32) for name in names])
+        found |= zip(names, sums.tolist(), strict=True)
+    return found
+
+
+def _bits(tensor: Tensor) -> Tensor:
     integers = _INTEGERS.get(tensor.element_size(), torch.int32)
-    bits = tensor.detach().resolve_conj().reshape(-1).contiguous().view(integers)
-    return int(bits.sum(dtype=torch.int32))
+    return tensor.detach().resolve_conj().reshape(-1).contiguous().view(integers)

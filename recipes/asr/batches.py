@@ -61,7 +61,8 @@ class ClipBatcher:
             return self.view.features(samples(example), augment_seed and f"{augment_seed}/{example.id}")
 
         contents = [(self.view.key, self.digest(example, samples)) for example in examples if self.view.key is not None]
-        return Batch(examples, Inputs([partial(features, n) for n in range(len(examples))], contents or None, store))
+        makers = [partial(features, index) for index in range(len(examples))]
+        return Batch(examples, Inputs(makers, contents or None, store, are_costly=True))
 
     def transcribe(self, clips: Sequence[audio.Clip], predict: Callable[[Any], Sequence[str]]) -> list[str]:
         texts: dict[Example, str] = {}

@@ -51,7 +51,7 @@ class Task:
         prefix = self.network.prefix
         loaders = shard.take(self.loaders(split, epoch), position)
         work = [partial(_beside_its_states, load, prefix.latest if prefix else None) for load in loaders]
-        return map(_with_states, prefetch(work, self.config.data.workers, self.network.device.type == "cuda"))
+        return map(_with_states, loaders, prefetch(work, self.config.data.workers, self.network.device.type == "cuda"))
 
     def example_ids(self, batch: Batch[Any]) -> list[str]:
         return [example.id for example in batch.examples]
@@ -92,8 +92,9 @@ def _beside_its_states(load: Loader, store: Store | None) -> tuple[Batch[Any], A
     return batch, batch.inputs.found if isinstance(batch.inputs, Inputs) else None
 
 
-def _with_states(loaded: tuple[Batch[Any], Any]) -> Batch[Any]:
+def _with_states(load: Loader, loaded: tuple[Batch[Any], Any]) -> Batch[Any]:
     batch, found = loaded
     if found is not None:
         batch.inputs.found = found
+        batch.inputs.fall_back_on(lambda: load(None).inputs)
     return batch

@@ -14,6 +14,7 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers import LogitsProcessorList, MaxLengthCriteria, StoppingCriteriaList
 
 from ...core.errors import InputError
+from ...core.freezing.lora import weights_prepared
 from ..common.data.corpus import Corpus
 from ..common.data.text_files import one_line
 from ..common.models.base import Batch, Loader, Model
@@ -151,9 +152,10 @@ class Translator(Model[Pair]):
         generation.num_return_sequences = generation.num_beams
         stopping = StoppingCriteriaList([_Cut(limit)] if limit else [])
         processors = LogitsProcessorList(self.logits_processors(own["attention_mask"]))
-        found = self.module.generate(
-            **own, generation_config=generation, logits_processor=processors, stopping_criteria=stopping
-        )
+        with weights_prepared(self.module.get_decoder(), self.module.get_output_embeddings()):
+            found = self.module.generate(
+                **own, generation_config=generation, logits_processor=processors, stopping_criteria=stopping
+            )
         beams = found[:, 1:].unflatten(0, (len(rows), -1)).cpu().numpy()
         cut = []
         if limit and found.shape[1] >= limit:

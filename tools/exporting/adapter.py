@@ -71,7 +71,9 @@ class Base:
         verbosity = transformers.logging.get_verbosity()
         transformers.logging.set_verbosity_error()  # it would report the head as random, which the adapter then brings
         try:
-            base = getattr(transformers, self.kind).from_pretrained(name, dtype=torch.float32, **self.keywords)
+            base = getattr(transformers, self.kind).from_pretrained(
+                name, dtype=torch.float32, use_kernels=False, **self.keywords
+            )
         finally:
             transformers.logging.set_verbosity(verbosity)
         if self.generates:

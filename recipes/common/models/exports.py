@@ -88,11 +88,14 @@ def write_published(folder: Path, model: nn.Module, files: Mapping[str, bytes], 
 
 
 def load_model(folder: Path) -> Any:
-    """By transformers alone. In float32, whatever the stored type: few CPUs are quick at 16 bits."""
+    """By transformers alone. In float32, whatever the stored type: few CPUs are quick at 16 bits.
+
+    Left to itself, it would fetch and run kernels from the hub on a GPU.
+    """
     import transformers
 
     (kind,) = json.loads((folder / CONFIG).read_bytes())["architectures"]
-    return getattr(transformers, kind).from_pretrained(folder, dtype=torch.float32)
+    return getattr(transformers, kind).from_pretrained(folder, dtype=torch.float32, use_kernels=False)
 
 
 def with_dtype(files: Mapping[str, bytes], dtype: str) -> dict[str, bytes]:

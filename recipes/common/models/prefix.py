@@ -71,15 +71,32 @@ class Inputs:
     ``contents`` say what each input is made from, and how. Without them nothing is stored.
     """
 
-    def __init__(self, makers: Sequence[Maker], contents: Sequence[object] | None, store: Store | None) -> None:
-        self.makers = [cache(make) for make in makers]
+    def __init__(
+        self, makers: Sequence[Maker], contents: Sequence[object] | None, store: Store | None, are_costly: bool = False
+    ) -> None:
+        self.makers: list[Maker] = [cache(make) for make in makers]
         self.contents = contents
         self.found: Sequence[Tensor | None] = ()
+        self._are_costly = are_costly
         self.look_up(store)
 
     def __getstate__(self) -> dict[str, object]:
-        """A worker sends every input along, since the store may have changed by the time that the batch is used."""
-        return vars(self) | {"makers": [partial(torch.as_tensor, make()) for make in self.makers]}
+        """A worker sends the inputs along, but makes no costly one that the store stands in for."""
+        makers = [
+            None if self._are_costly and states is not None else partial(torch.as_tensor, make())
+            for states, make in zip(self.found, self.makers, strict=True)
+        ]
+        return vars(self) | {"makers": makers}
+
+    def fall_back_on(self, reload: Callable[[], "Inputs"]) -> None:
+        """For the inputs that a worker left out, in case the store has changed by the time that the batch is used."""
+        again = cache(reload)
+
+        def remake(index: int) -> Tensor:
+            return again().makers[index]()
+
+        sent: Sequence[Maker | None] = self.makers
+        self.makers = [make or partial(remake, index) for index, make in enumerate(sent)]
 
     def look_up(self, store: Store | None) -> None:
         self.store = store

@@ -8,12 +8,15 @@ from pathlib import Path
 import pytest
 import torch
 from transformers import Wav2Vec2Config, Wav2Vec2ForCTC
+from whispers import make_task
 
 from frostline.core import Shard, freeze
 from frostline.recipes.asr.demos import smoke as smoke_data
 from frostline.recipes.asr.recipe import RECIPE
 from frostline.recipes.asr.schema import AsrConfig, AsrDataConfig, AsrModelConfig
 from frostline.recipes.asr.whisper import modules as whisper
+from frostline.recipes.asr.whisper.window import Window
+from frostline.recipes.common.config.values import changed
 from frostline.recipes.common.models.disk_cache import DiskCache
 from frostline.recipes.common.models.prefix import Store
 
@@ -197,3 +200,23 @@ def test_a_gpu_stores_its_outputs_in_the_compute_type_and_reads_the_same_back(sm
     half, whole = (sum(file.stat().st_size for file in entries(folder)) for folder in ("cache", "fp32"))
     assert half == pytest.approx(whole / 2, rel=0.02)
     assert "Cache: off" in smoke("+adapter=lora", "model.dropout=0", "trainer.device=cuda", "dry_run=true").out
+
+
+def test_workers_make_no_features_for_cached_clips_until_the_encoder_trains(smoke, monkeypatch):
+    settings = ["freeze.patterns=[encoder]", "freeze.until=9", "trainer.epochs=2", "cache.dir=cache"]
+    smoke(*settings, "trainer.stop_at=11", "hydra.run.dir=alone")
+    smoke(*settings, "trainer.stop_at=11", "data.workers=1", "hydra.run.dir=workers")
+    assert lines("workers/metrics.jsonl") == lines("alone/metrics.jsonl")
+    features = Window.features
+
+    def only_in_the_main_process(*arguments):
+        assert torch.utils.data.get_worker_info() is None
+        return features(*arguments)
+
+    task = make_task()
+    freeze(task.model, "encoder")
+    for batch in task.batches("test", Shard(), 0, 0):
+        task.score(batch)
+    monkeypatch.setattr(Window, "features", only_in_the_main_process)
+    task = task.with_config(changed(task.config, {"data.workers": 1}))
+    assert len(list(task.batches("test", Shard(), 0, 0))) == task.batch_count("test")
