@@ -13,7 +13,7 @@ from typing import Any
 
 from ....core.errors import InputError, located
 from ....core.names import Names
-from ....core.storage.writing import content_digest
+from ....core.storage.digests import content_digest
 from ...common.cli.console import progress
 from ...common.data.digests import digest_of, digests_of
 from ...common.models.prefix import open_cache
