@@ -35,6 +35,9 @@ class RunningAverage:
     keeps the average in CPU memory and updates it on a worker thread.
     """
 
+    _recent: dict[str, Tensor]
+    _earlier: dict[str, Tensor]
+
     def __init__(
         self,
         model: nn.Module,
@@ -123,8 +126,8 @@ class RunningAverage:
         self._wait()
         self._index = self._index.current()
         self._counts = _Counts(**counts) if counts else _Counts(self.kind, since=step, calls=step)
-        self._recent: dict[str, Tensor] = {}
-        self._earlier: dict[str, Tensor] = {}
+        self._recent = {}
+        self._earlier = {}
         #: Those that a plain lerp may take: it would turn an infinity into NaN.
         self._finite: set[str] = set()
         #: A frozen tensor costs no update. Its hold, or else its value and version, serve for when it is unfrozen.

@@ -5,6 +5,7 @@ Only linear layers are held so. Autocast would round those at each call, so no r
 
 from collections.abc import Collection
 from functools import partial
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -39,7 +40,7 @@ def move_in_half(model: nn.Module, device: torch.device, dtype: torch.dtype, fix
         if is_rounded and tensor.dtype == torch.float32:
             setattr(tensor, _EXACT, tensor.data)
             tensor.data = tensor.data.to(device, dtype)
-            vars(layer).setdefault("forward", partial(_linear, layer))
+            vars(layer).setdefault("forward", partial(_linear, cast(nn.Linear, layer)))
     model.to(device)
 
 

@@ -52,7 +52,8 @@ def shared_dropout(index: Names, eval_paths: set[str]) -> tuple[str, str] | None
     """The two paths of a dropout module that is in both a frozen part and one that trains."""
     in_eval = {index.modules[path]: path for path in eval_paths}
     for path, module in index.modules.items():
-        drops = isinstance(module, nn.RReLU) or ("drop" in type(module).__name__.lower() and getattr(module, "p", 1))
+        prob = getattr(module, "p", 1)
+        drops = isinstance(module, nn.RReLU) or ("drop" in type(module).__name__.lower() and prob)
         if drops and module in in_eval and path not in eval_paths:
             return in_eval[module], path
     return None

@@ -25,7 +25,7 @@ class LazyTensor(Tensor):
         return tensor
 
     @classmethod
-    def __torch_dispatch__(cls, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_dispatch__(cls, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
         args, kwargs = tree_map_only(LazyTensor, in_memory, (args, kwargs or {}))
         return op(*args, **kwargs)
 

@@ -21,7 +21,8 @@ def _read(path: Path, flags: Namespace) -> Reading[Any]:
     if flags.target:
         return read_pairs([path, expanded(flags.target)])
     columns = {} if flags.columns.keys() == {"text"} else flags.columns  # that role is of other kinds
-    return read_pairs(path, columns, tuple(flags.languages or (None, None)))
+    source, target = flags.languages or (None, None)
+    return read_pairs(path, columns, (source, target))
 
 
 def _describe(pairs: Sequence[Any]) -> Iterator[str]:

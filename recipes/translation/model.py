@@ -34,7 +34,7 @@ _IGNORED = -100
 _MARGIN = 20
 
 
-class _Cut(MaxLengthCriteria):
+class _Cut(MaxLengthCriteria):  # type: ignore[misc]
     """Stops a search beside its own max_length, at which some models force an end token."""
 
 
@@ -160,7 +160,7 @@ class Translator(Model[Pair]):
         cut = []
         if limit and found.shape[1] >= limit:
             has_ended = np.isin(beams[..., : limit - 2], generation.eos_token_id).any(-1)
-            cut = list(compress(rows, ~has_ended.all(-1)))
+            cut = list(compress(rows, np.ravel(~has_ended.all(-1))))
         return dict(zip(rows, beams[:, 0].tolist(), strict=True)), cut
 
     def _encoder_arguments(self, inputs: Inputs) -> dict[str, Any]:

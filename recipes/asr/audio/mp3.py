@@ -124,7 +124,8 @@ def _frame_sizes(version: int, rate_bits: int) -> dict[bytes, int]:
     if not version or rate_bits == 0x0C:
         return {}
     sizes = {}
-    for (index, bit_rate), no_checksum, padding, private in product(enumerate(_BIT_RATES[is_later], 1), *[(0, 1)] * 3):
+    bit_rates = enumerate(_BIT_RATES[is_later], 1)
+    for (index, bit_rate), no_checksum, padding, private in product(bit_rates, (0, 1), (0, 1), (0, 1)):
         header = bytes([0xFF, version & ~1 | no_checksum, index << 4 | rate_bits | padding << 1 | private])
         sizes[header] = (72_000 if is_later else 144_000) * bit_rate // _rate(version, rate_bits) + padding
     return sizes

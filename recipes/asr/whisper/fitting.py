@@ -5,7 +5,7 @@ import json
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -104,7 +104,7 @@ def _logprobs(model: Whisper, states: EncoderInput, prompt: list[int], tokens: l
 
 def _sinks(model: Whisper, states: EncoderInput, tokens: list[int], clip_frames: int) -> tuple[int, ...]:
     """The frames of padding, short of the tail, that draw most of the cross-attention."""
-    attentions = [layer.encoder_attn for layer in model.model.decoder.layers]
+    attentions: list[Any] = [layer.encoder_attn for layer in model.model.decoder.layers]
     outputs: dict[object, Tensor] = {}
     with ExitStack() as hooks:
         for layer in (layer for attention in attentions for layer in (attention.q_proj, attention.k_proj)):

@@ -66,7 +66,8 @@ class Whisper(Wrapper):
         if encoder_input.merging or values.device.type != "cpu" or min(lengths) < max(lengths):
             encoded: EncoderInput = self.model.encoder(encoder_input)
             return encoded
-        clips = [self.model.encoder(replace(encoder_input, values=one, lengths=lengths[:1])) for one in values.split(1)]
+        singles = (replace(encoder_input, values=one, lengths=lengths[:1]) for one in torch.split(values, 1))
+        clips: list[EncoderInput] = list(map(self.model.encoder, singles))
         states = torch.cat([clip.values for clip in clips])
         return replace(clips[0], values=states, lengths=[states.shape[1]] * len(states))
 

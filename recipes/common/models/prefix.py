@@ -195,7 +195,7 @@ class FrozenPrefix:
         """Whether so many bytes fit beside the training set's entries."""
         return self._disk is not None and size + (self.needed() if self.needed else 0) <= self._disk.limit
 
-    def settle(self, frozen: set[Tensor]) -> list[nn.Parameter]:
+    def settle(self, frozen: set[nn.Parameter]) -> list[nn.Parameter]:
         """Never cut past the stages whose parameters are all among ``frozen``. Returns those parameters."""
         stretches = [list(nn.ModuleList(stage.modules).parameters()) for stage in self.stages[: self._most]]
         settled = list(takewhile(frozen.issuperset, stretches))

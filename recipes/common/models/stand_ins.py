@@ -26,7 +26,9 @@ def standing_in(config: Config, source: Source) -> AbstractContextManager[Any]:
     These cost no more than touching the memory, and a trial run before the load finds values of the usual spread.
     """
     loads_weights = config.init or source.run or (config.model.pretrained and source.name != "smoke")
-    return _StandIns() if loads_weights and not settings.selectors(config.keymap.skip) else nullcontext()
+    if not loads_weights or settings.selectors(config.keymap.skip):
+        return nullcontext()
+    return _StandIns()  # type: ignore[no-untyped-call]
 
 
 def initialize(model: Any, tensors: Collection[Tensor]) -> None:

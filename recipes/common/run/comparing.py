@@ -31,7 +31,7 @@ class Comparison:
 def paired(*sides: Sequence[Row]) -> list[Pair]:
     """The examples that all have. Each row gets the fields that only another has, such as its language."""
     tables = [_by_example(rows) for rows in sides]
-    pairs = []
+    pairs: list[Pair] = []
     for key in sorted(set(tables[0]).intersection(*tables)):
         fields = {name: value for table in tables for name, value in table[key].items()}
         pairs.append(tuple(fields | table[key] for table in tables))

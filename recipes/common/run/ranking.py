@@ -68,7 +68,10 @@ class Ranking:
             columns[f"{split} loops"] = [own["hypotheses"]["after"] if own else None for own in loops]
             columns[f"{split} {name} without"] = [own["without"].get("after") if own else None for own in loops]
         columns["train s"] = [run.results.get("train_seconds") or None for run in self.runs]
-        marks = {self.winner: "winner", **dict.fromkeys(self.tied or [], "tied")} if self.ranked[1:] else {}
+        marks: dict[object, str] = {}
+        if self.ranked[1:]:
+            marks = {self.winner: "winner"}
+            marks.update(dict.fromkeys(self.tied or [], "tied"))
         columns["on valid"] = [marks.get(run) for run in self.runs]
         return {label: cells for label, cells in columns.items() if any(cell is not None for cell in cells)}
 
