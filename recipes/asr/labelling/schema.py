@@ -11,7 +11,7 @@ from ..schema import AsrConfig
 class LabelKeys(RunKeys):
     audio: Any = None
     out: str | None = None
-    min_confidence: float = 0.3
+    min_confidence: float = 0.4
     min_language_prob: float = 0.02
     max_mismatch: float = 0.5
 
