@@ -19,7 +19,7 @@ from frostline.recipes.asr.labelling.verdicts import WRONG_TEXT, Decoded, judge_
 from frostline.tools import cli
 
 from clips import manifest, write
-from commands import lines
+from commands import SMALL_CONFORMER, lines
 
 KEYS = LabelKeys()
 SENTENCES = [
@@ -266,3 +266,11 @@ def test_the_error_for_such_data_gives_a_command_that_works(label, script, corpu
 )
 def test_a_wrong_command_is_refused_before_any_model_loads(train, arguments, word):
     assert word in train("label", "trainer.device=cpu", *arguments, command=cli.main, status=1).err
+
+
+def test_a_ctc_run_can_teach(train, script):
+    train("+experiment=asr/pretrain", *SMALL_CONFORMER, "data=smoke", "trainer.max_steps=1", "hydra.run.dir=run")
+    record("a.wav", [0])
+    script("asr/label", "run=run", "audio=a.wav", "out=a.jsonl")
+    (row,) = lines("a.jsonl") + lines("a.rejected.jsonl")
+    assert row["text"] == script("asr/transcribe", "run=run", "audio=a.wav").out.partition("\t")[2].strip() != ""
