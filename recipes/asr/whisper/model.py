@@ -27,13 +27,10 @@ from ...common.models.prefix import FrozenPrefix, code_digest
 from ...common.models.source import Source
 from ...common.models.stand_ins import standing_in
 from ...common.run import starting_weights
-from ...common.text.spacing import join_text
-from ..audio import Clip, pauses, read
-from ..audio.silence import may_hold_speech
+from ..audio import Clip, pauses
 from ..formats.manifest import Example, Limits
 from ..schema import TRAINED_LANGUAGES, AsrConfig
 from ..scoring import has_own_casing
-from ..transcription import UNFINISHED, position_of
 from ..transcripts import Segment
 from . import fitting, languages, publishing
 from .assumptions import check_folder
@@ -41,13 +38,13 @@ from .batches import WhisperBatch, WhisperBatcher
 from .concatenation import Concatenator, DecoderTarget
 from .embedding_rows import limit_embedding_rows
 from .files import TOKENIZER, WhisperFiles, extractor_settings, find_files, transformers_model
-from .long_form import decode_long_form, spoken_windows
 from .merging import Merging
 from .modules import EncoderInput, Whisper
 from .restyling import Restyler, starts_trained
-from .search import Hypothesis, Search
+from .search import Search
 from .teacher import Teacher
 from .timestamps import PIECE, record_timestamps
+from .transcribing import Transcribing
 from .window import Window
 
 _CLIPS_FOR_LANGUAGE = 8
@@ -58,8 +55,6 @@ _BETTER_THAN_BLIND = 3
 #: Where a clip's cross-attention keys and values take more bytes than this, a CPU scores only so many clips at once.
 _BULKY_CLIP = 50e6
 _BULKY_BATCH = 4
-_LOOP = "Hypotheses that repeated without end, and were cut"
-_DOUBTED = "Recordings whose language is in doubt, which data.language=CODE settles"
 
 
 class WhisperModel(Model[Example]):
@@ -122,10 +117,10 @@ class WhisperModel(Model[Example]):
         trained = trained or set(self.text.generation.get(TRAINED_LANGUAGES, [""]))
         if "" not in trained:  # among several, each clip's is detected
             return ("", "") if len(trained) > 1 else (trained.pop(), "that of the training rows")
-        code, prob = self._detect_language(clips)
-        if self._is_in_doubt(prob):  # short clips tell little
-            code, prob = self._detect_language(sorted(clips, key=lambda clip: clip.seconds)[-_CLIPS_FOR_LANGUAGE:])
-        if not self._is_in_doubt(prob):
+        code, prob = self.detect_language(clips)
+        if self.is_in_doubt(prob):  # short clips tell little
+            code, prob = self.detect_language(sorted(clips, key=lambda clip: clip.seconds)[-_CLIPS_FOR_LANGUAGE:])
+        if not self.is_in_doubt(prob):
             return code, f"detected, {prob:.0%} sure"
         if "train" not in self.corpus.splits:
             return "", ""
@@ -240,33 +235,27 @@ class WhisperModel(Model[Example]):
         front = self.prefix.front(batch.inputs, run)
         return EncoderInput(front.values, front.lengths, front.cut == whole, merging, front.cut)
 
+    def detect_language(self, clips: Sequence[Clip]) -> tuple[str, float]:
+        sample = clips[:: max(len(clips) // _CLIPS_FOR_LANGUAGE, 1)][:_CLIPS_FOR_LANGUAGE]
+        batch = self._batcher_at("full").load([Example("", "", clip) for clip in sample], None, None)
+        with self._inference():
+            known, probs = languages.probs(self.module, self.text, self.encoder_input(batch))
+        prob, index = probs.mean(0).max(0)
+        return known[int(index)], float(prob)
+
+    def is_in_doubt(self, prob: float) -> bool:
+        """Never for a model that knows no languages, as with random weights: any one serves it alike."""
+        is_random = "train" in self.corpus.splits and not starts_trained(self.config, self._inherited)
+        return not is_random and _BETTER_THAN_BLIND / len(self.text.languages()) < prob < _SURE
+
     def knows_language(self) -> bool:
         return bool(self.language[0])
 
-    def transcribe(self, clips: Sequence[Clip], language: str = "") -> tuple[list[str], str | None]:
-        spoken = [clip for clip in clips if may_hold_speech(read(clip))]
-        language = language or self._language_of(spoken)
-        self.fit_window([Example("", "", clip, language=language) for clip in spoken])
-
-        def predict(batch: WhisperBatch) -> list[str]:
-            found = self._search_without_loops(batch, language, with_timestamps=False)
-            return [self._whole_text(e.clip, own, language) for e, own in zip(batch.examples, found, strict=True)]
-
-        texts = dict(zip(spoken, self.batcher.transcribe(spoken, predict), strict=True))
-        return [texts.get(clip, "") for clip in clips], language or None
+    def transcribe(self, clips: Sequence[Clip]) -> tuple[list[str], str | None]:
+        return Transcribing(self).clips(clips)
 
     def decode_long_form(self, recording: Clip) -> tuple[list[Segment], str | None]:
-        language = self.language[0] or self._language_of(spoken_windows(recording, self.max_seconds))
-
-        def decode_window(window: Clip) -> Hypothesis:
-            return self._search_without_loops(
-                self.batcher.load([Example("", "", window)], None, None), language, with_timestamps=True
-            )[0]
-
-        segments = decode_long_form(
-            recording, self.text, decode_window, lambda pieces: self.transcribe(pieces, language)[0]
-        )
-        return list(segments), language or None
+        return Transcribing(self).recording(recording)
 
     def pretrained_weights(self) -> Path | None:
         model = self.config.model
@@ -356,37 +345,6 @@ class WhisperModel(Model[Example]):
     def _is_sharded(self) -> bool:
         return bool(self.config.trainer.shard and current_shard().size > 1)
 
-    def _search_without_loops(self, batch: WhisperBatch, language: str, with_timestamps: bool) -> list[Hypothesis]:
-        search = Search(self.module, self.text, language, self.beams, cut_loops=True, with_timestamps=with_timestamps)
-        found = search(self.encoder_input(batch))
-        for example, hypothesis in zip(batch.examples, found, strict=True):
-            if hypothesis.loops:
-                self.problems[_LOOP].append(position_of(example.clip))
-        return found
-
-    def _whole_text(self, clip: Clip, hypothesis: Hypothesis, language: str) -> str:
-        """A clip with more text than the decoder has room for is transcribed again, in pieces."""
-        if hypothesis.means_silence():
-            return ""
-        if hypothesis.is_unfinished and clip.seconds > pauses.LEAST:
-            return join_text(self.transcribe(pauses.pieces(clip, clip.seconds * 2 / 3), language)[0])
-        if hypothesis.is_unfinished:
-            self.problems[UNFINISHED].append(position_of(clip))
-        return self.text.decode(hypothesis.tokens)
-
-    def _language_of(self, clips: Sequence[Clip]) -> str:
-        if self.language[0] or not clips:
-            return self.language[0]
-        code, prob = self._detect_language(clips)
-        if self._is_in_doubt(prob):
-            self.problems[_DOUBTED].append(f"{clips[0].path} (taken for {code})")
-        return code
-
-    def _is_in_doubt(self, prob: float) -> bool:
-        """Never for a model that knows no languages, as with random weights: any one serves it alike."""
-        is_random = "train" in self.corpus.splits and not starts_trained(self.config, self._inherited)
-        return not is_random and _BETTER_THAN_BLIND / len(self.text.languages()) < prob < _SURE
-
     def _to_device(self, values: Sequence[object]) -> Tensor:
         return send(torch.tensor(values), self.device)
 
@@ -415,11 +373,3 @@ class WhisperModel(Model[Example]):
         with torch.no_grad(), modes_restored(self.module), precision.autocast():
             self.module.eval()
             yield
-
-    def _detect_language(self, clips: Sequence[Clip]) -> tuple[str, float]:
-        sample = clips[:: max(len(clips) // _CLIPS_FOR_LANGUAGE, 1)][:_CLIPS_FOR_LANGUAGE]
-        batch = self._batcher_at("full").load([Example("", "", clip) for clip in sample], None, None)
-        with self._inference():
-            known, probs = languages.probs(self.module, self.text, self.encoder_input(batch))
-        prob, index = probs.mean(0).max(0)
-        return known[int(index)], float(prob)

@@ -17,6 +17,7 @@ from frostline.recipes.asr.transcription import _together
 from frostline.recipes.asr.transcripts import FORMATS, Segment, Transcript
 from frostline.recipes.asr.whisper.long_form import decode_long_form
 from frostline.recipes.asr.whisper.search import Hypothesis, Search
+from frostline.recipes.asr.whisper.transcribing import Transcribing
 
 
 def bursts(file, seconds):
@@ -120,7 +121,7 @@ def test_a_clip_with_more_text_than_the_decoder_holds_is_cut_up_or_named(tmp_pat
         return found
 
     with monkeypatch.context() as patch:
-        patch.setattr(model, "_search_without_loops", one_word_a_burst)
+        patch.setattr(Transcribing, "_search_without_loops", staticmethod(one_word_a_burst))
         assert model.transcribe([bursts(tmp_path / "long.wav", 20)])[0] == [" ".join(["do"] * 20)]
     assert not model.problems
     model.text.max_length = len(model.text.prompt("fr")) + 1
