@@ -39,7 +39,7 @@ def _active_times(samples: Samples) -> NDArray[np.float64]:
         return np.empty(0)
     levels = band_levels(samples)
     threshold = np.maximum(np.percentile(levels, 20, 0) + _ABOVE_BACKGROUND, levels.max() - _BELOW_PEAK)
-    return times_of(levels)[(levels > threshold).any(1)]
+    return np.asarray(times_of(levels)[(levels > threshold).any(1)])
 
 
 def band_levels(samples: Samples) -> NDArray[np.float64]:
@@ -53,4 +53,4 @@ def band_levels(samples: Samples) -> NDArray[np.float64]:
 
 def times_of(levels: NDArray[np.float64]) -> NDArray[np.float64]:
     """In seconds, the middle of each stretch."""
-    return (np.arange(len(levels), dtype=float) + _FRAMES_SMOOTHED / 2) * _FRAME / RATE
+    return np.asarray((np.arange(len(levels)) + _FRAMES_SMOOTHED / 2) * _FRAME / RATE)

@@ -80,7 +80,7 @@ def _bands(words: Sequence[str], hypotheses: Sequence[Sequence[str]]) -> list[tu
 def _after_skipping(best: Costs, borders: Costs) -> Costs:
     """As cells: the cost of reaching each word if the text before it may be left out, and from which word."""
     cells = best * _UNIT + np.arange(len(best))
-    return np.minimum(cells, np.minimum.accumulate(cells) + (_SKIP + borders) * _UNIT)
+    return np.asarray(np.minimum(cells, np.minimum.accumulate(cells) + (_SKIP + borders) * _UNIT))
 
 
 def _advanced(row: Costs, written: NDArray[np.int32], said: str) -> Costs:
@@ -99,4 +99,4 @@ def _advanced(row: Costs, written: NDArray[np.int32], said: str) -> Costs:
         diagonal = row[:-1] + costs[letter]
         row += 0 if letter == _WILDCARD else _GAP * _UNIT
         np.minimum(row[1:], diagonal, out=row[1:])
-    return np.minimum.accumulate(row - gaps) + gaps
+    return np.asarray(np.minimum.accumulate(row - gaps) + gaps)

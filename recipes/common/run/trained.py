@@ -43,7 +43,8 @@ def model_origin(schema: type[Config], composed: DictConfig, job: Job, reads_cor
     if (checkpoint := store.find_final(path)) is not None:
         # These two describe the files that the run was trained on.
         stale = [f"data.{key}" for key in ("columns", "root") if hasattr(schema().data, key)]
-        defaults = dict.fromkeys(stale if job.names("data.valid", "data.test") else [])
+        inputs = ("data.valid", "data.test") if reads_corpus else ("data.train",)  # the last is label.py's
+        defaults = dict.fromkeys(stale if job.names(*inputs) else [])
         config = changed(_from_run(schema, composed, job, checkpoint, own, defaults), {"run": str(path)})
         if not reads_corpus:
             config = changed(config, job.unnamed(config.keys_for_use(Checkpoint.open(checkpoint).side_files())))
