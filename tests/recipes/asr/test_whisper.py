@@ -9,6 +9,7 @@ from pathlib import Path
 import jiwer
 import numpy as np
 import pytest
+import soundfile
 import torch
 from transformers import AutoTokenizer, WhisperFeatureExtractor, WhisperForConditionalGeneration
 from transformers.models.whisper.english_normalizer import BasicTextNormalizer
@@ -17,8 +18,8 @@ from whispers import make_task, timestamped_folder
 from frostline.core import Shard, load_weights, read_weights
 from frostline.recipes.asr import audio, scoring
 from frostline.recipes.asr.demos import smoke
-from frostline.recipes.asr.whisper import languages, modules as whisper
-from frostline.recipes.asr.whisper.files import WhisperFiles, find_files
+from frostline.recipes.asr.whisper import languages
+from frostline.recipes.asr.whisper.files import WhisperFiles, find_files, transformers_model
 
 from commands import TRAIN, lines, results, run_python
 from toy import changed
@@ -35,7 +36,7 @@ def test_the_full_window_gives_the_loss_and_gradients_of_transformers():
     task = make_task(window="full")
     batch = next(iter(task.batches("train", Shard(), 0, 0)))
     summed, count = task.loss(batch)
-    reference = whisper.transformers_model(task.network.text.config).eval()
+    reference = transformers_model(task.network.text.config).eval()
     reference.load_state_dict(task.model.state_dict(keep_vars=True), assign=True)
     trained = [parameter for name, parameter in task.model.named_parameters() if name != POSITIONS]
     expected, tokens = 0, 0
@@ -51,8 +52,12 @@ def test_the_full_window_gives_the_loss_and_gradients_of_transformers():
     )
 
 
-def test_a_clip_gives_the_same_result_in_any_batch():
-    together, alone = make_task(batch_size=7), make_task(batch_size=1)
+def test_a_clip_gives_the_same_result_in_any_batch(tmp_path):
+    for seconds in (0.3, 1.3, 2.28, 4):
+        soundfile.write(tmp_path / f"{seconds}.wav", np.sin(np.arange(round(seconds * 16000)) * seconds), 16000)
+        (tmp_path / f"{seconds}.txt").write_text("do re")
+    data = {"demo": "smoke", "test": str(tmp_path)}
+    together, alone = make_task(batch_size=7, data=data), make_task(batch_size=1, data=data)
     alone.model.load_state_dict(together.model.state_dict())
     (batch,), singles = together.batches("test", Shard(), 0, 0), list(alone.batches("test", Shard(), 0, 0))
     encoder_input = together.model.encode(together.network.encoder_input(batch))
@@ -96,7 +101,7 @@ def test_whisper_tiny_keeps_its_frozen_part(hub, train, preset):
 
 def test_a_hugging_face_folder_as_the_model(train):
     files = smoke.model_files()
-    whisper.transformers_model(json.loads(files["config.json"])).save_pretrained("mine")
+    transformers_model(json.loads(files["config.json"])).save_pretrained("mine")
     assert "has no tokenizer.json" in train("model.name=mine", "data=smoke", status=1).err
     for name in ("tokenizer.json", "generation_config.json"):
         Path("mine", name).write_bytes(files[name])

@@ -79,7 +79,7 @@ def test_with_adapters_the_new_head_trains_too_also_after_a_resume(run, script):
     for layout in ("peft", "transformers"):
         script("export", "run", "--out", layout, "--format", layout)
     example = Path("peft/README.md").read_text().partition('folder"\n')[2].partition("```")[0]
-    exec(example, found := {"FOLDER": "peft", "BASE": "base"})
+    exec(example.replace("path/to/the/starting/model", "base"), found := {"FOLDER": "peft"})
     merged = transformers.AutoModelForSequenceClassification.from_pretrained("transformers")
     torch.testing.assert_close(
         *(model.eval()(input_ids=torch.tensor([[2, 5, 6]])).logits for model in (found["model"], merged))
