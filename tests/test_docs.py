@@ -37,6 +37,8 @@ def shortened(task, arguments):
         for word in arguments
         if not re.match(r"model=|data=|trainer\.epochs=", word)
     ]
+    if not re.search(r"hydra\.|-m |stop_at|dry_run|until|gradual", text):  # no later command can use this run
+        kept.append("trainer.stop_at=1")
     if task == "classification":
         return [*kept, f"model.name={encoder_folder('encoder')}"]
     if "+freeze=encoder data.language=en" in text:  # it is exported for faster-whisper, which needs marks

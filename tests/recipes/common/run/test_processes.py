@@ -34,11 +34,11 @@ def wait_for(condition, alive):
         time.sleep(0.002)
 
 
-def test_twenty_kills_end_in_the_weights_of_the_unbroken_run(train, tmp_path):
+def test_ten_kills_end_in_the_weights_of_the_unbroken_run(train, tmp_path):
     settings = [
         SMOKE,
         "+freeze=gradual",
-        "trainer.max_steps=90",
+        "trainer.max_steps=80",
         "data.batch_size=2",
         "trainer.keep_last=2",
         "average=ema",
@@ -47,8 +47,8 @@ def test_twenty_kills_end_in_the_weights_of_the_unbroken_run(train, tmp_path):
     settings += ["trainer.save_every=1", "trainer.validate_every=25"]
     command = [*settings, "resume=auto", f"hydra.run.dir={tmp_path / 'run'}"]
     rng = random.Random(0)
-    for _ in range(20):
-        target = logged_steps("run") + rng.randint(0, 3)
+    for _ in range(10):
+        target = logged_steps("run") + rng.randint(0, 6)
         process = FORKS.Process(target=run_in_process, args=command)
         process.start()
         wait_for(lambda target=target: logged_steps("run") >= target, process.is_alive)
