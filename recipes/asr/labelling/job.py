@@ -13,6 +13,7 @@ from ....core.storage.atomic import replacing
 from ...common.cli.commands import shortest_path, train_command
 from ...common.cli.console import print_error, progress, say, table
 from ...common.cli.overrides import argument
+from ...common.jobs.allocator import return_freed_memory
 from ...common.run.folder import json_line
 from ..audio import Clip, pauses
 from ..formats.manifest import Example
@@ -29,6 +30,7 @@ Judged = tuple[Example, Verdict]
 
 
 def label(model: Any, config: LabelConfig, sources: Sources) -> None:
+    return_freed_memory()
     teacher = Teacher(model, config)
     longest = min(model.max_seconds, _MAX_SECONDS)
     cut, unreadable = _cut(sources.examples, longest)

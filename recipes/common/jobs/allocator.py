@@ -14,7 +14,7 @@ def keep_freed_memory() -> None:
 
 
 def return_freed_memory() -> None:
-    """Otherwise the heap keeps the room of the whole tensors that shards have replaced."""
+    """Otherwise the heap keeps the room of tensors that shards have replaced, and grows with each new batch shape."""
     _set({_MMAP_THRESHOLD: 1 << 20, _TRIM_THRESHOLD: 1 << 20})
 
 
