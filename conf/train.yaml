@@ -5,7 +5,7 @@ defaults:
   - groups: none
   - optim: adamw
   - schedule: linear
-  - average: none
+  - average: auto
   - keymap: none
   - adapter: none
   # An empty list takes "freeze=x" and "freeze=[x,y]" alike.

@@ -40,6 +40,12 @@ def is_dense(tensor: Tensor) -> bool:
     return is_ordinary and not (tensor.is_meta or tensor.is_quantized)
 
 
+def local_part(tensor: Any) -> Tensor:
+    """This rank's values of a sharded tensor, or all of a plain one."""
+    part: Tensor = tensor.to_local() if hasattr(tensor, "to_local") else tensor
+    return part
+
+
 def _walk(module: nn.Module, path: str) -> Iterator[tuple[str, nn.Module]]:
     module = unwrap(module)
     yield path, module

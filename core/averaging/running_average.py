@@ -1,6 +1,6 @@
 """An average of a model's weights over its training steps."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from ..errors import InputError, require_int, some
 from ..freezing.holds import Hold, accept_changes, check_still_frozen, holds_of
-from ..names import Names
+from ..names import Names, is_dense, local_part
 from ..storage.store import EARLIER
 
 
@@ -30,6 +30,9 @@ class _Counts:
 class RunningAverage:
     """An exponential average (``decay``), a mean of recent updates (``window``), or else a mean of all.
 
+    With ``degree`` it is the polynomial-decay average of Shamir and Zhang (2013): update n weighs about
+    n ** degree. Its span is thus a fixed part of the run, however long that turns out to be.
+
     Call ``update`` after each optimizer step. The first ``start`` calls are passed over, and then
     each ``every``-th counts. ``warmup`` lowers an early decay to (1 + n) / (10 + n). ``offload``
     keeps the average in CPU memory and updates it on a worker thread.
@@ -44,6 +47,7 @@ class RunningAverage:
         decay: float | None = None,
         *,
         window: int | None = None,
+        degree: int | None = None,
         start: int = 0,
         every: int = 1,
         warmup: bool = False,
@@ -53,8 +57,12 @@ class RunningAverage:
             raise InputError(f"decay must be at least 0 and below 1, not {decay!r}.")
         if window is not None:
             require_int("window", window, 1)
-            if decay is not None:
-                raise InputError("decay and window are two kinds of average. Give one.")
+        if degree is not None:
+            require_int("degree", degree, 1)
+        settings = {"ema": decay, "window": window, "polynomial": degree}
+        kinds = [kind for kind, setting in settings.items() if setting is not None]
+        if len(kinds) > 1:
+            raise InputError("decay, window and degree are three kinds of average. Give one.")
         if warmup and decay is None:
             raise InputError("warmup is for an exponential average, which needs a decay.")
         require_int("start", start, 0)
@@ -62,13 +70,14 @@ class RunningAverage:
         self._index = Names(model)
         self._decay = decay
         self._window = window
+        self._degree = degree or 0
         self._start = start
         self._every = every
         self._warmup = warmup
         self._worker = ThreadPoolExecutor(1) if offload else None
         self._pending: Future[None] | None = None
         self._applied = False
-        self.kind = "ema" if decay is not None else "window" if window is not None else "cumulative"
+        self.kind = kinds[0] if kinds else "cumulative"
         self.restore(None, {}, 0)
 
     @property
@@ -90,7 +99,7 @@ class RunningAverage:
         share = self._share()
         counts.updates += 1
         counts.recent += 1
-        live = [self._live(name).detach() for name in self._recent]
+        live = [self._values(name) for name in self._recent]
         if self._worker is None:
             self._blend(live, share)
         else:  # it gets a copy, since the next step may write to the live tensors while it reads
@@ -101,8 +110,8 @@ class RunningAverage:
         """The model has the averaged weights inside the block, and its own again after it."""
         self.refuse_while_applied()
         self._catch_up(by_value=True)
-        live = {name: self._live(name).detach() for name in self._index.unique() if name not in self._frozen}
-        own = {name: tensor.to("cpu" if self._worker else tensor.device, copy=True) for name, tensor in live.items()}
+        live = {name: self._values(name) for name in self._index.unique() if name not in self._frozen}
+        own = {name: tensor.to(self._recent.get(name, tensor).device, copy=True) for name, tensor in live.items()}
         self._applied = True
         accept_changes(self._index, own)
         try:
@@ -111,7 +120,7 @@ class RunningAverage:
             yield
         finally:
             for name, tensor in own.items():
-                self._live(name).detach().copy_(tensor)
+                self._values(name).copy_(tensor)
             accept_changes(self._index, own)
             self._applied = False
 
@@ -139,6 +148,27 @@ class RunningAverage:
             if name in tensors or not self._set_aside(name):
                 self._track(name, tensors.get(name, live), tensors.get(EARLIER + name, live))
 
+    def follow_sharding(self, convert: Callable[[str, Tensor], Tensor]) -> None:
+        """The model has just been sharded or gathered. ``convert`` does the same to the values of a named tensor."""
+        self._wait()
+        self._index = self._index.current()
+        self._recent = {name: convert(name, mean) for name, mean in self._recent.items()}
+        self._earlier = {name: convert(name, mean) for name, mean in self._earlier.items()}
+        self._frozen = self._frozen | {
+            name: (convert(name, value), self._live(name)._version) for name, value, _ in self._frozen_values()
+        }
+
+    def _values(self, name: str) -> Tensor:
+        """A sharded tensor is averaged in parts, each on its own rank."""
+        return local_part(self._live(name).detach())
+
+    def _frozen_values(self) -> Iterator[tuple[str, Tensor, int]]:
+        """The value and version that a tensor had when it was frozen, for each one that no hold vouches for."""
+        for name, known in list(self._frozen.items()):
+            value, version = (known.last_value, -1) if isinstance(known, Hold) else known
+            if value is not None:
+                yield name, local_part(value), version
+
     def _live(self, name: str) -> Tensor:
         """Looked up each time, since a module may replace its buffer."""
         tensor: Tensor = getattr(*self._index.owner(name))
@@ -157,7 +187,7 @@ class RunningAverage:
 
     @torch.no_grad()
     def _track(self, name: str, recent: Tensor, earlier: Tensor) -> None:
-        live = self._live(name)
+        live = self._values(name)
         # The mean of an interval is a difference of two cumulative means, which magnifies their rounding.
         is_wide = self.kind == "cumulative" and not live.is_complex()
         dtype = torch.promote_types(live.dtype, torch.float64 if is_wide else torch.float32)
@@ -174,14 +204,12 @@ class RunningAverage:
         self._refuse_edits()
         if by_value:
             check_still_frozen(self._index.modules[""])
-        for name, known in list(self._frozen.items()):
-            value, version = (known.last_value, -1) if isinstance(known, Hold) else known
-            if value is None:
-                continue
+        for name, value, version in self._frozen_values():
             live = self._live(name)
-            if by_value or live.requires_grad or live._version != version:
+            is_whole = is_dense(live)  # ranks that judged by their own parts might disagree
+            if (by_value and is_whole) or live.requires_grad or live._version != version:
                 del self._frozen[name]
-                if not (torch.equal(live.to(value), value) and self._set_aside(name, value)):
+                if not (is_whole and torch.equal(live.to(value), value) and self._set_aside(name, value)):
                     self._track(name, value, value)
 
     def _refuse_edits(self) -> None:
@@ -197,7 +225,7 @@ class RunningAverage:
         """The weight of the update that is about to be made."""
         counts = self._counts
         if self._decay is None:
-            return 1 / (counts.recent + 1)
+            return (self._degree + 1) / (self._degree + 1 + counts.recent)
         if not counts.updates and self._start > counts.since:
             return 1.0
         return 1 - (min(self._decay, (1 + counts.updates) / (10 + counts.updates)) if self._warmup else self._decay)

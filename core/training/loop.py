@@ -257,7 +257,7 @@ class Run(FitPlan):
                 return None
         if self.average is None or not self.average.updates:
             return {"valid": live}
-        with self.average.applied():
+        with self.average.applied(), self._loss.gathered():
             averaged = score()
         return None if averaged is None else {"valid": live, "valid_averaged": averaged}
 
@@ -269,16 +269,16 @@ class Run(FitPlan):
         state = {"progress": asdict(progress), "scaler": self.scaler.state_dict()}
         keep_best = max(options.keep_best, 1)
 
-        def write() -> None:
+        def write(average: RunningAverage | None) -> None:
             check_finite(model)
             files = self._outputs.files
             save_checkpoint(
-                folder, model, self.optimizer, average=self.average, step=progress.step, state=state, files=files
+                folder, model, self.optimizer, average=average, step=progress.step, state=state, files=files
             )
             prune(parent, progress.saved, progress.interim, options.keep_last, keep_best, self.task.higher_is_better)
 
         with self._loss.gathered(to_save=True):
-            on_rank_zero(write)
+            on_rank_zero(partial(write, self._loss.whole_average()))
         progress.seconds += time.perf_counter() - started
         self._checkpoint = folder
         self._saved_at = time.monotonic()
@@ -317,7 +317,7 @@ class Run(FitPlan):
         if not self.is_over:
             check_order(self.task, progress, is_identified=bool(self.data_id))
             self._learning_rates.warm_up_after_a_rise()
-        self._loss = ParallelLoss(self.task, self.optimizer, self.precision.device, self.sharding)
+        self._loss = ParallelLoss(self.task, self.optimizer, self.average, self.precision.device, self.sharding)
         self.task.model.train()
         self._enter_stage()
 

@@ -1,5 +1,6 @@
-"""Spreading a model and its optimizer over the ranks with FSDP2, and making them whole to score or to save."""
+"""Spreading a model, its optimizer and its running average over the ranks with FSDP2, and making them whole."""
 
+import copy
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
@@ -10,7 +11,9 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from ..averaging.running_average import RunningAverage
 from ..errors import InputError
+from ..names import Names, local_part
 from .ranks import copy_from_first, current_shard
 
 #: Their update of one value depends on no other, so a rank can make it on its own part.
@@ -29,7 +32,15 @@ class ShardingPlan:
 class Sharding:
     """Every parameter has a plain twin, which holds no values except inside ``gathered``."""
 
-    def __init__(self, root: nn.Module, layout: ShardingPlan, optimizer: Optimizer, device: torch.device) -> None:
+    def __init__(
+        self,
+        root: nn.Module,
+        model: nn.Module,
+        layout: ShardingPlan,
+        optimizer: Optimizer,
+        average: RunningAverage | None,
+        device: torch.device,
+    ) -> None:
         from torch.distributed.device_mesh import init_device_mesh
         from torch.distributed.fsdp import fully_shard
 
@@ -52,6 +63,11 @@ class Sharding:
             if state := optimizer.state.pop(plain, None):
                 optimizer.state[shard] = {key: _spread(value, shard) for key, value in state.items()}
             plain.data = plain.new_empty(0)
+        self._average = average
+        tensors = Names(model).tensors
+        self._by_name: dict[str, Any] = {name: p for name, p in tensors.items() if hasattr(p, "placements")}
+        if average:
+            average.follow_sharding(self._own_part)
 
     @contextmanager
     def gathered(self, to_save: bool = False) -> Iterator[None]:
@@ -59,7 +75,7 @@ class Sharding:
         optimizer = self._optimizer
         groups, states = optimizer.param_groups, optimizer.state
         hooks = [(module, name, getattr(module, name)) for module, name, _ in self._hooks]
-        self.gather(to_save)
+        self._gather(to_save)
         if to_save:
             twins = {shard: plain for plain, shard in self._shards.items()}
             members = [[twins.get(p, p) for p in group["params"]] for group in groups]
@@ -78,7 +94,37 @@ class Sharding:
                 module._parameters[name] = self._shards[plain]
                 plain.data = plain.new_empty(0)
 
-    def gather(self, to_save: bool = False) -> None:
+    def whole_average(self) -> RunningAverage | None:
+        """A copy to save, on rank 0's CPU alone. Call it inside ``gathered``."""
+        if average := copy.copy(self._average):
+            average.follow_sharding(lambda name, part: self._joined(name, part, to_save=True))
+        return average
+
+    def undo(self) -> None:
+        """Leave the model whole for good. The running average waits in CPU memory."""
+        self._optimizer.state.clear()
+        self._gather()
+        if self._average:
+            self._average.follow_sharding(lambda name, part: self._joined(name, part, to_save=False).cpu())
+
+    def _own_part(self, name: str, whole: Tensor) -> Tensor:
+        if name not in self._by_name:
+            return whole
+        shard = self._by_name[name]
+        return local_part(_spread(whole.to(shard.device), shard)).to(whole.device)
+
+    def _joined(self, name: str, part: Tensor, to_save: bool) -> Tensor:
+        from torch.distributed.tensor import DTensor
+
+        if name not in self._by_name:
+            return part
+        shard = self._by_name[name]
+        layout = {"shape": shard.shape, "stride": shard.stride()}
+        spread = DTensor.from_local(part.to(shard.device), shard.device_mesh, shard.placements, **layout)
+        whole: Tensor = _whole(spread, to_save)
+        return whole
+
+    def _gather(self, to_save: bool = False) -> None:
         for plain, shard in self._shards.items():
             plain.data = _whole(shard.detach(), to_save)
             plain.requires_grad_(shard.requires_grad)
@@ -86,12 +132,6 @@ class Sharding:
             module._parameters[name] = plain
         for module, name, plain_hooks in self._hooks:
             setattr(module, name, plain_hooks)
-
-
-def local_part(tensor: Any) -> Tensor:
-    """This rank's values of a sharded tensor, or all of a plain one."""
-    part: Tensor = tensor.to_local() if hasattr(tensor, "to_local") else tensor
-    return part
 
 
 def _spread(value: Any, like: Any) -> Any:

@@ -116,9 +116,6 @@ class FitPlan:
             raise InputError(f"{name} cannot be sharded. Use one of {', '.join(OPTIMIZERS)}.")
         if self.precision.name == "fp16":
             raise InputError("fp16's loss scaling cannot be sharded. Use bf16, or pass ", Hint("precision", "fp32"))
-        if self.average is not None:
-            fault = "A running average cannot be sharded."
-            raise InputError(f"{fault} Pass average=none, and merge checkpoints afterwards.")
 
 
 def _resume_average(average: RunningAverage, resume: Restored) -> None:

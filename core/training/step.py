@@ -12,11 +12,12 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 from torch.optim import Optimizer
 
+from ..averaging.running_average import RunningAverage
 from ..errors import InputError
 from ..freezing.holds import frozen_names
-from ..names import Names
+from ..names import Names, local_part
 from .ranks import current_shard
-from .sharding import Sharding, ShardingPlan, local_part
+from .sharding import Sharding, ShardingPlan
 from .task import Task
 
 
@@ -61,13 +62,18 @@ class ParallelLoss:
     """A task's loss: plain in one process, under DDP on several ranks, and under FSDP with a ``layout``."""
 
     def __init__(
-        self, task: Task[Any], optimizer: Optimizer, device: torch.device, layout: ShardingPlan | None
+        self,
+        task: Task[Any],
+        optimizer: Optimizer,
+        average: RunningAverage | None,
+        device: torch.device,
+        layout: ShardingPlan | None,
     ) -> None:
         self._task = task
-        self._optimizer = optimizer
+        self._average = average
         self._device = device
         self._module: nn.Module = _LossModule(task)
-        self._sharding = Sharding(self._module, layout, optimizer, device) if layout else None
+        self._sharding = Sharding(self._module, task.model, layout, optimizer, average, device) if layout else None
         self._buffers: list[tuple[nn.Module, str]] = []
 
     def __call__(self, batch: Any) -> tuple[Tensor, int]:
@@ -100,11 +106,14 @@ class ParallelLoss:
         """Inside, the model is whole."""
         return self._sharding.gathered(to_save) if self._sharding else nullcontext()
 
+    def whole_average(self) -> RunningAverage | None:
+        """The running average as it is saved. All ranks call this, inside ``gathered``."""
+        return self._sharding.whole_average() if self._sharding else self._average
+
     def unshard(self) -> None:
         """Leave the model whole for good."""
         if self._sharding:
-            self._sharding.gather()
-            self._optimizer.state.clear()
+            self._sharding.undo()
 
 
 def unscaled_gradients(optimizer: Optimizer, scaler: torch.amp.GradScaler) -> list[Tensor]:

@@ -104,7 +104,8 @@ class TokenizerConfig(Section):
 
 @dataclass
 class AverageConfig(Section):
-    name: str = "none"
+    name: str = "auto"
+    degree: int = 3
     decay: float = 0.999
     warmup: bool = True
     window: int = 100

@@ -3,10 +3,11 @@
 import os
 
 import torch
+from safetensors.torch import load_file
 
 from frostline.core import read_weights
 
-from commands import lines, run_in_process
+from commands import checkpoint, lines, run_in_process
 from ranks import on_two_ranks
 
 COMMON = [
@@ -16,7 +17,8 @@ COMMON = [
     "data.batch_size=5",
     "trainer.max_steps=4",
 ]
-COMMON += ["optim.eps=1e-3", "trainer.clip=0.5"]
+COMMON += ["optim.eps=1e-3", "trainer.clip=0.5", "schedule=constant"]
+OFFLOADED_WINDOW = ["average=window", "average.window=2", "average.offload=true"]
 CASES = {
     "staged": [
         "+freeze=gradual",
@@ -25,7 +27,7 @@ CASES = {
         "model.embedding_rows=corpus",
         "trainer.accumulate=2",
     ],
-    "lora": ["+freeze=encoder", "+adapter=lora", "trainer.activation_checkpointing=true"],
+    "lora": ["+freeze=encoder", "+adapter=lora", "trainer.activation_checkpointing=true", *OFFLOADED_WINDOW],
 }
 
 
@@ -39,7 +41,6 @@ def all_runs(folder):
         run_in_process(f"resume={name}-mixed", "trainer.shard=false")
     run_in_process(*COMMON, *CASES["staged"], "trainer.shard=true", "hydra.run.dir=staged-sharded")
     for key, named in {
-        "average=ema": "running average",
         "optim=adafactor": "Adafactor",
         "model.layerdrop=0.1": "layerdrop",
     }.items():
@@ -52,4 +53,7 @@ def test_shards_end_as_ddp_does_and_each_resumes_the_other(tmp_path, train):
         plain = run.partition("-")[0]
         torch.testing.assert_close(read_weights(run), read_weights(plain), atol=1e-5, rtol=0)
         torch.testing.assert_close(lines(f"{run}/metrics.jsonl"), lines(f"{plain}/metrics.jsonl"), atol=1e-4, rtol=1e-4)
+        for file in ("weights.safetensors", "average.safetensors"):
+            ours, theirs = (load_file(checkpoint(name, 4) / file) for name in (run, plain))
+            torch.testing.assert_close(ours, theirs, atol=1e-5, rtol=0)
     assert "no effect in one process" in train("resume=staged-sharded", "trainer.max_steps=5").err

@@ -13,8 +13,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.optim import Optimizer
 
+from ....core.names import local_part
 from ....core.training.ranks import current_shard
-from ....core.training.sharding import local_part
 from .modules import Whisper
 
 

@@ -13,7 +13,7 @@ from .console import count, table
 
 #: Copies of the trained weights that an optimizer's state and a running average take. Most optimizers take two.
 _OPTIMIZER_STATES = {"SGD": 1, "RMSprop": 1, "Adagrad": 1, "Muon": 1, "Adafactor": 0}
-_AVERAGES = {"ema": 1, "window": 2, "cumulative": 2}
+_AVERAGES = {"polynomial": 1, "ema": 1, "window": 2, "cumulative": 2}
 
 
 def plan(run: FitPlan, about: Sequence[str], cache: str | None) -> str:

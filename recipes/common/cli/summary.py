@@ -17,9 +17,10 @@ def training_summary(results: Results) -> str:
     if found := results.get("candidates"):
         live, averaged = (found[kind]["valid"][results["metric"]] for kind in ("live", "averaged"))
         chosen = f"checkpoint of step {int(step)}" if step.isdigit() else "running average"
-        lines.append(
-            f"On valid, best checkpoint {live:.1f} and running average {averaged:.1f}. The result is the {chosen}."
-        )
+        is_behind = averaged < live if results["higher_is_better"] else averaged > live
+        reason = ", since that gap is within noise" if is_behind and not step.isdigit() else ""
+        scores = f"On valid, best checkpoint {live:.1f} and running average {averaged:.1f}."
+        lines.append(f"{scores} The result is the {chosen}{reason}.")
     elif int(step) != results["steps"]:
         lines.append(f"The result is the checkpoint of step {int(step)}, which is the best on valid.")
     lines += _verdicts(results)

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from ....core.errors import InputError
 from ..cli.job import Job
 from ..schema import Config
+from .settings import average_kind
 
 #: The kind of running average that uses each key. The other keys serve all kinds.
-_AVERAGE_USERS = {"decay": "ema", "warmup": "ema", "window": "window"}
+_AVERAGE_USERS = {"degree": "polynomial", "decay": "ema", "warmup": "ema", "window": "window"}
 
 
 def refuse_idle_keys(config: Config, job: Job) -> None:
@@ -20,12 +21,14 @@ def refuse_idle_keys(config: Config, job: Job) -> None:
 
 def _idle_keys(config: Config) -> Iterator[tuple[list[str], list[str], str]]:
     """Keys without effect, the keys whose values make them so, and the way out."""
+    average = average_kind(config)
+    causes = ["average.name", "schedule.name"]
     for key, kind in _AVERAGE_USERS.items():
-        if config.average.name != kind:
-            yield [f"average.{key}"], ["average.name"], f"It is for average={kind}."
-    if config.average.name == "none":
+        if average != kind:
+            yield [f"average.{key}"], causes, f"It is for average={kind}."
+    if average == "none":
         keys = ["average.start", "average.every", "average.offload"]
-        yield keys, ["average.name"], "Add average=ema, window or cumulative."
+        yield keys, causes, "Add average=polynomial, ema, window or cumulative."
     if config.adapter.name == "none":
         yield ["adapter.match", "adapter.rank", "adapter.alpha", "adapter.lr"], ["adapter.name"], "Add +adapter=lora."
     if not (config.freeze.rules or config.freeze.patterns):

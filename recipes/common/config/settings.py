@@ -17,7 +17,7 @@ from ....core.freezing.frozen import check_tied
 from ....core.freezing.lora import check_sizes
 from ....core.loading.keymap import parse_rules
 from ....core.optim.groups import option_names
-from ..schema import AverageConfig, Config, FreezeConfig, KeymapConfig, TrainerConfig
+from ..schema import Config, FreezeConfig, KeymapConfig, TrainerConfig
 from .learning_rate import head_learning_rate
 from .values import plain
 
@@ -28,7 +28,7 @@ def check_early(config: Config) -> None:
     """All that can be checked without the model or the data."""
     fit_options(config)
     schedule(config)
-    running_average(config.average, nn.Identity())
+    running_average(config, nn.Identity())
     renames(config.keymap)
     with located("optim"):
         core.build_optimizer(nn.Linear(1, 1, bias=False), _optimizer_class(config), **_optimizer_options(config))
@@ -74,17 +74,25 @@ def schedule(config: Config) -> core.Schedule:
         return core.Schedule(**asdict(config.schedule))
 
 
-def running_average(average: AverageConfig, model: nn.Module) -> core.RunningAverage | None:
+def average_kind(config: Config) -> str:
+    """A decay takes the noise out of the last weights. A constant learning rate leaves that to an average."""
+    if config.average.name != "auto":
+        return config.average.name
+    return "polynomial" if config.schedule.name == "constant" else "none"
+
+
+def running_average(config: Config, model: nn.Module) -> core.RunningAverage | None:
+    average = config.average
     kinds: dict[str, dict[str, Any]] = {
+        "polynomial": {"degree": average.degree},
         "ema": {"decay": average.decay, "warmup": average.warmup},
         "window": {"window": average.window},
         "cumulative": {},
     }
     with located("average."):
-        require_choice("name", average.name, ["none", *kinds])
-        if average.name == "none":
+        require_choice("name", average.name, ["auto", "none", *kinds])
+        if (options := kinds.get(average_kind(config))) is None:
             return None
-        options = kinds[average.name]
         return core.RunningAverage(model, start=average.start, every=average.every, offload=average.offload, **options)
 
 

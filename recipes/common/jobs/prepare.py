@@ -93,12 +93,12 @@ def prepare(config: Config, recipe: Recipe, job: Job, checkpoint: Checkpoint | N
 
     restored = None
     if checkpoint:
-        average = settings.running_average(config.average, model)
+        average = settings.running_average(config, model)
         restored = _resume(config, saved, job, checkpoint, task, optimizer, average)
         random = restored.weights.skipped
     else:
         start, random = starting_weights.load(config, task.network, inherited)
-        average = settings.running_average(config.average, model)
+        average = settings.running_average(config, model)
     if not config.freeze.allow_random:
         frozen = dict.fromkeys(frozen_by_adapters, "+adapter=lora") | freezing.at(step)
         _refuse_frozen_random(task, frozen, [name for name in learned if name in random])

@@ -13,7 +13,7 @@ from ..config.values import changed
 from ..run.folder import RunFolder
 from ..run.origin import JobSpec
 from ..run.results import (
-    is_better,
+    changes,
     predictions_in,
     reporting,
     results_of,
@@ -56,7 +56,10 @@ def score_start(origin: JobSpec, run: Prepared) -> None:
 
 
 def score_result(run: Prepared, outcome: Outcome, last: Path, folder: RunFolder, tracker: Tracker) -> dict[str, Any]:
-    """Write results.json, for the best checkpoint or else the ``last``; or for the running average, if it is better."""
+    """Write results.json, for the running average, or else the best checkpoint, or else the ``last``.
+
+    The best of several checkpoints is often just the luckiest, so it must beat an average by more than noise.
+    """
     task, average = run.task, run.plan.average
     final = outcome.best or last
     if outcome.best:
@@ -67,7 +70,7 @@ def score_result(run: Prepared, outcome: Outcome, last: Path, folder: RunFolder,
         with average.applied():
             averaged = _score_splits(run, outcome.averaged)
             extra = {"candidates": {"live": scores_in(after), "averaged": scores_in(averaged)}}
-            if is_better(task, averaged["valid"], after["valid"]):
+            if changes(task, averaged, after)["valid"]["better"] != "a":
                 after = averaged
                 final = folder.averaged
                 on_rank_zero(lambda: save_checkpoint(final, task.model, step=outcome.step, files=run.files()))

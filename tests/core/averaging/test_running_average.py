@@ -1,3 +1,4 @@
+import math
 import time
 import weakref
 
@@ -22,7 +23,7 @@ from frostline.core import (
 
 from toy import Net, Toy, assert_same, take_steps, weights
 
-KINDS = [{"decay": 0.9, "warmup": True}, {"window": 3}, {}]
+KINDS = [{"decay": 0.9, "warmup": True}, {"window": 3}, {"degree": 3}, {}]
 
 
 def averaged(model, average):
@@ -68,6 +69,18 @@ def test_a_window_is_the_plain_mean_of_n_to_2n_recent_updates(size):
         found = averaged(model, average)["weight"]
         lengths = range(min(size, step), min(2 * size, step) + 1)
         assert any(torch.allclose(found, mean(history[-n:])["weight"], atol=1e-6) for n in lengths)
+
+
+@pytest.mark.parametrize("degree", [1, 3])
+def test_a_polynomial_average_weighs_each_update_by_its_rising_factorial(degree):
+    model, values = nn.Linear(1, 1), torch.randn(30)
+    average = RunningAverage(model, degree=degree)
+    for count, value in enumerate(values, 1):
+        nn.init.constant_(model.weight, value)
+        average.update()
+        shares = torch.tensor([math.prod(range(n, n + degree)) for n in range(1, count + 1)], dtype=torch.float32)
+        expected = values[:count] @ shares / shares.sum()
+        assert averaged(model, average)["weight"].item() == pytest.approx(expected.item(), abs=1e-6)
 
 
 def test_a_late_start_and_an_interval():

@@ -1,13 +1,17 @@
 import json
+import math
 import shutil
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 import torch
 
-from frostline.core import read_weights
+from frostline.core import RunningAverage, read_weights
+from frostline.core.storage.stored import Checkpoint
 from frostline.recipes.asr.demos import smoke as smoke_data
 from frostline.recipes.asr.scoring import ErrorRates
+from frostline.recipes.asr.whisper.model import WhisperModel
 
 from commands import checkpoint, lines, results, saved_steps
 from toy import assert_same
@@ -70,13 +74,33 @@ def test_an_impossible_average_is_refused_with_what_exists(smoke, train, average
     assert f"at most {most}" in message
 
 
-@pytest.mark.parametrize(("averaged", "winner"), [(3, "averaged"), (5, "checkpoints/step-00000004")])
-def test_the_better_on_valid_is_the_runs_result(smoke, train, average, scripted, averaged, winner):
-    scripted(5, averaged, 5, 1, averaged, 99)  # the validation of both; then the final valid and test of each
-    smoke("average=ema", "+freeze=encoder", "trainer.max_steps=4", "hydra.run.dir=run")
+@pytest.mark.parametrize(("errors", "winner"), [(1, "averaged"), (math.inf, "checkpoints/step-00000004")])
+def test_the_average_is_the_runs_result_unless_valid_shows_it_to_be_worse(
+    smoke, train, average, monkeypatch, errors, winner
+):
+    applied, predict = RunningAverage.applied, WhisperModel.predict
+    left = [0]
+
+    @contextmanager
+    def with_errors(self):
+        with applied(self):
+            left[0] = errors
+            yield
+        left[0] = 0
+
+    def right_but_for_those(self, batch):
+        left[0] -= len(batch.examples)
+        wrong = left[0] + len(batch.examples)
+        return ["" if place < wrong else example.text for place, example in enumerate(batch.examples)]
+
+    monkeypatch.setattr(RunningAverage, "applied", with_errors)
+    monkeypatch.setattr(WhisperModel, "predict", right_but_for_those)
+    smoke("schedule=constant", "+freeze=encoder", "trainer.max_steps=4", "hydra.run.dir=run")
+    monkeypatch.setattr(WhisperModel, "predict", predict)
     found = results("run")
-    assert (found["checkpoint"], found["after"]["valid"]["wer"]) == (winner, averaged)
-    assert lines("run/metrics.jsonl")[-1]["valid_averaged/wer"] == averaged
+    live, averaged = (found["candidates"][kind]["valid"]["wer"] for kind in ("live", "averaged"))
+    assert live == 0 < averaged == lines("run/metrics.jsonl")[-1]["valid_averaged/wer"]
+    assert (found["checkpoint"], found["after"]["valid"]["wer"]) == (winner, averaged if winner == "averaged" else 0)
     assert_same(read_weights("run"), read_weights(Path("run", winner)))
     assert len({file.stat().st_ino for file in Path("run").rglob("frozen.safetensors")}) == 1
     average("run=run", "merge.k=1", "hydra.run.dir=one")
@@ -86,7 +110,7 @@ def test_the_better_on_valid_is_the_runs_result(smoke, train, average, scripted,
     smoke("init=one", "trainer.max_steps=1")
     smoke("init=run", "trainer.max_steps=1", "hydra.run.dir=child")
     train("resume=run", "trainer.max_steps=5")
-    assert not Path("run/averaged").exists()
+    assert not Path("run/averaged").exists() or Checkpoint.open(Path("run/averaged")).step == 5
     assert Path("run", json.loads(Path("run/results-step-00000004.json").read_text())["checkpoint"]).is_dir()
     average("run=child", "merge=wise")
 

@@ -1,0 +1,2 @@
+# python recipes/asr/train.py average=polynomial
+name: polynomial
