@@ -1,12 +1,14 @@
 """Scoring a split, over all ranks."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import zip_longest
 from typing import Any, cast
 
 import torch
+from torch import nn
 
 from ..errors import InputError
 from ..freezing.modes import modes_restored
@@ -19,6 +21,14 @@ from .task import Prediction, Task
 class Evaluation:
     scores: dict[str, float]
     predictions: list[Prediction]
+
+
+@contextmanager
+def inference(model: nn.Module, precision: str) -> Iterator[None]:
+    """Inside, the model is in eval mode, under autocast, and takes no gradients."""
+    with modes_restored(model), torch.no_grad(), Precision(model, precision).autocast():
+        model.eval()
+        yield
 
 
 def evaluate(
@@ -43,8 +53,7 @@ def evaluate_unless(
         raise InputError(f"The task has no {split!r} split to score.")
     mine = []
     is_cut = False
-    with modes_restored(task.model), torch.no_grad(), Precision(task.model, precision).autocast():
-        task.model.eval()
+    with inference(task.model, precision):
         for batch in task.batches(split, current_shard(), 0, 0):
             if is_cut := stopped():
                 break

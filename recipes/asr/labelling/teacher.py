@@ -3,7 +3,6 @@
 import json
 import logging
 import math
-import random
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -15,8 +14,9 @@ from ....core.errors import InputError, located
 from ....core.names import Names
 from ....core.storage.digests import content_digest
 from ...common.cli.console import progress
+from ...common.data.batching import by_length
 from ...common.data.digests import digest_of, digests_of
-from ...common.models.prefix import open_cache
+from ...common.models.prefix import code_digest, open_cache
 from ...common.text.loops import is_looping
 from ..audio import Clip
 from ..batches import seconds_of
@@ -25,13 +25,12 @@ from ..whisper import languages
 from ..whisper.batches import WhisperBatch
 from ..whisper.model import WhisperModel
 from ..whisper.search import Search
+from ..whisper.teacher import BATCHES_AT_ONCE
 from .schema import LabelConfig
 from .verdicts import Decoded
 
 log = logging.getLogger(__name__)
 
-#: Decoding keeps no activations, so it has room for so many training batches at once.
-_BATCHES_AT_ONCE = 2
 _BATCHES_TIMED = 3
 _CLIPS_FOR_LANGUAGE = 16
 
@@ -41,9 +40,9 @@ class Teacher:
         if config.selfsup.enabled:
             raise InputError("This encoder was pretrained without text, and cannot teach. Fine-tune it, with init=.")
         self._model = model
-        self._batch_size = _BATCHES_AT_ONCE * config.data.batch_size
+        self._batch_size = BATCHES_AT_ONCE * config.data.batch_size
         self._disk = open_cache(config.cache)
-        manner = config.decode, config.model.window, config.trainer.precision, model.device.type
+        manner = code_digest("asr"), config.decode, config.model.window, config.trainer.precision, model.device.type
         self._scope = digest_of("labels", content_digest(Names(model.module).unique()), model.files(), manner)
 
     def with_languages(self, examples: Sequence[Example]) -> list[Example]:
@@ -93,9 +92,8 @@ class Teacher:
 
     def _in_batches(self, examples: Sequence[Example]) -> Iterator[tuple[Example, Decoded]]:
         """Clips of a like length share a batch. The batches are shuffled, so that the first foretell the rest."""
-        by_length = sorted(examples, key=seconds_of)
-        batches = [by_length[start : start + self._batch_size] for start in range(0, len(examples), self._batch_size)]
-        random.Random(0).shuffle(batches)
+        order = by_length([seconds_of(example) for example in examples], self._batch_size, "labels")
+        batches = [[examples[index] for index in indices] for indices in order]
         began = time.monotonic()
         with progress("transcribing batch", len(batches)) as update:
             for done, batch in enumerate(batches, 1):

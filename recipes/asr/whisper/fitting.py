@@ -1,6 +1,5 @@
 """A merged window for one model: its attention sinks, and the coarsest merging that stays near the full window."""
 
-import copy
 import json
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -89,12 +88,8 @@ def fit_merging(model: Whisper, text: WhisperFiles, sample: Sequence[Example], e
 
 def _greedy_path(model: Whisper, text: WhisperFiles, states: EncoderInput, code: str) -> tuple[list[int], list[int]]:
     """The prompt, and the first tokens that follow it."""
-    if not code:
-        known, probs = languages.probs(model, text, states)
-        code = known[int(probs.argmax())]
-    brief = copy.copy(text)
-    brief.max_length = min(_TOKENS, text.max_length)
-    return text.prompt(code), Search(model, brief, code, cut_loops=True)(states)[0].tokens
+    (code,) = languages.or_likeliest([code], model, text, states)
+    return text.prompt(code), Search(model, text, code, cut_loops=True, max_length=_TOKENS)(states)[0].tokens
 
 
 def _logprobs(model: Whisper, states: EncoderInput, prompt: list[int], tokens: list[int]) -> Tensor:

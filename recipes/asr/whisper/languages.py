@@ -1,6 +1,6 @@
 """The language of a run, of a manifest entry or of a clip."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from functools import cache
 
 import torch
@@ -47,6 +47,14 @@ def code_of_rows(text: WhisperFiles) -> Callable[[str], str]:
         raise InputError(f"{text.name} has no language {written!r:.40}")
 
     return code
+
+
+def or_likeliest(codes: Sequence[str], model: Whisper, text: WhisperFiles, encoder_input: EncoderInput) -> list[str]:
+    """Each clip's code, or where that is empty the language that the model hears."""
+    if all(codes):
+        return list(codes)
+    known, table = probs(model, text, encoder_input)
+    return [code or known[best] for code, best in zip(codes, table.argmax(-1).tolist(), strict=True)]
 
 
 @torch.no_grad()

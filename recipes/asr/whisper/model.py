@@ -3,8 +3,7 @@
 import copy
 import json
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -17,7 +16,7 @@ from torch.optim import Optimizer
 
 from ....core.averaging.merge_inputs import vocabulary
 from ....core.errors import InputError
-from ....core.freezing.modes import modes_restored
+from ....core.training.evaluation import inference
 from ....core.training.precision import Precision
 from ....core.training.ranks import current_shard, gather
 from ...common.data.corpus import Corpus
@@ -179,14 +178,14 @@ class WhisperModel(Model[Example]):
             batcher = replace(self.batcher, view=replace(self.batcher.view, merging=merging))
             return self.module.encode(self.encoder_input(batcher.load([example], None, None)))
 
-        with self._inference():
+        with inference(self.module, self.config.trainer.precision):
             self._fit = fitting.fit_merging(self.module, self._given_text, sample, encode)
         self.batcher = replace(self.batcher, view=self._window(self.config.model.window))
 
     def loaders(self, corpus: Corpus[Example], split: str, size: int, seed: str | None) -> list[Loader]:
         batcher = self.batcher
-        is_bulky = self._bytes(2 * self.module.config.decoder_layers * self.text.frames) > _BULKY_CLIP
-        if split != "train" and is_bulky and batcher.view.merging is None and self.device.type == "cpu":
+        scores_in_full = split != "train" and batcher.view.merging is None and self.device.type == "cpu"
+        if scores_in_full and self._bytes(2 * self.module.config.decoder_layers * self.text.frames) > _BULKY_CLIP:
             batcher = replace(batcher, data=replace(batcher.data, batch_size=min(size, _BULKY_BATCH)))
         return batcher.plan(split, seed)
 
@@ -215,10 +214,8 @@ class WhisperModel(Model[Example]):
 
     def predict(self, batch: WhisperBatch) -> list[str]:
         encoder_input = self.module.encode(self.encoder_input(batch))
-        codes = list(map(self._language_of_example, batch.examples))
-        if not all(codes):
-            known, probs = languages.probs(self.module, self.text, encoder_input)
-            codes = [code or known[best] for code, best in zip(codes, probs.argmax(-1).tolist(), strict=True)]
+        named = [self._language_of_example(example) for example in batch.examples]
+        codes = languages.or_likeliest(named, self.module, self.text, encoder_input)
         found = Search(self.module, self.text, codes[0], self.beams, self.config.decode.cut_loops)(encoder_input, codes)
         return [self.text.decode(hypothesis.tokens) for hypothesis in found]
 
@@ -238,7 +235,7 @@ class WhisperModel(Model[Example]):
     def detect_language(self, clips: Sequence[Clip]) -> tuple[str, float]:
         sample = clips[:: max(len(clips) // _CLIPS_FOR_LANGUAGE, 1)][:_CLIPS_FOR_LANGUAGE]
         batch = self._batcher_at("full").load([Example("", "", clip) for clip in sample], None, None)
-        with self._inference():
+        with inference(self.module, self.config.trainer.precision):
             known, probs = languages.probs(self.module, self.text, self.encoder_input(batch))
         prob, index = probs.mean(0).max(0)
         return known[int(index)], float(prob)
@@ -349,7 +346,9 @@ class WhisperModel(Model[Example]):
         return send(torch.tensor(values), self.device)
 
     def _window(self, kind: str) -> Window:
-        merging = self._fit.merging if self._fit else Merging(self.text.frames)
+        """Trained weights hear the full window until a merging is fitted to them. To random ones any will do."""
+        unfitted = None if starts_trained(self.config, self._inherited) else Merging(self.text.frames)
+        merging = self._fit.merging if self._fit else unfitted
         return Window(merging if kind == "merged" else None, self.text.max_seconds, self.text.mels)
 
     def _batcher_at(self, kind: str) -> WhisperBatcher:
@@ -366,10 +365,3 @@ class WhisperModel(Model[Example]):
     def _bytes(self, positions: int) -> int:
         is_fp32 = Precision(self.module, self.config.trainer.precision).name == "fp32"
         return positions * int(self.module.config.d_model) * (4 if is_fp32 else 2)
-
-    @contextmanager
-    def _inference(self) -> Iterator[None]:
-        precision = Precision(self.module, self.config.trainer.precision)
-        with torch.no_grad(), modes_restored(self.module), precision.autocast():
-            self.module.eval()
-            yield

@@ -1,5 +1,6 @@
 """From the encoder's states to tokens, as transformers' ``generate`` finds them."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -80,6 +81,8 @@ class Search:
     beams: int = 1
     cut_loops: bool = False
     with_timestamps: bool = False
+    #: The most tokens, the prompt's included, where that is to be fewer than the model allows.
+    max_length: float = math.inf
 
     def __call__(self, encoder_input: EncoderInput, languages: Sequence[str] = ()) -> list[Hypothesis]:
         """``languages`` gives each clip its own."""
@@ -224,7 +227,7 @@ class Search:
         return WhisperTimeStampLogitsProcessor(settings, begin_index=0)
 
     def _is_at_limit(self, tokens: Sequence[int]) -> bool:
-        return len(self._prompt) + len(tokens) >= self.text.max_length
+        return len(self._prompt) + len(tokens) >= min(self.max_length, self.text.max_length)
 
     def _must_stop(self, hypothesis: Hypothesis) -> bool:
         tokens = hypothesis.tokens

@@ -28,6 +28,8 @@ class Job:
     no_score: float = math.nan
     #: True where a launcher's plugin runs it, which may queue it again in the same folder.
     is_launched: bool = False
+    #: The preset that ``model=`` or the defaults chose.
+    model_preset: str | None = None
 
     @classmethod
     def current(cls, task: str) -> "Job":
@@ -46,6 +48,7 @@ class Job:
             number=hydra.job.num if sweeping else 0,
             no_score=math.nan if not direction else -math.inf if "max" in direction else math.inf,
             is_launched=runtime["choices"]["hydra/launcher"] != "basic",
+            model_preset=runtime["choices"].get("model"),
         )
 
     def names(self, *keys: str) -> bool:

@@ -9,7 +9,7 @@ import torch
 
 from ....core import InputError, load_weights
 from ....core.names import Names
-from ....core.training.precision import Precision
+from ....core.training.evaluation import inference
 from ....core.training.ranks import current_shard, pick_device
 from ..cli.console import write_utf8
 from ..cli.job import JobResult
@@ -33,7 +33,7 @@ def infer(origin: JobSpec, recipe: Recipe, write: Callable[[Model[Any]], None]) 
         log.info("%s", "\n".join(task.describe()))
         write_utf8()
         if not config.dry_run:
-            with torch.no_grad(), Precision(task.model, config.trainer.precision).autocast():
+            with inference(task.model, config.trainer.precision):
                 write(task.network)
     return JobResult("finished")
 

@@ -9,11 +9,13 @@ from ..cli import presets
 from . import hub
 
 
-def model_keys(name: str, current: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, object]:
+def model_keys(
+    name: str, current: Mapping[str, Any], chosen: str | None, defaults: Mapping[str, Any]
+) -> dict[str, object]:
     """Dotted keys for the model ``name``: those of its own preset, else of its size's or family's, else the schema's.
 
-    ``current`` is the model section so far, and ``defaults`` the schema's. Where the family stays, so does a value of
-    the user's own.
+    ``current`` is the model section so far, ``chosen`` the preset that it began as, and ``defaults`` the schema's.
+    Where the family stays, so does a value that the user's config has changed.
     """
     if "family" not in defaults:
         return {"model.name": name}
@@ -22,12 +24,13 @@ def model_keys(name: str, current: Mapping[str, Any], defaults: Mapping[str, Any
     settings = {} if preset else hub.read_settings(name, None, [])["config.json"]
     family = preset["family"] if preset else settings.get("model_type")
     preset = preset or known.get(_size_of(settings))
-    kin = [own for own in known.values() if own["family"] == family]
     if family == current["family"]:
-        keys = {key: value for key, value in (preset or {}).items() if any(own[key] == current[key] for own in kin)}
+        untouched = known.get(chosen or "", defaults)
+        keys = {key: value for key, value in (preset or {}).items() if current[key] == untouched[key]}
         keys = {key: value for key, value in keys.items() if value != defaults[key]}
     else:
-        keys = {**(preset or next(iter(kin), defaults)), "family": family}
+        kin = (own for own in known.values() if own["family"] == family)
+        keys = {**(preset or next(kin, defaults)), "family": family}
     return {f"model.{key}": value for key, value in {**keys, "name": name}.items()}
 
 

@@ -164,7 +164,7 @@ def _model_of(schema: type[Config], composed: DictConfig, job: Job) -> dict[str,
         if names_model:
             return sizes | named
         with located(f"The base model of {folder}"):
-            return sizes | presets.model_keys(peft.base_model(folder), composed.model, plain(schema().model))
+            return sizes | _keys_of(peft.base_model(folder), schema, composed, job)
     checkpoint = store.find_final(folder)
     file = checkpoint and _config_file(checkpoint, job)
     if not file or names_model:
@@ -178,4 +178,8 @@ def named_model(schema: type[Config], composed: DictConfig, job: Job) -> dict[st
     name = composed.model.name
     if not job.names("model.name") or store.find_final(store.expanded(name)):
         return {}
-    return presets.model_keys(name, composed.model, plain(schema().model))
+    return _keys_of(name, schema, composed, job)
+
+
+def _keys_of(name: str, schema: type[Config], composed: DictConfig, job: Job) -> dict[str, object]:
+    return presets.model_keys(name, composed.model, job.model_preset, plain(schema().model))

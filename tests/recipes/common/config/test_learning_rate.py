@@ -78,10 +78,11 @@ def test_the_head_keeps_its_learning_rate_beside_other_rules_and_adapters(classi
         ({"d_model": 1280, "decoder_layers": 4}, 4e-5, "whisper_turbo"),
         ({"d_model": 1280, "decoder_layers": 32}, 4e-5, "whisper_large"),
         ({"d_model": 1280, "decoder_layers": 4}, 7e-5, None),
+        ({"d_model": 768}, 2e-5, None),  # the user's own, though another size has it too
     ],
 )
 def test_a_models_name_alone_brings_the_learning_rate_of_its_size(tmp_path, sizes, lr, expected):
     (tmp_path / "config.json").write_text(json.dumps({"model_type": "whisper", **sizes}))
     defaults = asdict(AsrModelConfig())
-    keys = model_keys(str(tmp_path), defaults | {"lr": lr}, defaults)
+    keys = model_keys(str(tmp_path), defaults | {"lr": lr}, "whisper_tiny", defaults)
     assert keys.get("model.lr") == (expected and OmegaConf.load(ROOT / f"conf/model/{expected}.yaml").lr)
