@@ -41,6 +41,7 @@ def train(spec: Spec) -> dict[str, float]:
         "model.embedding_rows": "all",
         "optim.lr": ",".join(map(str, job.rates)),
         "optim.weight_decay": WEIGHT_DECAY,
+        "schedule": "linear",
         "schedule.warmup": WARMUP,
         "trainer.clip": CLIP,
         "trainer.keep_last": job.epochs,

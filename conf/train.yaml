@@ -4,7 +4,7 @@ defaults:
   - launch
   - groups: none
   - optim: adamw
-  - schedule: linear
+  - schedule: constant
   - average: auto
   - keymap: none
   - adapter: none

@@ -85,6 +85,8 @@ class ErrorRates(Metric):
     #: "wer" or "cer"
     name: str
     error_name = "errors"
+    #: Past this, an error rate only measures how long a wrong text is.
+    useless = 100
 
     def as_in(self, results: Mapping[str, Any]) -> Metric | None:
         return ErrorRates(results["metric"]) if results["metric"] in ("wer", "cer") else None

@@ -30,6 +30,8 @@ class Metric:
     higher_is_better = False
     #: What ``error`` measures. The report lists the worst examples of a metric that has one.
     error_name = ""
+    #: The score at which a model is useless, for a metric that can get worse still.
+    useless = math.inf
 
     def totals(self, rows: Sequence[Row]) -> Totals:
         """Sums that add up over batches. Each row has a "reference" and a "hypothesis"."""

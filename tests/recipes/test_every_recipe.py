@@ -36,7 +36,7 @@ def encoder_moved(run, first, last):
 
 
 def test_resume_changed_freeze_and_averaging(run, task, script):
-    settings = ["+freeze=gradual", "average=ema", "trainer.save_every=2", "trainer.device=cpu"]
+    settings = ["+freeze=gradual", "schedule=constant", "trainer.save_every=2", "trainer.device=cpu"]
     run(*settings, "hydra.run.dir=whole")
     run(*settings, "trainer.stop_at=3", "hydra.run.dir=run")
     run("resume=run")
@@ -50,6 +50,16 @@ def test_resume_changed_freeze_and_averaging(run, task, script):
     script(f"{task}/average", "run=run", "merge=last", "merge.k=2", "hydra.run.dir=mean")
     first, second = (read_weights(checkpoint("run", step)) for step in (10, 12))
     torch.testing.assert_close(read_weights("mean"), {name: (first[name] + second[name]) / 2 for name in first})
+
+
+def test_a_finished_run_goes_on_to_the_average_of_a_longer_one(run):
+    settings = ["schedule=constant", "+freeze=encoder", "+adapter=lora", "trainer.save_every=100"]
+    run(*settings, "trainer.max_steps=5", "hydra.run.dir=long")
+    run(*settings, "trainer.max_steps=3", "hydra.run.dir=run")
+    run("resume=run", "trainer.max_steps=5")
+    assert results("run")["checkpoint"] == "averaged"
+    assert_same(read_weights("run"), read_weights("long"))
+    assert changed(read_weights("run"), read_weights(checkpoint("run", 5)))
 
 
 @pytest.mark.parametrize("device", DEVICES)

@@ -186,9 +186,7 @@ def _compare(task: Task, ours: Sequence[Prediction], theirs: Sequence[Prediction
     metric = task.scorer
 
     def badness(scores: Any) -> Any:
-        # Past 100%, an error rate only measures how long a wrong text is.
-        worst = 100 if metric.name in ("wer", "cer") else np.inf
-        return -scores if metric.higher_is_better else np.minimum(scores, worst)
+        return -scores if metric.higher_is_better else np.minimum(scores, metric.useless)
 
     drawn = bootstrap(metric, ours, theirs)
     low, _ = drawn.interval(badness(drawn.scores[:, 1]) - badness(drawn.scores[:, 0]))

@@ -4,6 +4,7 @@
 defaults:
   - override /model: conformer_small
   - override /optim: adamw_scratch
+  - override /schedule: linear
 
 data:
   batch_size: 16

@@ -4,6 +4,7 @@
 defaults:
   - override /model: whisper_smoke
   - override /data: smoke
+  - override /schedule: linear
 
 freeze:
   allow_random: true

@@ -4,6 +4,7 @@
 defaults:
   - override /model: transformer_small
   - override /data: smoke
+  - override /schedule: linear
 
 model:
   dim: 32

@@ -29,6 +29,8 @@ def _idle_keys(config: Config) -> Iterator[tuple[list[str], list[str], str]]:
     if average == "none":
         keys = ["average.start", "average.every", "average.offload"]
         yield keys, causes, "Add average=polynomial, ema, window or cumulative."
+    if config.schedule.name == "constant":
+        yield ["schedule.floor"], ["schedule.name"], "The learning rate is constant. For a decay, add schedule=linear."
     if config.adapter.name == "none":
         yield ["adapter.match", "adapter.rank", "adapter.alpha", "adapter.lr"], ["adapter.name"], "Add +adapter=lora."
     if not (config.freeze.rules or config.freeze.patterns):

@@ -90,7 +90,9 @@ class Ranking:
         gains = (_order(group)[0] < _order([run.plain for run in group])[0] for group in merges if group[0].is_average)
         if merges and not any(gains):
             rule = ", but an average wins where the scores are equal" if winner.is_average else ""
-            sentences.append(f"No average beat the plain run{rule}.")
+            is_running = all(group[0].results["plain_run"]["checkpoint"] == "averaged" for group in merges)
+            rival = "the plain run, whose result is its running average" if is_running else "the plain run"
+            sentences.append(f"No average beat {rival}{rule}.")
         if "merge" in winner.config and not winner.is_average:
             sentences.append("The winner is a single checkpoint, and no average.")
         return sentences

@@ -9,7 +9,7 @@ from omegaconf import OmegaConf
 from frostline.recipes.asr.schema import AsrModelConfig
 from frostline.recipes.common.models.presets import model_keys
 
-from commands import ROOT, lines
+from commands import ROOT, lines, results
 from encoders import encoder_folder
 
 pytestmark = pytest.mark.usefixtures("short_window")
@@ -59,6 +59,14 @@ def test_a_resume_keeps_the_learning_rate_until_what_trains_changes(train):
 
 def test_a_default_that_would_have_no_effect_is_refused(train):
     assert "Set optim.lr" in train(*SPEECH, "+adapter=lora", "model.lr=1e-5", status=1).err
+
+
+def test_by_default_the_learning_rate_stays_and_an_average_is_the_result(train):
+    train(*SPEECH, "optim.lr=1e-3", "schedule.warmup=0", "trainer.max_steps=3", "hydra.run.dir=run")
+    assert [row["lr/default"] for row in lines("run/metrics.jsonl")] == [1e-3] * 3
+    assert results("run")["checkpoint"] == "averaged"
+    assert "schedule=linear" in train(*SPEECH, "schedule.floor=0.1", status=1).err
+    assert "average=polynomial" in train(*SPEECH, "schedule=linear", "average.degree=2", status=1).err
 
 
 def test_optim_lr_acts_on_a_head_that_trains_alone(classify):
