@@ -4,6 +4,7 @@ defaults:
   - _self_
   - model: whisper_tiny
   - data: prompts_fr
+  - schedule: constant
   - train
 
 hydra:

@@ -3,6 +3,7 @@ defaults:
   - classification_schema
   - _self_
   - model: minilm
+  - schedule: constant
   - train
 
 data: {demo: generated, batch_size: 32}

@@ -1,10 +1,9 @@
-# What every task's primary config extends. List the task's own values and its model and data presets before it,
-# so that an experiment counts over them.
+# What every task's primary config extends. List the task's own values and its model, data and schedule presets
+# before it, so that an experiment counts over them.
 defaults:
   - launch
   - groups: none
   - optim: adamw
-  - schedule: constant
   - average: auto
   - keymap: none
   - adapter: none

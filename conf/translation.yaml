@@ -4,6 +4,7 @@ defaults:
   - _self_
   - model: t5_small
   - data: git_en_de
+  - schedule: linear
   - optional demo: ${model}/${data}
   - train
 

@@ -44,7 +44,7 @@ def run_command(recipe: Recipe, job: str, argv: Sequence[str] | None = None) -> 
 def _declare_training(recipe: Recipe) -> tuple[str, type[Config]]:
     """A task without a primary config in conf/ gets the shared one."""
     if not (presets.SHIPPED / f"{recipe.name}.yaml").exists():
-        primary = {"defaults": [f"{recipe.name}_schema", "_self_", "train"]}
+        primary = {"defaults": [f"{recipe.name}_schema", "_self_", {"schedule": "linear"}, "train"]}
         ConfigStore.instance().store(recipe.name, primary, package="_global_")
     return recipe.name, recipe.schema
 

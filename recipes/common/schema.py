@@ -81,7 +81,7 @@ class GroupsConfig(Section):
 
 @dataclass
 class ScheduleConfig(Section):
-    name: str = "constant"
+    name: str = "linear"
     warmup: int = 10
     floor: float = 0.0
 

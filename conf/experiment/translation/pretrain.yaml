@@ -5,7 +5,6 @@ defaults:
   - override /model: transformer_small
   - override /data: ding_en_de
   - override /optim: adamw_scratch
-  - override /schedule: linear
   - override /average: ema
 
 optim:

@@ -4,7 +4,6 @@
 defaults:
   - override /model: transformer_small
   - override /data: smoke
-  - override /schedule: linear
 
 model:
   dim: 32
