@@ -14,6 +14,8 @@ from unittest import mock
 ROOT = Path(__file__).resolve().parents[1]
 TRAIN = ROOT / "recipes/asr/train.py"
 SMALL_CONFORMER = ["model.dim=32", "model.layers=2", "model.heads=2"]
+#: A process that trains this starts in half the time, since it needs no transformers.
+QUICK_START = ["model=conformer_small", *SMALL_CONFORMER, "data=smoke", "freeze.allow_random=true"]
 # A fork server pays for the imports once, not in each process that a test starts.
 FORKS = multiprocessing.get_context("forkserver")
 FORKS.set_forkserver_preload(
@@ -51,6 +53,15 @@ def run_in_process(*arguments, status=0, command=None):
     with redirect_stdout(out), redirect_stderr(err), mock.patch.object(sys, "argv", [str(TRAIN)]):
         code = (command or train.command)([str(argument) for argument in arguments])
     return Done(code, out.getvalue(), err.getvalue()).checked(status)
+
+
+def shorten_the_window(monkeypatch):
+    """The smoke Whisper hears 10 s and not 30, which halves a job's time. Every setting is still the shipped one."""
+    from frostline.recipes.asr.demos import smoke
+
+    files = smoke.model_files()
+    files["config.json"] = json.dumps(json.loads(files["config.json"]) | {"max_source_positions": 500}).encode()
+    monkeypatch.setattr(smoke, "model_files", lambda: dict(files))
 
 
 def run_python(*arguments, status=0, **options):

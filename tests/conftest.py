@@ -1,5 +1,4 @@
 import gc
-import json
 import os
 import re
 import sys
@@ -15,7 +14,7 @@ from hydra._internal.hydra import Hydra
 
 from frostline.recipes.common.models.hub import fetch, fetch_weights
 
-from commands import ROOT, run_in_process
+from commands import ROOT, run_in_process, shorten_the_window
 from simulated_device import simulated
 
 HUB_FILES = ["config.json", "generation_config.json", "preprocessor_config.json"]
@@ -96,12 +95,7 @@ def smoke(train):
 
 @pytest.fixture
 def short_window(monkeypatch):
-    """The smoke Whisper hears 10 s and not 30, which halves a job's time. Every setting is still the shipped one."""
-    from frostline.recipes.asr.demos import smoke
-
-    files = smoke.model_files()
-    files["config.json"] = json.dumps(json.loads(files["config.json"]) | {"max_source_positions": 500}).encode()
-    monkeypatch.setattr(smoke, "model_files", lambda: dict(files))
+    shorten_the_window(monkeypatch)
 
 
 @pytest.fixture

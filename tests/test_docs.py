@@ -20,7 +20,7 @@ from frostline.recipes.translation.data import smoke as text_smoke
 from frostline.recipes.translation.schema import TranslationConfig
 
 from clips import write
-from commands import ROOT, SMALL_CONFORMER, blocks, run_python
+from commands import ROOT, SMALL_CONFORMER, blocks
 from encoders import encoder_folder
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md")), *ROOT.glob("recipes/*/README.md")]
@@ -33,7 +33,7 @@ def shortened(task, arguments):
     if re.search(r"resume=(?!auto)", text):
         return arguments
     kept = [
-        re.sub(r"^(seed=\d+),.*|^(schedule=|average=ema,(?=window)).*,", r"\1\2", word)
+        re.sub(r"^(seed=\d+),.*", r"\1", word)
         for word in arguments
         if not re.match(r"model=|data=|trainer\.epochs=", word)
     ]
@@ -87,20 +87,8 @@ def test_the_examples_run(train, page, request):
             arguments = shortened(script.split("/")[1], arguments)
         if script.endswith("/label.py"):
             arguments = [*(word for word in arguments if "model=" not in word), f"model.name={timestamped_folder('m')}"]
-        if words[0] == "torchrun":
-            run_python(
-                "-m",
-                "torch.distributed.run",
-                "--local-addr=127.0.0.1",
-                *words[1:place],
-                ROOT / script,
-                *arguments,
-                "trainer.device=cpu",
-            )
-        else:
-            train(
-                *arguments, command=import_module(f"frostline.{script.removesuffix('.py').replace('/', '.')}").command
-            )
+        module = import_module(f"frostline.{script.removesuffix('.py').replace('/', '.')}")
+        train(*arguments, command=module.command)  # also for torchrun, which has tests of its own
     for block in blocks(page, "python"):
         exec(block, {})
     for link in re.findall(r"\]\((?!https?:)([^)#]*)(?:#([^)]*))?\)", page.read_text("utf-8")):

@@ -202,6 +202,12 @@ class Config(Section):
     dry_run: bool = False
     config_version: int = CONFIG_VERSION
 
+    def average_kind(self) -> str:
+        """A decay takes the noise out of the last weights. A constant learning rate leaves that to an average."""
+        if self.average.name != "auto":
+            return self.average.name
+        return "polynomial" if self.schedule.name == "constant" else "none"
+
     @staticmethod
     def inference_keys() -> tuple[str, ...]:
         """The task's keys that change what given weights write."""

@@ -30,6 +30,7 @@ def test_adapters_go_to_peft_and_come_from_it(script, task):
     settings = [
         "data=smoke",
         "trainer.max_steps=2",
+        "schedule=linear",
         "schedule.warmup=0",
         *([] if is_speech else ["model.max_length=16"]),
     ]

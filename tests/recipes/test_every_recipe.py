@@ -114,11 +114,15 @@ def test_compiled_layers_give_the_plain_losses(run, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("device", "precision"),
-    [("cpu", "bf16"), *(pytest.param("cuda", p, marks=pytest.mark.cuda) for p in ("bf16", "fp16"))],
+    ("task", "device", "precision"),
+    [
+        ("asr", "cpu", "bf16"),
+        pytest.param("asr", "cuda", "bf16", marks=pytest.mark.cuda),
+        pytest.param("translation", "cuda", "fp16", marks=pytest.mark.cuda),
+    ],
 )
 def test_mixed_precision_with_the_cache_and_an_offloaded_average(run, device, precision):
-    settings = ["+freeze=encoder", "average=ema", "optim=sgd", f"trainer.device={device}", "cache.dir=cache"]
+    settings = ["+freeze=encoder", "schedule=constant", "optim=sgd", f"trainer.device={device}", "cache.dir=cache"]
     settings += ["trainer.max_steps=3"]
     run(*settings, "trainer.precision=fp32", "hydra.run.dir=exact")
     done = run(*settings, f"trainer.precision={precision}", "average.offload=true", "hydra.run.dir=mixed")

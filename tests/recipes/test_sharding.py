@@ -2,12 +2,13 @@
 
 import os
 
+import pytest
 import torch
 from safetensors.torch import load_file
 
 from frostline.core import read_weights
 
-from commands import checkpoint, lines, run_in_process
+from commands import checkpoint, lines, run_in_process, shorten_the_window
 from ranks import on_two_ranks
 
 COMMON = [
@@ -33,6 +34,7 @@ CASES = {
 
 def all_runs(folder):
     os.chdir(folder)
+    shorten_the_window(pytest.MonkeyPatch())
     os.environ["WORLD_SIZE"], os.environ["RANK"] = "2", str(torch.distributed.get_rank())
     for name, settings in CASES.items():
         run_in_process(*COMMON, *settings, f"hydra.run.dir={name}")

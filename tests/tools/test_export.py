@@ -79,7 +79,7 @@ def _train(name, home):
         "conformer": ["model=conformer_small", *SMALL_CONFORMER, f"data.root={home / 'data'}"],
         "t5": ["model=t5_small", "model.max_length=16", "+adapter=lora"],
         "transformer": ["+experiment=translation/smoke"],
-        "classifier": ["+adapter=lora", "optim.lr=5e-2", "schedule.warmup=0"],
+        "classifier": ["+adapter=lora", "optim.lr=5e-2", "schedule=linear", "schedule.warmup=0"],
     }[name]
     if name not in ("conformer", "transformer"):
         settings.append(f"model.name={_starting_model(name, home / f'{SECRET}-base')}")

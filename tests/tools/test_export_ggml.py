@@ -57,7 +57,7 @@ def taught(folder, *settings, **layout):
     settings += tuple(taught_and_heard(folder, TEXTS))
     settings += (f"model.name={folder / 'zqsecret'}", "model.long_audio=false", "model.embedding_rows=all")
     settings += ("data.restyle=false", "optim.lr=1e-2", "schedule.warmup=1", "wandb.mode=disabled")
-    settings += ("+freeze=encoder",)
+    settings += ("+freeze=encoder", "schedule=linear")
     settings += tuple(f"trainer.{key}=40" for key in ("epochs", "validate_every", "save_every"))
     run_in_process(*settings, f"hydra.run.dir={folder / 'run'}")
     assert sorted(hypotheses(folder / "run", "valid").values()) == sorted(TEXTS)

@@ -66,6 +66,7 @@ class WhisperModel(Model[Example]):
         files = find_files(config.model.name, inherited)
         self.config = config
         self._inherited = inherited
+        self._starts_trained = starts_trained(config, inherited)  # now, since retention may remove that checkpoint
         self.problems: dict[str, list[str]] = defaultdict(list)
         self._given_text = text = WhisperFiles(files, config.model.name)
         if not source.is_stored and source.name != "smoke":
@@ -167,7 +168,7 @@ class WhisperModel(Model[Example]):
 
         Those of ``valid`` come first, since the starting model is scored on them at the full window anyway.
         """
-        if self._fit or self.config.model.window == "full" or not starts_trained(self.config, self._inherited):
+        if self._fit or self.config.model.window == "full" or not self._starts_trained:
             return
         sources = [examples, *(self.corpus.splits.get(split, ()) for split in ("valid", "train", "test"))]
         if not (sample := next(filter(None, (fitting.sample_of(own, self.text.frames) for own in sources)), None)):
@@ -242,7 +243,7 @@ class WhisperModel(Model[Example]):
 
     def is_in_doubt(self, prob: float) -> bool:
         """Never for a model that knows no languages, as with random weights: any one serves it alike."""
-        is_random = "train" in self.corpus.splits and not starts_trained(self.config, self._inherited)
+        is_random = "train" in self.corpus.splits and not self._starts_trained
         return not is_random and _BETTER_THAN_BLIND / len(self.text.languages()) < prob < _SURE
 
     def knows_language(self) -> bool:
@@ -347,7 +348,7 @@ class WhisperModel(Model[Example]):
 
     def _window(self, kind: str) -> Window:
         """Trained weights hear the full window until a merging is fitted to them. To random ones any will do."""
-        unfitted = None if starts_trained(self.config, self._inherited) else Merging(self.text.frames)
+        unfitted = None if self._starts_trained else Merging(self.text.frames)
         merging = self._fit.merging if self._fit else unfitted
         return Window(merging if kind == "merged" else None, self.text.max_seconds, self.text.mels)
 

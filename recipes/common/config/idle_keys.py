@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from ....core.errors import InputError
 from ..cli.job import Job
 from ..schema import Config
-from .settings import average_kind
 
 #: The kind of running average that uses each key. The other keys serve all kinds.
 _AVERAGE_USERS = {"degree": "polynomial", "decay": "ema", "warmup": "ema", "window": "window"}
@@ -21,7 +20,7 @@ def refuse_idle_keys(config: Config, job: Job) -> None:
 
 def _idle_keys(config: Config) -> Iterator[tuple[list[str], list[str], str]]:
     """Keys without effect, the keys whose values make them so, and the way out."""
-    average = average_kind(config)
+    average = config.average_kind()
     causes = ["average.name", "schedule.name"]
     for key, kind in _AVERAGE_USERS.items():
         if average != kind:

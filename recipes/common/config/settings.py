@@ -74,13 +74,6 @@ def schedule(config: Config) -> core.Schedule:
         return core.Schedule(**asdict(config.schedule))
 
 
-def average_kind(config: Config) -> str:
-    """A decay takes the noise out of the last weights. A constant learning rate leaves that to an average."""
-    if config.average.name != "auto":
-        return config.average.name
-    return "polynomial" if config.schedule.name == "constant" else "none"
-
-
 def running_average(config: Config, model: nn.Module) -> core.RunningAverage | None:
     average = config.average
     kinds: dict[str, dict[str, Any]] = {
@@ -91,7 +84,7 @@ def running_average(config: Config, model: nn.Module) -> core.RunningAverage | N
     }
     with located("average."):
         require_choice("name", average.name, ["auto", "none", *kinds])
-        if (options := kinds.get(average_kind(config))) is None:
+        if (options := kinds.get(config.average_kind())) is None:
             return None
         return core.RunningAverage(model, start=average.start, every=average.every, offload=average.offload, **options)
 

@@ -12,7 +12,6 @@ from ....core import FitPlan, InputError
 from ....core.freezing.half_precision import move_in_half
 from ....core.names import Names
 from ....core.training.precision import Precision
-from ..config.settings import average_kind
 from ..models.devices import own_randomness
 from ..schema import Config
 from ..task import Task
@@ -100,7 +99,7 @@ def advice_on_memory(config: Config, training: bool = False, resume: str = "") -
             keys.append(f"trainer.accumulate={2 * trainer.accumulate}")
         if not trainer.activation_checkpointing:
             keys.append("trainer.activation_checkpointing=true")
-        if average_kind(config) != "none" and not config.average.offload and trainer.device != "cpu":
+        if config.average_kind() != "none" and not config.average.offload and trainer.device != "cpu":
             keys.append("average.offload=true")
     advice = f"These need less: smaller batches, {', '.join(others)}."
     if resume or keys:

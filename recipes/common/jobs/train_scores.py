@@ -13,7 +13,7 @@ from ..config.values import changed
 from ..run.folder import RunFolder
 from ..run.origin import JobSpec
 from ..run.results import (
-    changes,
+    is_surely_better,
     predictions_in,
     reporting,
     results_of,
@@ -70,7 +70,7 @@ def score_result(run: Prepared, outcome: Outcome, last: Path, folder: RunFolder,
         with average.applied():
             averaged = _score_splits(run, outcome.averaged)
             extra = {"candidates": {"live": scores_in(after), "averaged": scores_in(averaged)}}
-            if changes(task, averaged, after)["valid"]["better"] != "a":
+            if not is_surely_better(task, after["valid"], averaged["valid"]):
                 after = averaged
                 final = folder.averaged
                 on_rank_zero(lambda: save_checkpoint(final, task.model, step=outcome.step, files=run.files()))

@@ -11,7 +11,7 @@ from ..cli.console import progress
 from ..cli.keys import flatten
 from ..config.values import changed, plain
 from ..schema import Config
-from ..scoring import spread
+from ..scoring import bootstrap, spread
 from ..task import Task
 from .comparing import Pair, compare, loops_in, paired
 from .folder import RunFolder
@@ -48,6 +48,13 @@ def score(task: Task, split: str, precision: str) -> Evaluation:
 def is_better(task: Task, one: Evaluation, other: Evaluation) -> bool:
     gain = one.scores[task.metric] - other.scores[task.metric]
     return gain > 0 if task.higher_is_better else gain < 0
+
+
+def is_surely_better(task: Task, one: Evaluation, other: Evaluation) -> bool:
+    """By a one-sided, paired bootstrap test at the 5% level."""
+    scores = bootstrap(task.scorer, *zip(*paired(one.predictions, other.predictions), strict=True)).scores
+    gains = (scores[:, 0] - scores[:, 1]) * (1 if task.higher_is_better else -1)
+    return bool((gains > 0).mean() >= 0.95)
 
 
 def with_sets(task: Task, splits: Evaluations) -> dict[str, Evaluation]:

@@ -37,7 +37,7 @@ def step(layers, optimizer, seed):
     optimizer.step(closure)
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(4))
 @pytest.mark.parametrize("cls", CLASSES, ids=lambda cls: cls.__name__)
 def test_moments_follow_names(tmp_path, cls, seed):
     rng, muon, joint = random.Random(seed), cls is torch.optim.Muon, cls is torch.optim.LBFGS

@@ -11,6 +11,7 @@ from transformers import WhisperFeatureExtractor
 from whispers import make_task, timestamped_files, timestamped_folder
 
 from frostline.core import Shard, load_weights, read_weights
+from frostline.recipes.asr.whisper import fitting
 from frostline.recipes.asr.whisper.files import transformers_model
 from frostline.recipes.asr.whisper.merging import Merging
 from frostline.recipes.asr.whisper.model import WhisperModel
@@ -67,7 +68,7 @@ def first_loss(folder, window, positions, fit=True):
         return task.loss(next(iter(task.batches("test", Shard(), 0, 0))))[0].item(), plan
 
 
-def test_a_models_own_sinks_are_found_and_kept(tmp_path):
+def test_a_models_own_sinks_are_found_and_kept(tmp_path, monkeypatch):
     folder = timestamped_folder(tmp_path, init_std=0.5, max_source_positions=500)
     positions = torch.zeros(500, json.loads(Path(folder, "config.json").read_text())["d_model"])
     positions[[301, 417]] = 30 * torch.randn(2, positions.shape[1], generator=torch.Generator().manual_seed(0))
@@ -75,7 +76,9 @@ def test_a_models_own_sinks_are_found_and_kept(tmp_path):
     merged, plan = first_loss(folder, "merged", positions)
     assert merged == pytest.approx(full, rel=1e-4)
     assert "96 blocks" in plan
-    assert first_loss(folder, "merged", positions, fit=False)[0] != pytest.approx(full, rel=1e-3)
+    assert first_loss(folder, "merged", positions, fit=False)[0] == full  # until it is fitted, nothing is merged
+    monkeypatch.setattr(fitting, "fit_merging", lambda *_: fitting.Fit(Merging(500), 0.0))
+    assert first_loss(folder, "merged", positions)[0] != pytest.approx(full, rel=1e-3)
 
 
 def test_a_model_whose_padding_cannot_be_merged_gets_it_whole(tmp_path):

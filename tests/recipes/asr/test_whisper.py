@@ -91,7 +91,7 @@ def test_whisper_tiny_keeps_its_frozen_part(hub, train, preset):
     row = lines(smoke.corpus() / "test.jsonl")[0]
     Path("one.jsonl").write_text(json.dumps(row | {"audio_filepath": str(smoke.corpus() / row["audio_filepath"])}))
     data = ["data=smoke", "data.valid=one.jsonl", "data.test=one.jsonl"]
-    train(*data, f"+freeze={preset}", "trainer.max_steps=1", "hydra.run.dir=run")
+    train(*data, f"+freeze={preset}", "schedule=linear", "trainer.max_steps=1", "hydra.run.dir=run")
     moved = changed(original, read_weights("run"))
     assert moved == {name for name in original if f"model.{preset}." not in name} - {
         "model.encoder.embed_positions.weight"

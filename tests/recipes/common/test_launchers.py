@@ -19,10 +19,10 @@ from omegaconf import OmegaConf
 from frostline.core import read_weights
 from frostline.recipes.common import entry
 
-from commands import TRAIN, lines, results, run_python
+from commands import QUICK_START, TRAIN, lines, results, run_python
 from toy import assert_same
 
-SMOKE = ["+experiment=asr/smoke", "+freeze=encoder", "trainer.device=cpu"]
+SMOKE = [*QUICK_START, "+freeze=encoder", "trainer.device=cpu"]
 
 
 def started(stack, *arguments):

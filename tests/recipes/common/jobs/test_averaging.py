@@ -1,5 +1,4 @@
 import json
-import math
 import shutil
 from contextlib import contextmanager
 from pathlib import Path
@@ -74,7 +73,7 @@ def test_an_impossible_average_is_refused_with_what_exists(smoke, train, average
     assert f"at most {most}" in message
 
 
-@pytest.mark.parametrize(("errors", "winner"), [(1, "averaged"), (math.inf, "checkpoints/step-00000004")])
+@pytest.mark.parametrize(("errors", "winner"), [(1, "averaged"), (3, "checkpoints/step-00000004")])
 def test_the_average_is_the_runs_result_unless_valid_shows_it_to_be_worse(
     smoke, train, average, monkeypatch, errors, winner
 ):

@@ -14,7 +14,7 @@ import torch
 
 from frostline.core import read_weights
 
-from commands import FORKS, TRAIN, lines, results, run_in_process, run_python, saved_steps
+from commands import FORKS, QUICK_START, TRAIN, lines, results, run_in_process, run_python, saved_steps
 from toy import assert_same
 from wandb_files import offline_runs
 
@@ -69,7 +69,7 @@ def test_a_signal_saves_and_prints_a_command_that_resumes(train, number):
     command = [
         sys.executable,
         TRAIN,
-        SMOKE,
+        *QUICK_START,
         "trainer.max_steps=9999",
         "wandb.mode=offline",
         "hydra.run.dir=my run",
