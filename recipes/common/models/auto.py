@@ -83,7 +83,11 @@ class AutoModel(Model[ExampleT]):
             settings.tie_word_embeddings = False
         with tempfile.TemporaryDirectory() as folder:
             for part in (settings, *others):
-                part.save_pretrained(folder)
+                try:
+                    part.save_pretrained(folder)
+                except Exception as error:  # tokenizers raises a bare one for a full disk
+                    fault = f"Could not write the model's files to {folder}: {error}"
+                    raise InputError(f"{fault}\nMake room there, or name another folder in TMPDIR.") from None
             return {file.name: file.read_bytes() for file in sorted(Path(folder).iterdir()) if file.is_file()}
 
     def shaping(self) -> str:

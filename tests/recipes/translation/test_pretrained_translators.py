@@ -128,6 +128,16 @@ def test_the_loss_and_the_translations_are_those_of_transformers(train, family):
     assert exported[1](sources, padding=True).input_ids == inputs.input_ids.tolist()
 
 
+def test_a_full_temporary_folder_is_named(script, monkeypatch):
+    def full(*arguments, **options):
+        raise Exception("No space left on device (os error 28)")  # as tokenizers does
+
+    make_folder("marian")
+    monkeypatch.setattr(transformers.PreTrainedTokenizerBase, "save_pretrained", full)
+    done = script("translation/train", "model.name=base", "data.train=train.tsv", "data.valid=valid.tsv", status=1)
+    assert all(text in done.err for text in ("No space left", "TMPDIR"))
+
+
 @pytest.mark.parametrize("family", ["marian", "mt5", "nllb"])
 def test_it_trains_frozen_with_lora_resumes_averages_and_exports(script, family):
     make_folder(family)
