@@ -11,7 +11,7 @@ from frostline.core import read_weights
 from frostline.recipes.asr.demos import smoke
 
 from clips import write
-from commands import ROOT, blocks, hypotheses, lines, results, run_python
+from commands import QUICK_START, ROOT, blocks, hypotheses, lines, results, run_python
 
 GUIDE = ROOT / "docs/add-a-task.md"
 #: Gives a script its commands in one process, which spares the imports.
@@ -37,11 +37,9 @@ def installed(tmp_path):
 
 
 def test_the_command_trains(installed, tmp_path):
-    done = installed(
-        "site/bin/frostline", "train", "asr", "+experiment=asr/smoke", "+freeze=encoder", "hydra.run.dir=run"
-    )
+    done = installed("site/bin/frostline", "train", "asr", *QUICK_START, "+freeze=encoder", "hydra.run.dir=run")
     assert "frostline report run" in done.out
-    assert results(tmp_path / "run")["steps"] == 30
+    assert results(tmp_path / "run")["steps"] == 18
 
 
 def test_the_guides_own_task_has_every_job(installed, tmp_path):

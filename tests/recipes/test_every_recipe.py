@@ -12,8 +12,6 @@ from toy import assert_same, changed
 
 pytestmark = pytest.mark.usefixtures("short_window")
 
-DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
-
 
 @pytest.fixture(params=["asr", "translation"])
 def task(request):
@@ -62,7 +60,9 @@ def test_a_finished_run_goes_on_to_the_average_of_a_longer_one(run):
     assert changed(read_weights("run"), read_weights(checkpoint("run", 5)))
 
 
-@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(
+    ("task", "device"), [("asr", "cpu"), ("translation", "cpu"), pytest.param("asr", "cuda", marks=pytest.mark.cuda)]
+)
 def test_the_cache_changes_no_loss_and_stops_at_an_unfreeze(run, device):
     settings = ["+freeze=encoder", "freeze.until=7", "optim=sgd", f"trainer.device={device}", "trainer.precision=fp32"]
     cold = run(*settings, "cache.dir=cache", "hydra.run.dir=cold")

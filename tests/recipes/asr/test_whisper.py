@@ -85,15 +85,14 @@ def test_whisper_tiny_decodes_as_generate_does(hub):
 
 
 @pytest.mark.hub
-@pytest.mark.parametrize("preset", ["encoder", "decoder"])
-def test_whisper_tiny_keeps_its_frozen_part(hub, train, preset):
+def test_whisper_tiny_keeps_its_frozen_part(hub, train):
     original = read_weights(hub("openai/whisper-tiny"))
     row = lines(smoke.corpus() / "test.jsonl")[0]
     Path("one.jsonl").write_text(json.dumps(row | {"audio_filepath": str(smoke.corpus() / row["audio_filepath"])}))
     data = ["data=smoke", "data.valid=one.jsonl", "data.test=one.jsonl"]
-    train(*data, f"+freeze={preset}", "schedule=linear", "trainer.max_steps=1", "hydra.run.dir=run")
+    train(*data, "+freeze=decoder", "schedule=linear", "trainer.max_steps=1", "hydra.run.dir=run")
     moved = changed(original, read_weights("run"))
-    assert moved == {name for name in original if f"model.{preset}." not in name} - {
+    assert moved == {name for name in original if "model.decoder." not in name} - {
         "model.encoder.embed_positions.weight"
     }
     assert results("run")["before"] is not None

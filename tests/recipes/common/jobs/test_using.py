@@ -130,7 +130,7 @@ def test_transcribing_with_an_export_of_our_own_model(train, script):
 
 
 def test_exports_give_our_transcripts_in_plain_transformers(smoke, train, script):
-    smoke("trainer.epochs=12", "average=ema", "data.language=fr", "hydra.run.dir=whisper")
+    smoke("trainer.epochs=12", "trainer.save_every=72", "average=ema", "data.language=fr", "hydra.run.dir=whisper")
     sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
     sizes |= {"conv_dim": [8] * 7, "num_conv_pos_embeddings": 8, "num_conv_pos_embedding_groups": 2}
     Wav2Vec2ForCTC(Wav2Vec2Config(**sizes)).save_pretrained("base")
